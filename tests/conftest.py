@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """Real models and their expected results, which are too large or not ours to ship."""
+    folder = os.environ.get("TRT_PIPELINE_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("TRT_PIPELINE_TEST_DATA does not name the folder of real models")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRT_PIPELINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """For tests that must see every stage really run."""
+    monkeypatch.setenv("TRT_PIPELINE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

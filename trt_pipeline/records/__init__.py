@@ -1,0 +1,1 @@
+"""What each stage writes into the manifest. Plain data, cheap to import."""

@@ -1,0 +1,73 @@
+"""The plan, and what a host needs to run it."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from trt_pipeline.schema import Record
+from trt_pipeline.shapes import ShapeRange, TensorSpec
+
+BackendName = Literal["tensorrt", "rtx"]
+HardwareCompatibility = Literal["none", "same_compute_capability", "ampere_plus"]
+
+#: TensorRT refuses a TopK with a larger K.
+MAX_TOP_K = 3840
+
+
+class Backend(Record):
+    name: BackendName
+    version: str
+
+    def __str__(self) -> str:
+        return f"{'TensorRT-RTX' if self.name == 'rtx' else 'TensorRT'} {self.version}"
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        """Major and minor version."""
+        return tuple(int(part) for part in self.version.split(".")[:2])
+
+
+class Gpu(Record):
+    name: str
+    architecture: str
+    """Such as `sm_89`."""
+    cuda_driver: str
+    """The newest CUDA version that the driver supports."""
+
+
+class Kernel(Record):
+    name: str
+    kind: str
+    nodes: list[str]
+    """The ONNX nodes that it computes."""
+
+
+class PluginLibrary(Record):
+    path: str
+    """Relative to the bundle."""
+    sha256: str
+    embedded: bool
+    """Whether the plan carries the library, so that it need not be loaded first."""
+
+
+class EngineRecord(Record):
+    sha256: str
+    size_bytes: int
+    backend: BackendName
+    tensorrt_version: str
+    """All four parts. A plan loads under this version only."""
+    gpus: list[str]
+    """The architectures that it was built for, such as `sm_89`."""
+    built_on: str | None
+    """The GPU that classic TensorRT tuned it on."""
+    hardware_compatibility: HardwareCompatibility
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    profiles: list[dict[str, ShapeRange]]
+    plugins: list[PluginLibrary]
+    standard_plugins: bool = False
+    """Whether it needs the plugins that ship with TensorRT, such as `EfficientNMS_TRT`."""
+    kernels: list[Kernel]
+    fused_attentions: int
+    activation_bytes: int | None
+    weight_bytes: int | None

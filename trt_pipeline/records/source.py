@@ -1,0 +1,36 @@
+"""Where the model and the samples came from."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from trt_pipeline.records.comparison import Comparison
+from trt_pipeline.schema import Record
+from trt_pipeline.shapes import TensorSpec
+
+
+class ExportRecord(Record):
+    source: str
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    opset: int
+    class_names: list[str] | None = None
+    command: str | None = None
+    """Reproduces the export, if a framework made it."""
+    versions: dict[str, str] = {}
+    """The exporter's packages."""
+    comparisons: list[Comparison] = []
+    """The ONNX graph against the framework's own outputs."""
+
+
+class Preprocessing(Record):
+    """How an image becomes an input: resize, order the channels, then `(pixel * scale - mean) / std`."""
+
+    layout: Literal["nchw", "nhwc"]
+    resize: Literal["letterbox", "stretch", "crop"]
+    """Bilinear. `letterbox` centres the image on `pad_value`; `crop` covers the input and cuts the rest."""
+    pad_value: int
+    channel_order: Literal["rgb", "bgr", "grey"]
+    scale: float
+    mean: list[float]
+    std: list[float]

@@ -1,0 +1,51 @@
+"""What a surgery pass did."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from trt_pipeline.records.comparison import DetectionOutputs
+from trt_pipeline.schema import Record
+
+
+class Rewrite(Record):
+    node: str
+    """The node or tensor where it happened."""
+    description: str
+
+
+class Refusal(Record):
+    node: str
+    reason: str
+
+
+class PixelInput(Record):
+    """What an input takes once a pass has moved its normalisation into the graph."""
+
+    scale: float = 1.0
+    """What 0 to 255 pixel values are to be multiplied by."""
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+
+
+class Outcome(Record):
+    """What a pass did, and what later stages need to know about it."""
+
+    rewrote: list[Rewrite]
+    declined: list[Refusal] = []
+    notes: list[str] = []
+    details: dict[str, JsonValue] = {}
+    """The pass's own findings, such as the method that `auto` chose."""
+    renamed: dict[str, str] = {}
+    """Tensors' new names, by their old ones."""
+    exact_outputs: list[str] = []
+    """Outputs whose arithmetic after the last learned layer must stay FP32."""
+    detections: DetectionOutputs | None = None
+    pixel_inputs: dict[str, PixelInput] = {}
+
+
+class PassRecord(Outcome):
+    name: str
+    absorbed: list[str] = []
+    """The recipe's taps that no longer exist after this pass."""

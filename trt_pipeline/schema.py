@@ -1,0 +1,48 @@
+"""Base classes for what users write (options) and what we write (records)."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+from pydantic_core import PydanticCustomError
+
+from trt_pipeline.errors import suggest
+
+
+class Options(BaseModel):
+    """A section of a recipe. A docstring under a field becomes its help in the JSON Schema."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data if isinstance(data, dict) else ():
+            if key not in known:
+                context = {"key": str(key), "hint": suggest(str(key), known)}
+                raise PydanticCustomError("unknown_key", 'unknown key "{key}". {hint}', context)
+        return data
+
+
+class Record(BaseModel):
+    """A part of a stored file. Unknown fields are ignored, so adding one needs no new format version."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", use_attribute_docstrings=True, defer_build=True)
+
+
+def resolve_path(path: Path, info: ValidationInfo) -> Path:
+    """Anchor `path` at the folder given as the validation context's `base`, else at the working directory."""
+    base = Path((info.context or {}).get("base", "."))
+    return (base / path.expanduser()).absolute()
+
+
+#: A path that is written relative to the recipe.
+RecipePath = Annotated[Path, AfterValidator(resolve_path)]
+
+#: Annotate a `Literal` with this to take `FP16` for `fp16`.
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)

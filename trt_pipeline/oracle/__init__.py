@@ -1,0 +1,1 @@
+"""ONNX Runtime as the source of truth, and the metrics that compare against it."""

@@ -1,0 +1,1 @@
+"""Turning an FP32 graph into a mixed-precision one."""

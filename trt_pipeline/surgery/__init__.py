@@ -1,0 +1,1 @@
+"""Rewrites of the graph, one pass to a file."""

@@ -1,0 +1,52 @@
+"""What a surgery pass is. Each pass's module defines one `PASS`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic import NonNegativeInt
+
+from trt_pipeline.graph.model import Model
+from trt_pipeline.records.engine import Backend
+from trt_pipeline.records.surgery import Outcome
+from trt_pipeline.schema import Options
+from trt_pipeline.shapes import Array, Tensors
+
+#: Computes the named tensors of a graph from feeds. Feeds may also stand in for inner tensors. The result
+#: may hold more than was asked for, which callers pass on.
+Evaluate = Callable[[Tensors, Sequence[str]], dict[str, Array]]
+
+
+class PassOptions(Options):
+    expect: NonNegativeInt | None = None
+    """Fail unless the pass makes exactly this many rewrites. Without it, making none fails."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a pass may know of the run."""
+
+    #: The TensorRT that will build the graph, if this host has one.
+    backend: Backend | None = None
+    #: The recipe's precision: `fp32`, `fp16` or `bf16`.
+    precision: str = "fp32"
+
+
+OptionsT = TypeVar("OptionsT", bound=PassOptions)
+
+
+@dataclass(frozen=True)
+class Pass(Generic[OptionsT]):
+    options: type[OptionsT]
+    #: Edits the model in place. Shapes are inferred before it runs, and the model is tidied afterwards.
+    apply: Callable[[Model, OptionsT, Context], Outcome]
+    #: What is missing when it finds nothing to work on, such as "LayerNorm".
+    looks_for: str
+    #: For a pass that changes what the graph takes or gives: from its options, its outcome's details and
+    #: the graph before it, what the graph after it should compute. `check` holds the graph to this, so it
+    #: must not use the nodes that the pass built.
+    reference: Callable[[OptionsT, Mapping[str, Any], Evaluate], Evaluate] | None = None
+    #: Why the backend could not build the result, and what to do instead.
+    backend_limit: Callable[[OptionsT, Backend], str | None] | None = None

@@ -1,0 +1,112 @@
+"""Running passes in order, and holding each to the same rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.errors import InputError, PipelineError
+from trt_pipeline.graph.inference import infer_shapes
+from trt_pipeline.graph.model import Model, dependencies
+from trt_pipeline.records.comparison import DetectionOutputs
+from trt_pipeline.records.engine import Backend
+from trt_pipeline.records.surgery import Outcome, PassRecord, PixelInput
+from trt_pipeline.surgery.contract import Context, Evaluate
+from trt_pipeline.surgery.registry import Step, find_pass
+
+
+def run_passes(
+    model: Model, steps: Sequence[Step], context: Context, taps: Iterable[str] = ()
+) -> list[PassRecord]:
+    """Apply `steps` to `model` in place. Each record lists which of the `taps` its pass absorbed."""
+    records = []
+    alive = {tap: tap for tap in taps}
+    for position, step in enumerate(steps):
+        infer_shapes(model)
+        try:
+            outcome = find_pass(step.name).apply(model, step.options, context)
+            _check_count(step, outcome)
+            model.tidy()
+            _check_connected(model)
+        except PipelineError as error:
+            raise type(error)(f"{step.name}: {error}", key=("surgery", position, *error.key)) from error
+        tensors = model.tensors()
+        alive = {tap: outcome.renamed.get(name, name) for tap, name in alive.items()}
+        absorbed = [tap for tap, name in alive.items() if name not in tensors]
+        alive = {tap: name for tap, name in alive.items() if name in tensors}
+        records.append(PassRecord(name=step.name, absorbed=absorbed, **dict(outcome)))
+    infer_shapes(model)
+    return records
+
+
+def check_backend_limits(steps: Sequence[Step], backend: Backend) -> None:
+    for position, step in enumerate(steps):
+        limit = find_pass(step.name).backend_limit
+        if limit and (problem := limit(step.options, backend)):
+            raise InputError(problem, key=("surgery", position))
+
+
+def compose_reference(steps: Sequence[Step], records: Sequence[Outcome], original: Evaluate) -> Evaluate:
+    """What the edited graph should compute, worked out from the original graph alone."""
+    evaluate = original
+    for step, record in zip(steps, records, strict=True):
+        if reference := find_pass(step.name).reference:
+            evaluate = reference(step.options, record.details, evaluate)
+    return evaluate
+
+
+@dataclass
+class Promises:
+    """What the passes said about the graph's inputs and outputs, under their final names."""
+
+    detections: DetectionOutputs | None = None
+    exact_outputs: list[str] = field(default_factory=list)
+    pixel_inputs: dict[str, PixelInput] = field(default_factory=dict)
+
+
+def collect_promises(records: Sequence[Outcome], outputs: Sequence[str]) -> Promises:
+    promises = Promises()
+    for record in records:
+        renamed = record.renamed
+        if found := promises.detections:
+            roles = zip(("counts", "boxes", "scores", "classes"), found.names, strict=True)
+            found = found.model_copy(update={role: renamed.get(name, name) for role, name in roles})
+        promises = Promises(
+            record.detections or found,
+            [renamed.get(name, name) for name in promises.exact_outputs] + record.exact_outputs,
+            {renamed.get(name, name): pixels for name, pixels in promises.pixel_inputs.items()}
+            | record.pixel_inputs,
+        )
+    if promises.detections and not set(promises.detections.names) <= set(outputs):
+        promises.detections = None
+    promises.exact_outputs = [name for name in outputs if name in promises.exact_outputs]
+    return promises
+
+
+def _check_count(step: Step, outcome: Outcome) -> None:
+    count, expected = len(outcome.rewrote), step.options.expect
+    if count == expected or (expected is None and count):
+        return
+    if expected is None:
+        message = f"found no {find_pass(step.name).looks_for}."
+        advice = "Remove the pass, or set expect: 0 if finding nothing is fine."
+    else:
+        message, advice = (
+            f"made {count} rewrites, but expect is {expected}.",
+            "Correct the model or the count.",
+        )
+    near = "".join(f'\n  nearly: "{refusal.node}": {refusal.reason}' for refusal in outcome.declined[:5])
+    raise InputError(f"{message} {advice}{near}")
+
+
+def _check_connected(model: Model) -> None:
+    graph = model.graph
+    defined = {id(tensor) for tensor in graph.inputs}
+    defined.update(id(tensor) for node in graph.nodes for tensor in node.outputs)
+    for tensor in (*(tensor for node in graph.nodes for tensor in dependencies(node)), *graph.outputs):
+        if id(tensor) not in defined and not isinstance(tensor, gs.Constant):
+            raise PipelineError(
+                f'left tensor "{tensor.name}" without a producer. This is a fault in the pass.'
+            )

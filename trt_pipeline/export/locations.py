@@ -1,0 +1,66 @@
+"""Where a source can be: a local path, a URL, a file on the Hugging Face Hub, or a Python callable."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+_HUB_FILE = re.compile(
+    r"hf://(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<early>refs/pr/\d+|[^/]+))?/(?P<name>[^@]*[^@/])(?:@(?P<late>.+))?"
+)
+_FACTORY = re.compile(r"(?P<module>.+\.py|\w+(?:\.\w+)*):(?P<callable>[^\W\d]\w*(?:\.\w+)*)")
+
+
+@dataclass(frozen=True)
+class Url:
+    text: str
+
+    @property
+    def name(self) -> str:
+        """The file's name, safe to use in a folder of ours."""
+        name = PurePosixPath(unquote(urlsplit(self.text).path)).name
+        return re.sub(r"[^\w. +-]", "_", name).lstrip(".") or "model.onnx"
+
+    def __str__(self) -> str:
+        """Without the query, which is where signed URLs keep their secret."""
+        return urlsplit(self.text)._replace(query="", fragment="").geturl()
+
+
+@dataclass(frozen=True)
+class HubFile:
+    repo: str
+    name: str
+    revision: str | None = None
+
+    def __str__(self) -> str:
+        return f"hf://{self.repo}/{self.name}" + (f"@{self.revision}" if self.revision else "")
+
+
+def parse_location(text: str) -> Path | Url | HubFile:
+    """Raises `ValueError`, for the recipe's validation to report."""
+    scheme, is_remote, _ = text.partition("://")
+    if not is_remote:
+        return Path(text)
+    if scheme == "hf":
+        match = _HUB_FILE.fullmatch(text)
+        if not match or (match["early"] and match["late"]) or ".." in match["name"].split("/"):
+            raise ValueError(
+                "a file on the hub is written hf://owner/repo/file, or hf://owner/repo/file@revision"
+            )
+        return HubFile(match["repo"], match["name"], unquote(match["early"] or match["late"] or "") or None)
+    if scheme.lower() not in ("https", "http"):
+        raise ValueError(f"cannot read from {scheme}://. Give a path, an https URL or hf://owner/repo/file")
+    parts = urlsplit(text)
+    if not parts.hostname or parts.port == 0:
+        raise ValueError("the URL names no host")
+    if parts.username is not None:
+        raise ValueError("a password in the URL would end up in the manifest. Download the file yourself")
+    return Url(text)
+
+
+def parse_factory(text: str) -> tuple[str, str] | None:
+    """The module (a dotted name or a `.py` file) and the callable, if `text` is `module:callable`."""
+    match = _FACTORY.fullmatch(text)
+    return (match["module"], match["callable"]) if match else None

@@ -1,0 +1,102 @@
+"""An ONNX model by path, URL or `hf://`, with the files that hold its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+from urllib.parse import quote, urljoin
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.export import hub
+from trt_pipeline.export.download import download, verify
+from trt_pipeline.export.locations import HubFile, Url, parse_location
+from trt_pipeline.export.memo import about_file, digest, file_hash
+from trt_pipeline.export.options import SourceOptions
+from trt_pipeline.graph.io import load_model
+from trt_pipeline.storage import cache_root
+
+
+@dataclass(frozen=True)
+class OnnxSource:
+    path: Path
+    #: Where it came from, with the commit if that is the hub.
+    origin: Path | Url | HubFile
+    fingerprint: dict[str, str]
+
+
+def fetch_onnx(source: SourceOptions, *, refresh: bool) -> OnnxSource:
+    origin = parse_location(source.onnx or "")
+    name = PurePosixPath(origin.name).name
+    if isinstance(origin, Url):
+        # Two models may share a graph file and differ in their weights, so the URL is part of the key.
+        folder = cache_root() / "downloads" / digest([str(origin), source.sha256])[:32]
+        path = download(origin, folder / name, source.checksum(name))
+    elif isinstance(origin, HubFile):
+        path = hub.fetch(origin, refresh=refresh)
+        origin = hub.pinned(origin, path)
+    else:
+        path = origin
+    hashes = {name: file_hash(path)}
+    verify(origin, hashes[name], source.checksum(name))
+
+    checksums = source.sha256 if isinstance(source.sha256, dict) else {}
+    for location in about_file(path, _weight_files):
+        weights = _fetch_weights(origin, path, location, checksums.get(location))
+        hashes[location] = file_hash(weights)
+        verify(f'"{location}" of {origin}', hashes[location], checksums.get(location))
+    if unused := [name for name in checksums if name not in hashes]:
+        message = f'the model has no file "{unused[0]}". {suggest(unused[0], hashes)}'
+        raise InputError(message, key=("source", "sha256"))
+    if isinstance(origin, HubFile):
+        hashes["revision"] = str(origin.revision)
+    return OnnxSource(path, origin, hashes)
+
+
+def _fetch_weights(origin: Path | Url | HubFile, model: Path, location: str, sha256: str | None) -> Path:
+    path = model.parent / location
+    if isinstance(origin, Path):
+        if not path.is_file() or not path.resolve().is_relative_to(model.parent.resolve()):
+            load_model(model)  # knows which links are fine, and what to say about the rest
+        return path
+    # The location is the remote file's to choose, and decides where we write.
+    if (parsed := PureWindowsPath(location)).anchor or ".." in parsed.parts or not parsed.name:
+        raise InputError(
+            f'{origin}: its external weights "{location}" are outside the model\'s folder. '
+            "Save the model again with its weights beside it."
+        )
+    if isinstance(origin, HubFile):
+        return hub.fetch(replace(origin, name=str(PurePosixPath(origin.name).parent / location)))
+    if sha256 is None and not origin.text.lower().startswith("https:"):
+        raise InputError(
+            f'plain http cannot vouch for the external weights "{location}". '
+            "Use https, or make sha256 a mapping with the checksum of each file.",
+            key=("source", "sha256"),
+        )
+    return download(Url(urljoin(origin.text, quote(location))), path, sha256)
+
+
+def _weight_files(path: Path) -> list[str]:
+    """The external files that the model names. Whether it is a valid model is for `load_model` to say."""
+    data = path.read_bytes()
+    if b"location" not in data:
+        return []
+    try:
+        return list(dict.fromkeys(_locations(onnx.ModelProto.FromString(data))))
+    except DecodeError:
+        return []
+
+
+def _locations(message: Any) -> Iterator[str]:
+    if isinstance(message, onnx.TensorProto):
+        if message.data_location == onnx.TensorProto.EXTERNAL:
+            yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None and field.name != "value_info":
+            for child in [value] if hasattr(value, "ListFields") else value:
+                yield from _locations(child)

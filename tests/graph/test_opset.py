@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import onnx.defs
 import pytest
@@ -61,8 +63,9 @@ def test_results_and_tensors_stay_the_same(opset, body):
     model = model_of(body, opset)
     infer_shapes(model)
     expected, output = run(model, x=X)["y"], model.tensor("y")
-    raise_opset(model, NEWEST)
-    assert model.opset == NEWEST
+    version = 21 if "RoiAlign" in body else NEWEST  # ONNX Runtime has no newer RoiAlign
+    raise_opset(model, version)
+    assert model.opset == version
     assert model.tensor("y") is output
     assert_valid(model)
     np.testing.assert_allclose(run(model, x=X)["y"], expected, atol=1e-6)
@@ -117,7 +120,7 @@ def test_every_attribute_that_onnx_dropped_or_changed_has_an_entry():
 
     changed = {
         (new.name, new.since_version)
-        for old, new in zip(schemas, schemas[1:], strict=False)
+        for old, new in pairwise(schemas)
         if old.name == new.name and OLDEST < new.since_version <= NEWEST and defaults(old) - defaults(new)
     }
     assert changed

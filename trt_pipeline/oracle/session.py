@@ -14,10 +14,20 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.extract import extract
+from trt_pipeline.graph.functions import inline_functions
+from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.proto import inline_weight, to_proto
 from trt_pipeline.graph.weights import external_reference, is_large
 from trt_pipeline.ops import expand_plugins
+from trt_pipeline.oracle.rounding import (
+    NARROW_TYPES,
+    apply_rounding,
+    cast_node,
+    has_narrow_tensors,
+    twin,
+    type_code,
+)
 from trt_pipeline.shapes import Array, Tensors
 
 ort.disable_telemetry_events()
@@ -38,9 +48,11 @@ class OracleError(InputError):
 
 
 class Session:
-    """Computes any of a model's tensors. Plugin nodes run as their expansions, and the model is left alone.
+    """Computes any of a model's tensors, in their declared types and with true FP16 and BF16 rounding.
 
-    `inputs` may name inner tensors, which are then fed rather than computed.
+    Plugin nodes run as their expansions, and the model is left alone. `inputs` may name inner tensors, which
+    are then fed rather than computed. `literal` runs the nodes as written and in order, with no fusion and no
+    copy of the weights, which is quicker to start and slower to run. A graph with narrow tensors always is.
     """
 
     def __init__(
@@ -50,21 +62,23 @@ class Session:
         *,
         inputs: Sequence[str] = (),
         threads: int | None = None,
+        literal: bool = False,
     ) -> None:
         part = extract(model, inputs, outputs)
-        expand_plugins(part)
         self.inputs = [tensor.name for tensor in part.graph.inputs]
         self.outputs = [tensor.name for tensor in part.graph.outputs]
+        expand_plugins(part)
+        if has_narrow_tensors(part):
+            inline_functions(part)
+            infer_shapes(part)
+            apply_rounding(part)
+            literal = True  # fusions reach across Casts, and would skip the rounding
+        self._foreign = _carry_as_float32(part)
+        self._names = [tensor.name for tensor in part.graph.outputs]
+
         self._weights: dict[str, Any] = {}  # ONNX Runtime reads these in place, so they must outlive it
         serialised = to_proto(part, self._lend_weight).SerializeToString()
-
-        options = ort.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = threads or default_threads()
-        options.use_deterministic_compute = True
-        # An arena and a memory pattern hold on to the largest batch, and several sessions are alive at once.
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options = _options(threads or default_threads(), literal)
         if self._weights:
             options.add_external_initializers(list(self._weights), list(self._weights.values()))
         try:
@@ -76,17 +90,67 @@ class Session:
         """Feeds that the outputs do not depend on are ignored."""
         if missing := [name for name in self.inputs if name not in feeds]:
             raise OracleError(f'no value was given for input "{missing[0]}".')
+        given = {
+            name: feeds[name].astype(np.float32) if name in self._foreign else np.asarray(feeds[name])
+            for name in self.inputs
+        }
         try:
-            results = self._session.run(self.outputs, {name: feeds[name] for name in self.inputs})
+            results = self._session.run(self._names, given)
         except _ORT_ERRORS as error:
             raise OracleError(f"ONNX Runtime cannot run the graph: {_reason(error)}") from error
-        return dict(zip(self.outputs, results, strict=True))
+        return {
+            name: values.astype(self._foreign[name]) if name in self._foreign else values
+            for name, values in zip(self.outputs, results, strict=True)
+        }
 
     def _lend_weight(self, name: str, values: Array) -> onnx.TensorProto:
-        if not is_large(values) or values.dtype.kind not in "biuf":
+        if not is_large(values) or (_is_foreign(values.dtype) and values.dtype != NARROW_TYPES["bf16"]):
             return inline_weight(name, values)
-        self._weights[name] = ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(values))
+        dense = np.ascontiguousarray(values)
+        self._weights[name] = (
+            ort.OrtValue.ortvalue_from_numpy_with_onnx_type(dense.view(np.uint16), type_code(dense.dtype))
+            if _is_foreign(dense.dtype)
+            else ort.OrtValue.ortvalue_from_numpy(dense)
+        )
         return external_reference(name, values, "weights")
+
+
+def _options(threads: int, literal: bool) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    options.use_deterministic_compute = True
+    # An arena and a memory pattern hold on to the largest batch, and several sessions are alive at once.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # The integer kernels that Q/DQ pairs fuse into saturate on some CPUs, and round differently on all.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    if literal:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    return options
+
+
+def _is_foreign(dtype: Any) -> bool:
+    """Whether this is one of ml_dtypes' types, which ONNX Runtime does not exchange with numpy."""
+    return dtype is not None and np.dtype(dtype).type.__module__ == "ml_dtypes"
+
+
+def _carry_as_float32(model: Model) -> dict[str, Any]:
+    """Give inputs and outputs of foreign types an FP32 stand-in, and return their real types by name."""
+    graph = model.graph
+    foreign = {t.name: t.dtype for t in (*graph.inputs, *graph.outputs) if _is_foreign(t.dtype)}
+    for index, tensor in enumerate(graph.outputs):
+        if tensor.name in foreign:
+            graph.outputs[index] = twin(model, tensor, np.float32)
+            graph.nodes.append(cast_node(model, tensor, graph.outputs[index]))
+    for index, tensor in enumerate(graph.inputs):
+        if tensor.name in foreign:
+            graph.inputs[index] = fed = twin(model, tensor, np.float32)
+            fed.name, tensor.name = tensor.name, fed.name
+            graph.nodes.insert(0, cast_node(model, fed, tensor))
+    return foreign
 
 
 def default_threads() -> int:

@@ -20,6 +20,13 @@ class GoldenCase(Record):
     """What is in each batch slot."""
 
 
+class Tap(Record):
+    tensor: str | None
+    """Its name in the final graph, if it is still there."""
+    absorbed_by: str | None = None
+    """Otherwise, the pass or stage that removed it."""
+
+
 class CheckRecord(Record):
     criteria: Criteria
     """What the final graph or the engine was held to."""
@@ -28,12 +35,31 @@ class CheckRecord(Record):
     fault: Fault | None = None
     """Where a failure starts."""
     errors_along_graph: list[TensorError] = []
-    taps: dict[str, str] = {}
-    """For each of the recipe's taps, the tensor that it is in the final graph, or the pass that absorbed it."""
+    taps: dict[str, Tap] = {}
+    """What became of the recipe's taps, by alias."""
 
     @property
     def passed(self) -> bool:
         return all(trial.passed for trial in self.trials)
+
+    @property
+    def summary(self) -> str:
+        """The worst errors of the last graph or engine tried, in one line."""
+        final = [trial for trial in self.trials if trial.subject == self.trials[-1].subject]
+        metrics = [comparison.metrics for trial in final for comparison in trial.comparisons]
+
+        def values(name: str) -> list[float]:
+            return [entry[name] for entry in metrics if name in entry]
+
+        parts = [f"{len(final)} batch{'es' if len(final) != 1 else ''}"]
+        if values("expected"):
+            parts.append(
+                f"{sum(values('expected')):.0f} detections, boxes within {max(values('box_error')):.2g}, "
+                f"scores within {max(values('score_error')):.2g}"
+            )
+        if values("relative"):
+            parts.append(f"relative error {max(values('relative')):.2g}")
+        return ", ".join(parts)
 
     @property
     def failure(self) -> str:

@@ -1,0 +1,58 @@
+"""Seeded inputs that a graph will accept, for when no real ones are at hand."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.graph.lookups import static_size
+from trt_pipeline.graph.model import Model
+from trt_pipeline.shapes import Array, Shape
+
+_KEEPS_VALUES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
+
+
+def synthetic_feeds(model: Model, shapes: Mapping[str, Shape], seed: int = 0) -> dict[str, Array]:
+    """A value for each input in `shapes`: floats from 0 to 1, indices within their table, padded masks."""
+    return {
+        tensor.name: _synthesise(
+            tensor, tuple(shapes[tensor.name]), np.random.default_rng([seed, zlib.crc32(tensor.name.encode())])
+        )
+        for tensor in model.graph.inputs
+        if tensor.name in shapes
+    }
+
+
+def _synthesise(tensor: gs.Variable, shape: Shape, rng: np.random.Generator) -> Array:
+    dtype, rows = np.dtype(tensor.dtype), _table_rows(tensor)
+    if dtype.kind == "b" or ("mask" in tensor.name.lower() and rows is None):
+        return _padding_mask(shape, rng).astype(dtype)
+    if dtype.kind in "iu":
+        # With no table to go by, 1 is the one value that is a valid index, size and divisor.
+        low, high = (0, rows) if rows else (0, 256) if dtype == np.uint8 else (1, 2)
+        return np.asarray(rng.integers(low, min(high, np.iinfo(dtype).max + 1), shape), dtype)
+    return np.asarray(rng.random(shape, np.float32), dtype)
+
+
+def _padding_mask(shape: Shape, rng: np.random.Generator) -> Array:
+    """Ones, with up to half of each row padded at its end."""
+    if not shape:
+        return np.ones(shape)
+    lengths = rng.integers((shape[-1] + 1) // 2, shape[-1] + 1, (*shape[:-1], 1))
+    return np.arange(shape[-1]) < lengths
+
+
+def _table_rows(tensor: gs.Tensor) -> int | None:
+    """The size of the smallest table that `tensor`'s values index."""
+    sizes, pending = [], [tensor]
+    while pending:
+        current = pending.pop()
+        for node in current.outputs:
+            if node.op in ("Gather", "GatherElements") and node.inputs[1] is current:
+                sizes.append(static_size(node.inputs[0], node.attrs.get("axis", 0)))
+            elif node.op in _KEEPS_VALUES and node.inputs[0] is current:
+                pending.extend(node.outputs)
+    return min(filter(None, sizes), default=None)

@@ -1,0 +1,97 @@
+"""The recipe's keys. Each section is defined beside the stage that it configures."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator, ValidationInfo, field_validator, model_validator
+
+from trt_pipeline.engine.options import BuildOptions
+from trt_pipeline.errors import suggest
+from trt_pipeline.export.options import SourceOptions
+from trt_pipeline.precision.options import PrecisionOptions
+from trt_pipeline.recipe.bench import BenchOptions
+from trt_pipeline.recipe.check import CheckOptions
+from trt_pipeline.recipe.profiles import BatchRange
+from trt_pipeline.samples.options import SampleOptions
+from trt_pipeline.schema import Options
+from trt_pipeline.shapes import POINTS, ShapeRange
+from trt_pipeline.surgery.registry import PASS_NAMES, Step, find_pass
+
+
+def _read_step(entry: Any, info: ValidationInfo) -> Step:
+    if isinstance(entry, Step):
+        return entry
+    entry = {entry: None} if isinstance(entry, str) else entry
+    if not isinstance(entry, dict) or len(entry) != 1:
+        raise ValueError("a pass is a name, or a mapping from one name to its options. Indent options under the name")
+    ((name, options),) = entry.items()
+    if name not in PASS_NAMES:
+        raise ValueError(f'unknown pass "{name}". {suggest(name, PASS_NAMES)}')
+    return Step(name, find_pass(name).options.model_validate({} if options is None else options, context=info.context))
+
+
+def _write_step(step: Step) -> dict[str, Any]:
+    return {step.name: step.options.model_dump(mode="json", by_alias=True)}
+
+
+SurgeryStep = Annotated[Step, PlainValidator(_read_step), PlainSerializer(_write_step)]
+InputRange = Annotated[
+    ShapeRange,
+    BeforeValidator(
+        lambda value: dict.fromkeys(POINTS, value) if isinstance(value, list) else value,
+        json_schema_input_type=ShapeRange | list[int],
+    ),
+]
+
+
+class Recipe(Options):
+    """Everything that decides what a bundle holds."""
+
+    version: Literal[1] = 1
+    """The version of the recipe format."""
+    name: str | None = None
+    """Names the bundle. By default, the model's name."""
+    source: SourceOptions
+    """Where the model comes from."""
+    batch: BatchRange | None = None
+    """The range of every input's first axis, where that axis is dynamic."""
+    profiles: list[dict[str, InputRange]] = []
+    """Ranges by input name, for other dynamic axes and for several profiles."""
+    samples: SampleOptions = SampleOptions()
+    """Real inputs to calibrate and check on."""
+    surgery: list[SurgeryStep] = []
+    """Passes to run on the graph, in order."""
+    precision: PrecisionOptions = PrecisionOptions()
+    """`fp32`, `fp16` or `bf16`, or a mapping with more options."""
+    check: CheckOptions = CheckOptions()
+    """What `check` and `verify` hold the outputs to."""
+    build: BuildOptions = BuildOptions()
+    """How TensorRT builds the engine."""
+    bench: BenchOptions = BenchOptions()
+    """How the engine is timed."""
+
+    @property
+    def bundle_name(self) -> str:
+        return self.name or self.source.default_name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty_sections(cls, data: Any) -> Any:
+        """A section whose lines are all commented out is as good as absent."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+    @field_validator("profiles", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, dict) else value
+
+    @field_validator("name")
+    @classmethod
+    def _fit_for_a_folder(cls, name: str | None) -> str | None:
+        if name is not None and (not name.strip(". ") or re.search(r"[/\\\x00-\x1f]", name) or len(name) > 200):
+            raise ValueError("it names a folder, so it cannot be empty, very long or contain slashes")
+        return name

@@ -1,0 +1,102 @@
+"""From `batch` and `profiles` to a complete range for every input."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import PositiveInt, model_validator
+
+from trt_pipeline.errors import InputError, RecipeKey, suggest
+from trt_pipeline.schema import Options
+from trt_pipeline.shapes import POINTS, Profile, ShapeRange, TensorSpec, format_shape
+
+_FREE_THE_BATCH = 'Add "dynamic_batch" as the first surgery pass, or export the model with a dynamic batch.'
+
+
+class BatchRange(Options):
+    """One number stands for all three."""
+
+    min: PositiveInt = 1
+    opt: PositiveInt
+    """The size that TensorRT tunes for. By default, `max`."""
+    max: PositiveInt
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, data: Any) -> Any:
+        if isinstance(data, int | str):
+            return dict.fromkeys(POINTS, data)
+        return {"opt": data["max"], **data} if isinstance(data, dict) and "max" in data else data
+
+    @model_validator(mode="after")
+    def _ordered(self) -> BatchRange:
+        if not self.min <= self.opt <= self.max:
+            raise ValueError(f"needs min <= opt <= max, but has min {self.min}, opt {self.opt} and max {self.max}")
+        return self
+
+
+def resolve_profiles(
+    inputs: Sequence[TensorSpec], batch: BatchRange | None, written: Sequence[Profile]
+) -> list[dict[str, ShapeRange]]:
+    """An input takes its range from `written` if it is named there, else from `batch`, else from its fixed shape."""
+    if batch and not any(spec.shape[:1] == (-1,) for spec in inputs):
+        fixed = max(inputs, key=lambda spec: len(spec.shape), default=None)
+        if fixed and not fixed.shape[:1] == (batch.min,) == (batch.max,):
+            raise InputError(
+                f'batch asks for {batch.min} to {batch.max}, but input "{fixed.name}" is fixed at '
+                f"{format_shape(fixed.shape)}. {_FREE_THE_BATCH}",
+                key=("batch",),
+            )
+    return [_complete(inputs, batch, profile, ("profiles", n)) for n, profile in enumerate(written or [{}])]
+
+
+def _complete(
+    inputs: Sequence[TensorSpec], batch: BatchRange | None, written: Mapping[str, ShapeRange], key: RecipeKey
+) -> dict[str, ShapeRange]:
+    names = [spec.name for spec in inputs]
+    for name in written:
+        if name not in names:
+            raise InputError(f'the model has no input "{name}". {suggest(name, names)}', key=(*key, name))
+    return {
+        spec.name: _checked(spec, written[spec.name], (*key, spec.name))
+        if spec.name in written
+        else _from_batch(spec, batch, key if written else ("batch",))
+        for spec in inputs
+    }
+
+
+def _checked(spec: TensorSpec, bounds: ShapeRange, key: RecipeKey) -> ShapeRange:
+    mismatch = (
+        f'input "{spec.name}" has shape {format_shape(spec.shape)}, so it cannot range from '
+        f"{format_shape(bounds.min)} to {format_shape(bounds.max)}."
+    )
+    if len(bounds.min) != len(spec.shape):
+        raise InputError(f"{mismatch} Give all {len(spec.shape)} axes.", key=key)
+    for axis, size in enumerate(spec.shape):
+        if size != -1 and not bounds.min[axis] == bounds.max[axis] == size:
+            advice = f"Keep axis {axis} at {size}, or free it with set_input_shapes." if axis else _FREE_THE_BATCH
+            raise InputError(f"{mismatch} {advice}", key=key)
+    return bounds
+
+
+def _from_batch(spec: TensorSpec, batch: BatchRange | None, key: RecipeKey) -> ShapeRange:
+    open_axes = [axis for axis, size in enumerate(spec.shape) if size == -1 and (axis or not batch)]
+    if open_axes:
+        if open_axes == [0]:
+            example = "batch: {min: 1, opt: 4, max: 8}"
+        else:
+            points = zip(POINTS, ((1, 32), (4, 128), (8, 256)), strict=True)
+            ranges = ", ".join(
+                f"{point}: {[sizes[min(axis, 1)] if size == -1 else size for axis, size in enumerate(spec.shape)]}"
+                for point, sizes in points
+            )
+            example = f'profiles: [{{"{spec.name}": {{{ranges}}}}}]'
+        raise InputError(
+            f'axis {open_axes[-1]} of input "{spec.name}" {format_shape(spec.shape)} is dynamic and has no range. '
+            f"Give it one, for example:\n  {example}",
+            key=key,
+        )
+    if batch and spec.shape[:1] == (-1,):
+        return ShapeRange(**{point: (getattr(batch, point), *spec.shape[1:]) for point in POINTS})
+    return ShapeRange(min=spec.shape, opt=spec.shape, max=spec.shape)

@@ -1,0 +1,1 @@
+"""The one seam to TensorRT, classic or RTX."""

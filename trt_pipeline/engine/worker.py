@@ -1,0 +1,206 @@
+"""The builder itself, run as a script in a child process so that a native abort cannot take the caller along.
+
+It reads one JSON request from stdin and writes events to stdout, each on a line that starts with `MARK`.
+It imports nothing of the package, which keeps it quick to start.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import re
+import sys
+import threading
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+MARK = "\x1etrt-pipeline "
+_PARSING = re.compile(r"Parsing node: (.*) \[(\w+)\]$")
+_DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
+
+
+class Refused(Exception):
+    """The build cannot go on. `host` tells a lack of the host from a fault of the model."""
+
+    def __init__(self, message: str, host: bool = False) -> None:
+        super().__init__(message)
+        self.host = host
+
+
+def emit(event: str, **fields: Any) -> None:
+    sys.stdout.write(f"{MARK}{json.dumps({'event': event, **fields})}\n")
+    sys.stdout.flush()
+
+
+def make_logger(trt: Any) -> Any:
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def log(self, severity: Any, message: str) -> None:
+            if parsing := _PARSING.match(message):
+                emit("node", name=parsing[1], op=parsing[2])
+            elif severity != trt.ILogger.Severity.VERBOSE or message.startswith("Layers:"):
+                emit("log", severity=severity.name, message=message)
+
+    return Logger()
+
+
+def make_monitor(trt: Any) -> Any:
+    steps: dict[str, int] = {}
+
+    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        def phase_start(self, phase: str, parent: str | None, total: int) -> None:
+            steps[phase] = total
+            emit("progress", phase=phase, done=0, total=total)
+
+        def step_complete(self, phase: str, step: int) -> bool:
+            emit("progress", phase=phase, done=step + 1, total=steps.get(phase, 0))
+            return True
+
+        def phase_finish(self, phase: str) -> None:
+            steps.pop(phase, None)
+
+    return Monitor()
+
+
+def load_plugins(trt: Any, builder: Any, logger: Any, request: dict[str, Any]) -> None:
+    registry = builder.get_plugin_registry()
+    if request["backend"] == "tensorrt":
+        trt.init_libnvinfer_plugins(logger, "")
+    for path in request["plugins"]:
+        try:
+            library = ctypes.CDLL(path)  # also registers the creators of a library that predates `getCreators`
+        except OSError as error:
+            raise Refused(f"cannot load the plugin library {path}: {error}.", host=True) from error
+        if any(hasattr(library, entry) for entry in ("getCreators", "getPluginCreators")):
+            if not registry.load_library(path):
+                raise Refused(f"TensorRT refused the plugin library {path}.", host=True)
+        elif request["embed_plugins"]:
+            raise Refused(f"{path} does not export getCreators, so it cannot be embedded. Set embed_plugins: false.")
+
+
+def parse(trt: Any, builder: Any, logger: Any, path: str) -> tuple[Any, Any]:
+    """The network, and the parser that owns its weights."""
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse_from_file(path):
+        if not parser.num_errors:
+            raise Refused("TensorRT's parser refused the graph.")
+        error = parser.get_error(0)
+        where = f'node "{error.node_name()}" ({error.node_operator()})' if error.node_name() else "the graph"
+        raise Refused(f"TensorRT cannot parse {where}: {' '.join(error.desc().split())}")
+    emit("parsed")
+    return network, parser
+
+
+def configure(trt: Any, builder: Any, network: Any, request: dict[str, Any]) -> Any:
+    config = builder.create_builder_config()
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    if not request["tf32"]:
+        config.clear_flag(trt.BuilderFlag.TF32)
+    if request["workspace"] is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, request["workspace"])
+    if request["optimization_level"] is not None:
+        config.builder_optimization_level = request["optimization_level"]
+    if request["embed_plugins"]:
+        config.plugins_to_serialize = request["plugins"]
+    if request["backend"] == "rtx" and request["gpus"]:
+        config.num_compute_capabilities = len(request["gpus"])
+        for index, gpu in enumerate(request["gpus"]):
+            if not config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{gpu[3:]}"), index):
+                raise Refused(f"TensorRT-RTX cannot build for {gpu}.")
+    if request["backend"] == "tensorrt":
+        level = request["hardware_compatibility"].upper()
+        config.hardware_compatibility_level = getattr(trt.HardwareCompatibilityLevel, level)
+
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    for ranges in request["profiles"]:
+        profile = builder.create_optimization_profile()
+        for tensor in inputs:
+            if tensor.is_shape_tensor:
+                raise Refused(
+                    f'the values of input "{tensor.name}" decide the shapes of other tensors, and profiles can only '
+                    "bound shapes. Export the model with that input as a constant."
+                )
+            bounds = ranges[tensor.name]
+            profile.set_shape(tensor.name, bounds["min"], bounds["opt"], bounds["max"])
+        if config.add_optimization_profile(profile) < 0:
+            raise Refused("TensorRT refused an optimisation profile.")
+    return config
+
+
+def use_timing_cache(config: Any, path: Path) -> Any:
+    """Start from the timings in `path`, or afresh if they are damaged or from another GPU or version."""
+    for content in (path.read_bytes() if path.is_file() else b"", b""):
+        cache = config.create_timing_cache(content)
+        if cache is not None and config.set_timing_cache(cache, False):
+            return cache
+    raise Refused("TensorRT could not create a timing cache.", host=True)
+
+
+def describe(tensor: Any) -> dict[str, Any]:
+    dtype = _DTYPES.get(tensor.dtype.name, tensor.dtype.name.lower())
+    return {"name": tensor.name, "dtype": dtype, "shape": list(tensor.shape)}
+
+
+def inspect_layers(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> str:
+    """The engine inspector's JSON. Only classic TensorRT is sure to have the GPU that this takes."""
+    runtime = trt.Runtime(logger)
+    runtime.engine_host_code_allowed = request["embed_plugins"]
+    engine = runtime.deserialize_cuda_engine(plan)
+    if engine is None:
+        raise Refused("TensorRT built a plan that it cannot load.", host=True)
+    return str(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
+
+
+def build(request: dict[str, Any]) -> None:
+    try:
+        trt = import_module(request["module"])
+        logger = make_logger(trt)
+        builder = trt.Builder(logger)
+    except (ImportError, OSError, TypeError, RuntimeError) as error:  # a failed Builder() is a TypeError
+        raise Refused(f"{request['module']} does not start on this host: {error}.", host=True) from error
+    load_plugins(trt, builder, logger, request)
+    network, _parser = parse(trt, builder, logger, request["graph"])
+    config = configure(trt, builder, network, request)
+    config.progress_monitor = _monitor = make_monitor(trt)
+    timings = Path(request["timing_cache"]) if request["timing_cache"] else None
+    _cache = use_timing_cache(config, timings) if timings else None
+
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise Refused("TensorRT could not build the graph.")
+    try:
+        Path(request["plan"]).write_bytes(plan)
+        if timings:
+            timings.write_bytes(config.get_timing_cache().serialize())
+    except OSError as error:
+        raise Refused(f"cannot write the plan: {error.strerror}.", host=True) from error
+    emit(
+        "built",
+        version=trt.__version__,
+        inputs=[describe(network.get_input(index)) for index in range(network.num_inputs)],
+        outputs=[describe(network.get_output(index)) for index in range(network.num_outputs)],
+        inspector=inspect_layers(trt, logger, plan, request) if request["backend"] == "tensorrt" else None,
+    )
+
+
+def exit_with_parent() -> None:
+    """Stdin stays open for as long as the parent lives."""
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os._exit(1)
+
+
+def main() -> None:
+    request = json.loads(sys.stdin.readline())
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    try:
+        build(request)
+    except Refused as refusal:
+        emit("refused", message=str(refusal), host=refusal.host)
+    os._exit(0)  # the result is out, so nothing in TensorRT's teardown should be able to spoil it
+
+
+if __name__ == "__main__":
+    main()

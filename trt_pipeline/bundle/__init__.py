@@ -1,0 +1,1 @@
+"""The bundle: its manifest, and writing and opening it safely."""

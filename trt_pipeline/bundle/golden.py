@@ -1,0 +1,59 @@
+"""Golden files: sample inputs and the oracle's outputs, as plain `.npy` files that C++ can read too."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from trt_pipeline.bundle.reader import Bundle
+from trt_pipeline.errors import InputError
+from trt_pipeline.oracle.detections import CANDIDATES
+from trt_pipeline.records.check import GoldenCase
+from trt_pipeline.shapes import Array, Tensors
+
+
+def write_case(
+    folder: Path, name: str, profile: int, feeds: Tensors, expected: Tensors, samples: Sequence[str]
+) -> GoldenCase:
+    (folder / "golden" / name).mkdir(parents=True)
+
+    def write(stem: str, values: Array) -> str:
+        relative = f"golden/{name}/{stem}.npy"
+        # The npy format has no bfloat16, and float32 holds every such value exactly.
+        storable = values.astype(np.float32) if values.dtype.kind == "V" else values
+        np.save(folder / relative, np.asarray(storable, order="C"), allow_pickle=False)
+        return relative
+
+    def write_all(role: str, tensors: Tensors) -> dict[str, str]:
+        # Tensor names may hold slashes and colons, so the number is what keeps files apart.
+        return {
+            tensor: write(f"{role}{index}-{re.sub(r'[^A-Za-z0-9_]+', '_', tensor)[:60]}", values)
+            for index, (tensor, values) in enumerate(tensors.items())
+            if tensor != CANDIDATES
+        }
+
+    return GoldenCase(
+        name=name,
+        profile=profile,
+        inputs=write_all("input", feeds),
+        outputs=write_all("output", expected),
+        candidates=write("candidates", expected[CANDIDATES]) if CANDIDATES in expected else None,
+        samples=list(samples),
+    )
+
+
+def read_case(bundle: Bundle, case: GoldenCase) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The feeds, and the expected outputs as `compare_outputs` takes them. The arrays are mapped and read-only."""
+
+    def read(name: str) -> Array:
+        try:
+            return np.asarray(np.load(bundle.file(name), mmap_mode="r", allow_pickle=False))
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"{bundle.file(name)} is damaged ({error}). Copy the bundle again.") from error
+
+    outputs = case.outputs | ({CANDIDATES: case.candidates} if case.candidates else {})
+    feeds, expected = ({tensor: read(name) for tensor, name in files.items()} for files in (case.inputs, outputs))
+    return feeds, expected

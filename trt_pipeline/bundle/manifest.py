@@ -1,0 +1,71 @@
+"""`manifest.json`: what a bundle holds, how it was made, and the evidence that it is right."""
+
+from __future__ import annotations
+
+from typing import Final, Literal, get_args
+
+from pydantic import JsonValue
+
+from trt_pipeline.records.bench import BenchRecord
+from trt_pipeline.records.check import CheckRecord, GoldenCase
+from trt_pipeline.records.engine import EngineRecord
+from trt_pipeline.records.precision import PrecisionRecord
+from trt_pipeline.records.source import ExportRecord, Preprocessing
+from trt_pipeline.records.surgery import PassRecord
+from trt_pipeline.schema import Record
+
+FORMAT_VERSION: Final = 1
+
+Stage = Literal["export", "surgery", "precision", "check", "build", "verify", "bench"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+Status = Literal["passed", "failed", "not_run"]
+
+
+class StageRecord(Record):
+    status: Status
+    reason: str | None = None
+    """Why it failed or did not run."""
+    summary: str = ""
+    cached: bool = False
+    seconds: float = 0.0
+
+
+class Manifest(Record):
+    """A stage's section is null if the stage did not run. Paths are relative to the bundle."""
+
+    format_version: Literal[1]
+    name: str
+    created: str
+    """When the run started, in ISO 8601 and UTC."""
+    stages: dict[Stage, StageRecord]
+    recipe: dict[str, JsonValue]
+    """The recipe with every default and override filled in."""
+    tools: dict[str, str]
+    """Versions by package name."""
+    inputs: dict[str, str] = {}
+    """The SHA-256 or version of everything that went in: model, weights and samples."""
+    files: dict[str, str] = {}
+    """The SHA-256 of every file except this one and `report.html`, which is made from this one."""
+    export: ExportRecord | None = None
+    passes: list[PassRecord] = []
+    precision: PrecisionRecord | None = None
+    check: CheckRecord | None = None
+    golden: list[GoldenCase] = []
+    preprocessing: dict[str, Preprocessing] = {}
+    """For each input that takes images, how the samples were prepared, and so how a service should."""
+    class_names: list[str] | None = None
+    engine: EngineRecord | None = None
+    verify: CheckRecord | None = None
+    bench: BenchRecord | None = None
+
+    @property
+    def failed_stage(self) -> Stage | None:
+        return next((stage for stage, record in self.stages.items() if record.status == "failed"), None)
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [warning for record in (self.check, self.verify) if record for warning in record.warnings]
+        return list(dict.fromkeys(found))
+
+    def with_stage(self, stage: Stage, record: StageRecord, **sections: object) -> Manifest:
+        return self.model_copy(update={"stages": {**self.stages, stage: record}, **sections})

@@ -1,0 +1,1 @@
+"""Holding each graph to the oracle."""

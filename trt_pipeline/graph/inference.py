@@ -17,9 +17,7 @@ def skeleton(model: Model) -> onnx.ModelProto:
     """The model as a protobuf whose large weights have a type and a shape, but no data."""
 
     def describe(name: str, values: Array) -> onnx.TensorProto:
-        return (
-            external_reference(name, values, "weights") if is_large(values) else inline_weight(name, values)
-        )
+        return external_reference(name, values, "weights") if is_large(values) else inline_weight(name, values)
 
     return to_proto(model, describe)
 

@@ -39,9 +39,7 @@ def needs_plugin_library(model: Model) -> bool:
 
 def expand_plugins(model: Model) -> int:
     """Replace every plugin node with standard ONNX, in place, and return how many there were."""
-    found = [
-        (graph, node) for graph in all_graphs(model.graph) for node in graph.nodes if is_expandable(node)
-    ]
+    found = [(graph, node) for graph in all_graphs(model.graph) for node in graph.nodes if is_expandable(node)]
     if not found:
         return 0
     if any(t.name and (t.dtype is None or t.shape is None) for _, node in found for t in node.inputs):

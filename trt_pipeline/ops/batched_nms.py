@@ -14,8 +14,6 @@ from trt_pipeline.ops.nms.packing import pack_padded
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.ops.nms.suppression import survive_by_matrix
 
-MAX_CANDIDATES = 4096
-
 
 def batched_nms(g: Builder, boxes: Value, scores: Value, settings: NmsSettings) -> list[Value]:
     """`boxes` is `[B,N,4]` or `[B,N,C,4]`, and `scores` is `[B,N,C]`."""

@@ -13,7 +13,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder, Value
-from trt_pipeline.ops.nms.candidates import Candidates, Scores, pick_candidates
+from trt_pipeline.ops.nms.candidates import Candidates, Scores, pick_candidates, to_corners
 from trt_pipeline.ops.nms.packing import pack_padded
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.ops.nms.suppression import spread_over_classes, survive_by_operator
@@ -57,8 +57,7 @@ def read_node(g: Builder, node: gs.Node) -> tuple[Value, Value, NmsSettings]:
         )
     boxes, scores = (g.wrap(tensor).astype(np.float32) for tensor in node.inputs)
     if node.attrs.get("box_coding", 0):
-        centre, size = g.split(boxes, [2, 2], axis=-1)
-        boxes = g.concat([centre - size / 2, centre + size / 2], axis=-1)
+        boxes = to_corners(g, boxes)
     if node.attrs.get("score_activation", 0):
         scores = g.op("Sigmoid", scores)
     if (background := node.attrs.get("background_class", -1)) >= 0:
@@ -78,9 +77,7 @@ def read_node(g: Builder, node: gs.Node) -> tuple[Value, Value, NmsSettings]:
 def expand(g: Builder, node: gs.Node) -> list[Value]:
     boxes, scores, settings = read_node(g, node)
     candidates = pick_candidates(g, boxes, Scores(scores), settings)
-    counts, boxes, scores, classes = pack_padded(
-        g, candidates, survive_by_operator(g, candidates, settings), settings
-    )
+    counts, boxes, scores, classes = pack_padded(g, candidates, survive_by_operator(g, candidates, settings), settings)
     dtype = node.inputs[0].dtype or np.float32
     return [counts, boxes.astype(dtype), scores.astype(dtype), classes]
 

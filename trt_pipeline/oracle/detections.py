@@ -26,8 +26,7 @@ def split_by_image(outputs: Tensors, layout: DetectionOutputs, images: int = 0) 
         everything = Detections(boxes, scores, classes)
         return [everything[counts == slot] for slot in range(max(images, int(counts.max(initial=-1)) + 1))]
     return [
-        Detections(boxes[slot], scores[slot], classes[slot])[:count]
-        for slot, count in enumerate(counts.reshape(-1))
+        Detections(boxes[slot], scores[slot], classes[slot])[:count] for slot, count in enumerate(counts.reshape(-1))
     ]
 
 
@@ -48,9 +47,7 @@ def compare_detections(
             allowed |= _tied(wanted, got, expected[CANDIDATES][slot], layout, tolerance)
         must_find = wanted.scores > _cutoff(got, layout) + tolerance.score
         must_explain = got.scores > _cutoff(wanted, layout) + tolerance.score
-        rows, columns = _assign(
-            allowed * (2 * (1 + must_find[:, None] + must_explain) + _closeness(wanted, got))
-        )
+        rows, columns = _assign(allowed * (2 * (1 + must_find[:, None] + must_explain) + _closeness(wanted, got)))
         must_find[rows] = must_explain[columns] = False
         problems += [f"image {slot} lost {_describe(wanted, row)}" for row in np.flatnonzero(must_find)]
         problems += [f"image {slot} gained {_describe(got, row)}" for row in np.flatnonzero(must_explain)]
@@ -86,9 +83,7 @@ def _malformed(expected: Tensors, actual: Tensors, layout: DetectionOutputs) -> 
         if wanted != got:
             return f'"{name}" has shape {format_shape(got)}, not {format_shape(wanted)}'
     counts, *columns = (actual[name] for name in layout.names)
-    if counts.min(initial=0) < 0 or (
-        layout.layout == "padded" and counts.max(initial=0) > columns[1].shape[1]
-    ):
+    if counts.min(initial=0) < 0 or (layout.layout == "padded" and counts.max(initial=0) > columns[1].shape[1]):
         return f'"{layout.counts}" is out of range'
     if layout.layout == "padded":
         unused = np.arange(columns[1].shape[1]) >= counts.reshape(-1, 1)
@@ -134,9 +129,7 @@ def _tied(
     """
     packed = packed[packed[:, 5] >= 0]
     seen = Detections(packed[:, :4], packed[:, 4], packed[:, 5])
-    beaten = _rivals(wanted, seen, tolerance) & (
-        pairwise_iou(wanted.boxes, seen.boxes) > layout.iou_threshold
-    )
+    beaten = _rivals(wanted, seen, tolerance) & (pairwise_iou(wanted.boxes, seen.boxes) > layout.iou_threshold)
     return (beaten.astype(np.float32) @ _alike(seen, got, tolerance)) > 0
 
 

@@ -25,6 +25,12 @@ class Detections:
         return Detections(self.boxes[rows], self.scores[rows], self.classes[rows])
 
 
+def to_corners(boxes: Array) -> Array:
+    """From centre x, centre y, width and height."""
+    centre, half = boxes[..., :2], boxes[..., 2:] / np.float32(2)
+    return np.concatenate([centre - half, centre + half], axis=-1)
+
+
 def pairwise_iou(first: Array, second: Array) -> Array:
     """`[n,4]` and `[m,4]` corners give `[n,m]`. Boxes without area overlap nothing."""
     low_a, high_a = (pick(first[:, None, :2], first[:, None, 2:]) for pick in (np.minimum, np.maximum))
@@ -37,10 +43,10 @@ def pairwise_iou(first: Array, second: Array) -> Array:
 
 def find_candidates(boxes: Array, scores: Array, settings: NmsSettings) -> Detections:
     """One image's best `max_candidates` pairs of box and class, from `[N,4]` and `[N,C]`."""
-    eligible = scores > np.float32(settings.score_threshold)
+    rows, classes = np.nonzero(scores > np.float32(settings.score_threshold))
     if not settings.multi_label:
-        eligible &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
-    rows, classes = np.nonzero(eligible)
+        rows = np.unique(rows)
+        classes = np.nanargmax(scores[rows], axis=1)
     order = np.argsort(-scores[rows, classes], kind="stable")[: settings.max_candidates]
     rows, classes = rows[order], classes[order]
     return Detections(boxes[rows], scores[rows, classes], classes)

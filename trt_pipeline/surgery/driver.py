@@ -17,9 +17,7 @@ from trt_pipeline.surgery.contract import Context, Evaluate
 from trt_pipeline.surgery.registry import Step, find_pass
 
 
-def run_passes(
-    model: Model, steps: Sequence[Step], context: Context, taps: Iterable[str] = ()
-) -> list[PassRecord]:
+def run_passes(model: Model, steps: Sequence[Step], context: Context, taps: Iterable[str] = ()) -> list[PassRecord]:
     """Apply `steps` to `model` in place. Each record lists which of the `taps` its pass absorbed."""
     records = []
     alive = {tap: tap for tap in taps}
@@ -76,8 +74,7 @@ def collect_promises(records: Sequence[Outcome], outputs: Sequence[str]) -> Prom
         promises = Promises(
             record.detections or found,
             [renamed.get(name, name) for name in promises.exact_outputs] + record.exact_outputs,
-            {renamed.get(name, name): pixels for name, pixels in promises.pixel_inputs.items()}
-            | record.pixel_inputs,
+            {renamed.get(name, name): pixels for name, pixels in promises.pixel_inputs.items()} | record.pixel_inputs,
         )
     if promises.detections and not set(promises.detections.names) <= set(outputs):
         promises.detections = None
@@ -107,6 +104,4 @@ def _check_connected(model: Model) -> None:
     defined.update(id(tensor) for node in graph.nodes for tensor in node.outputs)
     for tensor in (*(tensor for node in graph.nodes for tensor in dependencies(node)), *graph.outputs):
         if id(tensor) not in defined and not isinstance(tensor, gs.Constant):
-            raise PipelineError(
-                f'left tensor "{tensor.name}" without a producer. This is a fault in the pass.'
-            )
+            raise PipelineError(f'left tensor "{tensor.name}" without a producer. This is a fault in the pass.')

@@ -11,7 +11,7 @@ from pydantic import PositiveInt, model_validator
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops import batched_nms, efficient_nms
-from trt_pipeline.ops.nms.candidates import pick_candidates
+from trt_pipeline.ops.nms.candidates import pick_candidates, to_corners
 from trt_pipeline.ops.nms.packing import flatten, pack_padded, padded_shapes
 from trt_pipeline.ops.nms.settings import FLAT_OUTPUTS, PADDED_OUTPUTS, NmsSettings
 from trt_pipeline.ops.nms.suppression import survive_by_matrix, survive_by_operator
@@ -54,6 +54,8 @@ class NmsOptions(PassOptions):
     """The `[B,N,4]` tensor of corners, if it is not one of the graph's two outputs."""
     scores: str | None = None
     """The tensor of scores, likewise."""
+    box_format: Annotated[Literal["corners", "centre", "center"], AnyCase] = "corners"
+    """`centre` takes boxes as centre x, centre y, width and height. The outputs are corners either way."""
     scores_layout: Annotated[Literal["auto", "bnc", "bcn"], AnyCase] = "auto"
     """Whether scores are `[B,N,C]` or `[B,C,N]`. `auto` compares their shape with that of the boxes."""
 
@@ -101,11 +103,10 @@ def backend_limit(options: NmsOptions, backend: Backend) -> str | None:
             'Use method "portable" with padded outputs, or run "trt-pipeline doctor" to see how to '
             "install TensorRT."
         )
-    most = batched_nms.MAX_CANDIDATES if method == "plugin" else MAX_TOP_K
-    if candidates > most:
+    if method != "plugin" and candidates > MAX_TOP_K:
         return (
-            f'nms method "{method}" can take at most {most} candidates in TensorRT, not {candidates}. '
-            "Lower max_candidates and max_detections."
+            f'nms method "{method}" can take at most {MAX_TOP_K} candidates in TensorRT, not {candidates}. '
+            'Lower max_candidates and max_detections, or use method "plugin".'
         )
     return None
 
@@ -135,10 +136,7 @@ def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
     counts, boxes, scores, classes = options.names
     return Outcome(
         rewrote=[Rewrite(node=str(details["scores"]), description=f"added NMS by the {method} method")],
-        notes=[
-            f'dropped output "{name}", which came from the same boxes or scores'
-            for name in sorted(superseded)
-        ],
+        notes=[f'dropped output "{name}", which came from the same boxes or scores' for name in sorted(superseded)],
         details=details,
         exact_outputs=list(options.names),
         detections=DetectionOutputs(
@@ -157,6 +155,8 @@ def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
 def _build(g: Builder, inputs: NmsInputs, method: Method, options: NmsOptions) -> list[Value]:
     settings = options.settings
     boxes = g.wrap(inputs.boxes).astype(np.float32)
+    if options.box_format != "corners":
+        boxes = to_corners(g, boxes)
     if method == "plugin":
         scores = g.wrap(inputs.scores).astype(np.float32)
         scores = scores if inputs.class_axis == 2 else g.transpose(scores, [0, 2, 1])
@@ -176,10 +176,9 @@ def reference(options: NmsOptions, details: Mapping[str, Any], before: Evaluate)
         others = [name for name in names if name not in options.names]
         values = before(feeds, [details["boxes"], details["scores"], *others])
         boxes, scores = (values[details[role]].astype(np.float32, copy=False) for role in ("boxes", "scores"))
+        boxes = boxes if options.box_format == "corners" else numpy_nms.to_corners(boxes)
         scores = np.moveaxis(scores, details["class_axis"], 2)
-        candidates = [
-            numpy_nms.find_candidates(*image, settings) for image in zip(boxes, scores, strict=True)
-        ]
+        candidates = [numpy_nms.find_candidates(*image, settings) for image in zip(boxes, scores, strict=True)]
         found = [numpy_nms.suppress(image, settings) for image in candidates]
         flat = options.outputs == "flat"
         arrays = numpy_nms.flatten(found) if flat else numpy_nms.pad(found, settings.max_detections)

@@ -13,6 +13,8 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import specs, static_size
 from trt_pipeline.graph.model import Model
+from trt_pipeline.ops.nms.candidates import to_corners
+from trt_pipeline.oracle import nms as numpy_nms
 from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase
 from trt_pipeline.shapes import Array, Tensors, format_shape
@@ -61,9 +63,7 @@ def apply(model: Model, options: YoloSplitOptions, context: Context) -> Outcome:
         geometry, factor = g.transpose(raw[:, :4], [0, 2, 1]), raw[:, class_channels]
         factor.tensor.shape = [batch, classes, count]
         scores = g.transpose(factor, [0, 2, 1])
-    centre, size = g.split(geometry, [2, 2], axis=2)
-    half = size / 2
-    corners = g.concat([centre - half, centre + half], axis=2)
+    corners = to_corners(g, geometry)
 
     others = [tensor for tensor in model.graph.outputs if tensor is not head]
     pair = [
@@ -72,9 +72,7 @@ def apply(model: Model, options: YoloSplitOptions, context: Context) -> Outcome:
     ]
     model.graph.outputs = pair + others
     return Outcome(
-        rewrote=[
-            Rewrite(node=str(details["head"]), description=f"split a {layout} head into boxes and scores")
-        ],
+        rewrote=[Rewrite(node=str(details["head"]), description=f"split a {layout} head into boxes and scores")],
         details=details,
         exact_outputs=["boxes", "scores"],
     )
@@ -110,8 +108,7 @@ def reference(options: YoloSplitOptions, details: Mapping[str, Any], before: Eva
         first = _FIRST_CLASS[details["layout"]]
         rows = rows[..., : first + (details["classes"] or rows.shape[2])]
         _require_probabilities(rows[..., 4:], details)
-        centre, half = rows[..., :2], rows[..., 2:4] / np.float32(2)
-        values["boxes"] = np.concatenate([centre - half, centre + half], axis=-1)
+        values["boxes"] = numpy_nms.to_corners(rows[..., :4])
         values["scores"] = rows[..., 5:] * rows[..., 4:5] if details["layout"] == "v5" else rows[..., 4:]
         return values
 

@@ -40,9 +40,7 @@ class Candidates:
 
 def pick_candidates(g: Builder, boxes: Value, scores: Scores, settings: NmsSettings) -> Candidates:
     """`boxes` is `[B,N,4]`, or `[B,N,C,4]` with a box for each class."""
-    total, classes_known = (
-        static_size(scores.values.tensor, axis) for axis in (scores.box_axis, scores.class_axis)
-    )
+    total, classes_known = (static_size(scores.values.tensor, axis) for axis in (scores.box_axis, scores.class_axis))
     box_count = min(total or settings.max_candidates, settings.max_candidates)
     class_count = g.size(scores.values, scores.class_axis)
 
@@ -81,6 +79,13 @@ def pick_candidates(g: Builder, boxes: Value, scores: Scores, settings: NmsSetti
         index = index * per_box + g.where(classes < per_box, classes, 0)
         boxes = g.reshape(boxes, [0, -1, 4])
     return Candidates(take_rows(g, boxes, index, 4), best, classes, real, size, class_count)
+
+
+def to_corners(g: Builder, boxes: Value) -> Value:
+    """From centre x, centre y, width and height."""
+    centre, size = g.split(boxes, [2, 2], axis=-1)
+    half = size / 2
+    return g.concat([centre - half, centre + half], axis=-1)
 
 
 def take_rows(g: Builder, table: Value, index: Value, width: Value | int) -> Value:

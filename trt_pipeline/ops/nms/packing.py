@@ -7,14 +7,14 @@ import numpy as np
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.ops.nms.candidates import Candidates, take_rows
 from trt_pipeline.ops.nms.settings import NmsSettings
-from trt_pipeline.ops.nms.suppression import precedes, same_class
+from trt_pipeline.ops.nms.suppression import count_marked, follows, same_class
 
 
 def pack_padded(g: Builder, candidates: Candidates, alive: Value, settings: NmsSettings) -> list[Value]:
     """Counts, boxes, scores and classes, with `max_detections` rows for each image."""
     if settings.max_per_class is not None:
-        outranks = (same_class(g, candidates.classes) & precedes(g, candidates.size)).astype(np.float32)
-        ahead = g.squeeze(g.unsqueeze(alive.astype(np.float32), 1) @ outranks, 1)
+        rivals = (same_class(g, candidates.classes) & follows(g, candidates.size)).astype(np.float32)
+        ahead = count_marked(g, rivals, g.unsqueeze(alive.astype(np.float32), 1))
         alive = alive & (ahead < settings.max_per_class)
 
     rows = min(settings.max_detections, candidates.size)

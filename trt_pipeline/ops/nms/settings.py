@@ -15,7 +15,8 @@ class NmsSettings:
     Candidates are pairs of box and class that score above `score_threshold`: each box's best class, or all
     of them with `multi_label`. The best `max_candidates` are taken, by score, then box index, then class.
     Each survivor suppresses later ones whose IoU with it is above `iou_threshold`. `max_per_class` and
-    then `max_detections` cut the list of survivors.
+    then `max_detections` cut the list of survivors. NaN is never a candidate, and a box with NaN for
+    some of its classes may be lost.
     """
 
     score_threshold: float

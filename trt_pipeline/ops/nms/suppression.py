@@ -12,23 +12,21 @@ from trt_pipeline.ops.nms.candidates import Candidates
 from trt_pipeline.ops.nms.settings import NmsSettings
 
 
-def survive_by_matrix(
-    g: Builder, candidates: Candidates, settings: NmsSettings, steps: int | None = None
-) -> Value:
+def survive_by_matrix(g: Builder, candidates: Candidates, settings: NmsSettings, steps: int | None = None) -> Value:
     """Greedy NMS from fixed-shape operators.
 
     A box survives if no earlier survivor suppresses it. Applying that rule to all boxes at once settles at
     least one more link of every suppression chain each time, and its fixed point is the greedy result.
     A `Loop` runs until nothing changes; `steps` unrolls that many rounds instead.
     """
-    suppresses = (pairwise_iou(g, candidates.boxes) > settings.iou_threshold) & precedes(g, candidates.size)
+    threats = (pairwise_iou(g, candidates.boxes) > settings.iou_threshold) & follows(g, candidates.size)
     if not settings.class_agnostic:
-        suppresses = suppresses & same_class(g, candidates.classes)
-    matrix = suppresses.astype(np.float32)
+        threats = threats & same_class(g, candidates.classes)
+    matrix = threats.astype(np.float32)
     valid = g.unsqueeze(candidates.valid.astype(np.float32), 1)
 
     def step(alive: Value) -> Value:
-        return (alive @ matrix < 0.5).astype(np.float32) * valid
+        return (g.unsqueeze(count_marked(g, matrix, alive), 1) < 0.5).astype(np.float32) * valid
 
     alive = valid
     if steps is None:
@@ -83,10 +81,15 @@ def pairwise_iou(g: Builder, boxes: Value) -> Value:
     return shared / (area + across(area) - shared)
 
 
-def precedes(g: Builder, size: int) -> Value:
-    """`[K,K]`: whether the row's candidate comes before the column's."""
+def count_marked(g: Builder, matrix: Value, marks: Value) -> Value:
+    """`[B,K]` from a 0/1 `[B,K,K]` and `[B,1,K]`. Not a MatMul, which TensorRT-RTX lacks in FP32 on Turing."""
+    return g.reduce("Sum", matrix * marks, 2)
+
+
+def follows(g: Builder, size: int) -> Value:
+    """`[K,K]`: whether the row's candidate comes after the column's."""
     positions = np.arange(size, dtype=np.float32)
-    return g.constant(positions[:, None]) < g.constant(positions[None, :])
+    return g.constant(positions[:, None]) > g.constant(positions[None, :])
 
 
 def same_class(g: Builder, classes: Value) -> Value:

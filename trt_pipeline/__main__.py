@@ -1,0 +1,3 @@
+from trt_pipeline.cli import main
+
+main()

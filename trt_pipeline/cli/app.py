@@ -1,0 +1,73 @@
+"""The commands, and the one place where errors become messages and exit codes."""
+
+from __future__ import annotations
+
+import errno
+import json
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from trt_pipeline.cli import cache, doctor, inspect, run, schema
+from trt_pipeline.errors import HostError, InputError, PipelineError
+from trt_pipeline.version import __version__
+
+app = typer.Typer(
+    help="Turn a trained model into a TensorRT engine, with the evidence that it is right.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    run.demo,
+    run.run,
+    inspect.inspect,
+    doctor.doctor,
+    schema.schema,
+):
+    app.command()(command)
+app.add_typer(cache.app, name="cache")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"trt-pipeline {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None: ...
+
+
+def main() -> None:
+    # A scheduler's SIGTERM cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="trt-pipeline")
+    except PipelineError as error:
+        _fail(error)
+    except MemoryError:
+        _fail(HostError("this host ran out of memory. Lower the largest shape, or use a larger host."))
+    except OSError as error:
+        _fail(_explain(error))
+
+
+def _explain(error: OSError) -> PipelineError:
+    what = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return HostError(f'{what}. Free some space; "trt-pipeline cache trim" gives back what the cache holds.')
+    wrong_path = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP)
+    return InputError(f"{what}. Check the path.") if error.errno in wrong_path else HostError(f"{what}.")
+
+
+def _fail(error: PipelineError) -> NoReturn:
+    print("error: " + str(error).replace("\n", "\n       "), file=sys.stderr)
+    if "--json" in sys.argv and not getattr(error, "bundle", None):  # a failed stage has printed its manifest
+        print(json.dumps({"error": str(error), "exit_code": error.exit_code}))
+    sys.exit(error.exit_code)

@@ -1,0 +1,5 @@
+"""`inspect`."""
+
+
+def inspect() -> None:
+    """Describe a model, a plan or a bundle."""

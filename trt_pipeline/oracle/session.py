@@ -25,6 +25,7 @@ from trt_pipeline.oracle.rounding import (
     apply_rounding,
     cast_node,
     has_narrow_tensors,
+    is_narrow,
     twin,
     type_code,
 )
@@ -73,6 +74,7 @@ class Session:
             infer_shapes(part)
             apply_rounding(part)
             literal = True  # fusions reach across Casts, and would skip the rounding
+        self._narrow_inputs = {t.name: t.dtype for t in part.graph.inputs if is_narrow(t)}
         self._foreign = _carry_as_float32(part)
         self._names = [tensor.name for tensor in part.graph.outputs]
 
@@ -87,13 +89,10 @@ class Session:
             raise OracleError(f"ONNX Runtime cannot load the graph: {_reason(error)}") from error
 
     def run(self, feeds: Tensors) -> dict[str, Array]:
-        """Feeds that the outputs do not depend on are ignored."""
+        """Feeds that the outputs do not depend on are ignored. FP32 feeds are rounded for narrow inputs."""
         if missing := [name for name in self.inputs if name not in feeds]:
             raise OracleError(f'no value was given for input "{missing[0]}".')
-        given = {
-            name: feeds[name].astype(np.float32) if name in self._foreign else np.asarray(feeds[name])
-            for name in self.inputs
-        }
+        given = {name: self._convert_feed(name, np.asarray(feeds[name])) for name in self.inputs}
         try:
             results = self._session.run(self._names, given)
         except _ORT_ERRORS as error:
@@ -102,6 +101,11 @@ class Session:
             name: values.astype(self._foreign[name]) if name in self._foreign else values
             for name, values in zip(self.outputs, results, strict=True)
         }
+
+    def _convert_feed(self, name: str, values: Array) -> Array:
+        if name in self._narrow_inputs and values.dtype == np.float32:
+            values = values.astype(self._narrow_inputs[name])
+        return values.astype(np.float32) if name in self._foreign else values
 
     def _lend_weight(self, name: str, values: Array) -> onnx.TensorProto:
         if not is_large(values) or (_is_foreign(values.dtype) and values.dtype != NARROW_TYPES["bf16"]):

@@ -1,0 +1,65 @@
+"""Following values through a graph, into and out of its If and Loop bodies."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.graph.model import Model, all_nodes, subgraphs
+
+Through = Callable[[gs.Node], bool]
+
+#: These look at a tensor's shape or type, never at its values.
+BLIND_OPS = frozenset({"EyeLike", "RandomNormalLike", "RandomUniformLike", "Shape", "Size"})
+
+
+def reads(node: gs.Node) -> list[gs.Tensor]:
+    """The tensors whose values reach the node. A body's outputs count as read by the node that owns it."""
+    if node.op in BLIND_OPS:
+        return []
+    inputs = node.inputs[:1] if node.op == "CastLike" else node.inputs
+    return [t for t in (*inputs, *(t for body in subgraphs(node) for t in body.outputs)) if t.name]
+
+
+def writes(node: gs.Node) -> list[gs.Tensor]:
+    return [t for t in (*node.outputs, *(t for body in subgraphs(node) for t in body.inputs)) if t.name]
+
+
+class Flow:
+    """An index of a model as it is now. Make a new one after editing the model."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.nodes = list(all_nodes(model.graph))
+        self.writer = {tensor.name: node for node in self.nodes for tensor in writes(node)}
+        self.readers: dict[str, list[gs.Node]] = defaultdict(list)
+        for node in self.nodes:
+            for tensor in reads(node):
+                self.readers[tensor.name].append(node)
+
+    def find(self, *ops: str) -> list[gs.Node]:
+        return [node for node in self.nodes if node.op in ops]
+
+    def downstream(self, sources: Iterable[gs.Tensor], through: Through = lambda node: True) -> set[str]:
+        """The names of `sources`, and of all that is computed from them by nodes that `through` accepts."""
+        reached = {tensor.name for tensor in sources}
+        pending = list(reached)
+        while pending:
+            for node in filter(through, self.readers[pending.pop()]):
+                new = {tensor.name for tensor in writes(node)} - reached
+                reached |= new
+                pending.extend(new)
+        return reached
+
+    def upstream(self, results: Iterable[gs.Tensor], through: Through = lambda node: True) -> list[gs.Node]:
+        """The nodes that compute `results`, as far back as `through` accepts them."""
+        found: dict[str, gs.Node] = {}
+        pending = list(results)
+        while pending:
+            node = self.writer.get(pending.pop().name)
+            if node is not None and node.name not in found and through(node):
+                found[node.name] = node
+                pending.extend(reads(node))
+        return list(found.values())

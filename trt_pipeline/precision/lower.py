@@ -1,0 +1,119 @@
+"""The precision stage: an FP32 graph becomes a mixed one that meets its tolerance, or the stage fails."""
+
+from __future__ import annotations
+
+from trt_pipeline.errors import CheckFailed, InputError
+from trt_pipeline.graph.builder import MIN_OPSET
+from trt_pipeline.graph.functions import inline_functions
+from trt_pipeline.graph.inference import infer_shapes
+from trt_pipeline.graph.model import Model, all_nodes
+from trt_pipeline.graph.opset import opset_obstacle, raise_opset
+from trt_pipeline.oracle.rounding import NARROW_TYPES, is_narrow
+from trt_pipeline.precision.coverage import measure_coverage, narrow_share
+from trt_pipeline.precision.formats import Format
+from trt_pipeline.precision.judge import Goal, Judge, Miss
+from trt_pipeline.precision.operators import LAYER_OPS, obstacle, operands
+from trt_pipeline.precision.options import PrecisionOptions
+from trt_pipeline.precision.plan import Plan, make_plan
+from trt_pipeline.precision.search import find_promotions
+from trt_pipeline.records.precision import KeptNode, PrecisionRecord
+
+__all__ = ["Goal", "describe_precision", "lower_precision"]
+
+#: Most operators gained BF16 in the first of these opsets, and convolution and pooling in the last.
+_BF16_OPSETS = (13, 14, 15, 16, 22)
+
+
+def describe_precision(model: Model, type_name: str) -> PrecisionRecord:
+    """The record of a graph that is left as it is."""
+    return measure_coverage(_typed_copy(model), type_name)
+
+
+def lower_precision(model: Model, options: PrecisionOptions, goal: Goal) -> tuple[Model, PrecisionRecord]:
+    """A mixed-precision copy of `model` that meets `goal`, and what was done. Tensors keep their names."""
+    work = _typed_copy(model)
+    if options.type == "fp32":
+        return work, measure_coverage(work, "fp32")
+    narrow = Format(options.type, options.headroom)
+    if _is_lowered_already(work, narrow):
+        warning = f"the graph is {narrow} already, so it was left as it is, with no FP32 graph to compare it to."
+        return work, measure_coverage(work, narrow.name).model_copy(update={"warnings": [warning]})
+
+    _raise_opset_if_useful(work, narrow)
+    plan = make_plan(work, options, goal.batches, goal.exact_outputs, goal.threads)
+    chosen = plan.narrow_nodes()
+    if not chosen:
+        return _without_narrow_nodes(plan, narrow)
+    result = plan.converter.convert(chosen)
+    judge = Judge(model, goal)
+    promoted: list[str] = []
+    if miss := judge.first_miss(result):
+        promoted = find_promotions(plan, judge, options.max_promoted) or []
+        if not promoted:
+            raise CheckFailed(_explain(model, result, miss, goal, options), key=("precision",))
+        chosen = plan.narrow_nodes(promoted)
+        result = plan.converter.convert(chosen)
+    details = {"kept_fp32": _kept(plan, chosen, promoted), "rescaled": plan.rescaled, "promoted": promoted}
+    return result, measure_coverage(result, narrow.name).model_copy(update=details)
+
+
+def _typed_copy(model: Model) -> Model:
+    work = model.copy()
+    inline_functions(work)
+    infer_shapes(work)
+    return work
+
+
+def _is_lowered_already(model: Model, narrow: Format) -> bool:
+    """Whether the graph's author has chosen its precision, rather than left a stray Cast in it."""
+    nodes = list(all_nodes(model.graph))
+    layers = [node for node in nodes if node.op in LAYER_OPS] or nodes
+    if narrow_share(layers) <= 0.5:
+        return False
+    dtypes = [tensor.dtype for node in layers for tensor in node.inputs + node.outputs if is_narrow(tensor)]
+    if narrow.dtype not in dtypes:
+        other = next(name for name in NARROW_TYPES if name != narrow.name)
+        raise InputError(
+            f"the graph is {other.upper()} already, and {narrow} would only add rounding to that. "
+            f"Set precision to {other}, or export the model in FP32.",
+            key=("precision",),
+        )
+    return True
+
+
+def _raise_opset_if_useful(model: Model, narrow: Format) -> None:
+    raise_opset(model, MIN_OPSET)
+    if narrow.name == "bf16":
+        nodes = [node for node in all_nodes(model.graph) if operands(node)]
+        reachable = [v for v in _BF16_OPSETS if v > model.opset and not opset_obstacle(model, v)]
+        best = min([model.opset, *reachable], key=lambda v: sum(bool(obstacle(n, v, narrow)) for n in nodes))
+        raise_opset(model, best)
+    infer_shapes(model)
+
+
+def _without_narrow_nodes(plan: Plan, narrow: Format) -> tuple[Model, PrecisionRecord]:
+    """Pure post-processing or a fully quantised graph is reported as FP32. Anything else is a failure."""
+    kept = _kept(plan, set(), [])
+    if avoidable := [node for node in kept if node.node in plan.pins.keys() - plan.inevitable]:
+        raise CheckFailed(
+            f'no node can be {narrow}. The first, "{avoidable[0].node}", stays FP32 because '
+            f"{avoidable[0].reason}. Set precision to fp32{'' if narrow.name == 'bf16' else ' or bf16'}.",
+            key=("precision",),
+        )
+    why = f" ({kept[0].reason})" if kept else ""
+    warning = f"{narrow} was asked for, but no node of this graph may take it{why}, so it stays as it is."
+    record = measure_coverage(plan.model, "fp32").model_copy(update={"kept_fp32": kept, "warnings": [warning]})
+    return plan.converter.convert(()), record
+
+
+def _kept(plan: Plan, chosen: set[str], promoted: list[str]) -> list[KeptNode]:
+    reasons = plan.pins | dict.fromkeys(promoted, "the outputs miss their tolerance otherwise")
+    return [
+        KeptNode(node=node.name, op=node.op, reason=reasons.get(node.name, "that saves Casts"))
+        for node in all_nodes(plan.model.graph)
+        if operands(node) and node.name not in chosen
+    ]
+
+
+def _explain(model: Model, result: Model, miss: Miss, goal: Goal, options: PrecisionOptions) -> str:
+    return f'"{miss.comparison.output}": {miss.comparison.problem}.'

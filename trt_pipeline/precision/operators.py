@@ -1,0 +1,78 @@
+"""Kinds of operator, and which of their operands can take a narrow type."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.graph.model import subgraphs
+from trt_pipeline.ops import DOMAIN
+from trt_pipeline.oracle.flow import BLIND_OPS
+from trt_pipeline.precision.formats import Format
+
+ATTENTION_OPS = frozenset({"Attention", "FusedAttention"})
+#: Where the time goes and the weights are.
+LAYER_OPS = ATTENTION_OPS | {"Conv", "ConvTranspose", "DeformConv", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"}
+NMS_OPS = frozenset({"BatchedNms", "CombinedNonMaxSuppression", "EfficientNMS_TRT", "NonMaxSuppression"})
+
+_FP16_PLUGINS = ("FusedAttention", "FusedLayerNorm")
+#: Inputs that hold a setting rather than data, and have a type of their own.
+_SETTINGS = {"Dropout": (1,), "OneHot": (0, 1), "Resize": (1, 2), "Upsample": (1,)}
+
+
+def is_fp32(tensor: gs.Tensor) -> bool:
+    return tensor.dtype is not None and np.dtype(tensor.dtype) == np.float32
+
+
+def takes_any_type(node: gs.Node) -> bool:
+    """Whether the node's result is typed without regard to its input, which so never needs a Cast."""
+    return node.op == "Cast" or (node.op in BLIND_OPS and ("dtype" in node.attrs or "Like" not in node.op))
+
+
+def data_inputs(node: gs.Node) -> dict[int, gs.Tensor]:
+    """By position, the FP32 inputs that change type when the node does."""
+    if takes_any_type(node):
+        return {}
+    fixed = _SETTINGS.get(node.op, ())
+    return {index: tensor for index, tensor in enumerate(node.inputs) if is_fp32(tensor) and index not in fixed}
+
+
+def setting_inputs(node: gs.Node) -> list[gs.Tensor]:
+    return [node.inputs[i] for i in _SETTINGS.get(node.op, ()) if i < len(node.inputs) and is_fp32(node.inputs[i])]
+
+
+def operands(node: gs.Node) -> list[gs.Tensor]:
+    """Every tensor that is narrow if the node is. A node without any has no precision to choose."""
+    return [*data_inputs(node).values(), *filter(is_fp32, node.outputs)]
+
+
+def obstacle(node: gs.Node, opset: int, narrow: Format) -> str | None:
+    """Why the node cannot be narrow, whatever its values."""
+    if node.op in NMS_OPS:
+        return "NMS is exact only in FP32"
+    if node.op in ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"):
+        return "Q/DQ nodes stay as they are"
+    if subgraphs(node):
+        return "values enter and leave a body in FP32"
+    if any(tensor.name and tensor.dtype is None for tensor in node.inputs + node.outputs):
+        return "the type of one of its tensors is not known"
+    if node.domain == DOMAIN and node.op in _FP16_PLUGINS:
+        return None if narrow.name == "fp16" else f"the plugin has no {narrow} kernel"
+    if node.domain or not onnx.defs.has(node.op, opset):
+        return "it is not a standard operator"
+    inputs, outputs = _accepting(node.op, opset, narrow.dtype.name)
+    slots = [(inputs, index) for index in data_inputs(node)]
+    slots += [(outputs, index) for index, tensor in enumerate(node.outputs) if is_fp32(tensor)]
+    # A variadic operand is declared once, in the last position.
+    if node.op == "Range" or not all(accepts[min(index, len(accepts) - 1)] for accepts, index in slots):
+        return f"{node.op} has no {narrow} form in opset {opset}"
+    return None
+
+
+@cache
+def _accepting(op: str, opset: int, dtype: str) -> tuple[list[bool], list[bool]]:
+    schema, wanted = onnx.defs.get_schema(op, opset), f"tensor({dtype})"
+    return [wanted in slot.types for slot in schema.inputs], [wanted in slot.types for slot in schema.outputs]

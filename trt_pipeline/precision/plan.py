@@ -1,0 +1,140 @@
+"""Deciding which nodes stay FP32, from the graph, the samples and the recipe."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.errors import CheckFailed, InputError
+from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.weights import is_large
+from trt_pipeline.oracle.flow import Flow
+from trt_pipeline.oracle.rounding import MOVING_OPS
+from trt_pipeline.precision.convert import Converter
+from trt_pipeline.precision.formats import Format
+from trt_pipeline.precision.islands import choose_narrow
+from trt_pipeline.precision.magnitudes import Magnitudes
+from trt_pipeline.precision.masks import find_masks
+from trt_pipeline.precision.operators import LAYER_OPS, obstacle, operands
+from trt_pipeline.precision.options import PrecisionOptions
+from trt_pipeline.precision.overrides import chosen_ends, named_nodes, typed_nodes
+from trt_pipeline.precision.ranges import measure_ranges
+from trt_pipeline.precision.scaling import rescale_layers
+from trt_pipeline.precision.structure import Pin, Roles, promised_pins, structural_pins
+from trt_pipeline.shapes import Tensors
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All sets and keys are names of nodes, except `narrow_ends`."""
+
+    #: Still FP32 throughout, but with its layers rescaled.
+    model: Model
+    converter: Converter
+    #: Why each node that must be FP32 is.
+    pins: dict[str, str]
+    #: The pins that follow from the graph's contracts and operators, which no samples could change.
+    inevitable: set[str]
+    #: Narrow however many Casts that takes, unless pinned or promoted.
+    anchors: set[str]
+    forced: set[str]
+    narrow_ends: set[str]
+    rescaled: list[str]
+    #: How many weights each layer multiplies by.
+    layer_sizes: dict[str, int]
+
+    def narrow_nodes(self, promoted: Collection[str] = ()) -> set[str]:
+        return choose_narrow(self.model, {*self.pins, *promoted}, self.anchors, self.narrow_ends)
+
+
+def make_plan(
+    model: Model,
+    options: PrecisionOptions,
+    batches: Iterable[Tensors],
+    exact_outputs: Sequence[str],
+    threads: int | None,
+) -> Plan:
+    """`model` must have its types inferred, and is edited."""
+    narrow = Format(options.type, options.headroom)
+    roles = Roles(Flow(model))
+    narrow_ends = {
+        *chosen_ends(model.graph.inputs, options.narrow_inputs, "narrow_inputs"),
+        *chosen_ends(model.graph.outputs, options.narrow_outputs, "narrow_outputs", spared=exact_outputs),
+    }
+    pins, inevitable, forced = _before_measuring(roles, options, narrow, exact_outputs)
+
+    ranges = measure_ranges(model, batches, threads)
+    for name in sorted(narrow_ends):
+        if name in ranges and ranges[name].peak > narrow.largest:
+            raise CheckFailed(
+                f'"{name}" reaches {ranges[name].peak:.3g} on the samples, which overflows {narrow}. '
+                "Leave it out of narrow_inputs and narrow_outputs.",
+                key=("precision",),
+            )
+    rescaled = rescale_layers(model, ranges, narrow, skip=pins)
+    for layer, multiplications in rescaled.items():
+        pins.update(dict.fromkeys(multiplications, f'it scales "{layer}" into the range of {narrow}'))
+    roles = Roles(Flow(model)) if rescaled else roles
+    magnitudes = Magnitudes(roles, ranges, narrow)
+    masks = find_masks(magnitudes)
+    _add(pins, magnitudes.pins(masks.exempt), unless=forced)
+
+    nodes = [node for node in roles.flow.nodes if operands(node) and node.name not in pins]
+    # Without layers there is nothing to gather round, and the fewest Casts would mean converting nothing.
+    anchors = [node for node in nodes if _is_anchor(node)] or [n for n in nodes if n.op not in MOVING_OPS] or nodes
+    return Plan(
+        model=model,
+        converter=Converter(model, narrow, masks.floors, narrow_ends),
+        pins=pins,
+        inevitable=inevitable,
+        anchors={node.name for node in anchors} | forced,
+        forced=forced,
+        narrow_ends=narrow_ends,
+        rescaled=list(rescaled),
+        layer_sizes={node.name: _weight_count(roles, node) for node in roles.flow.find(*LAYER_OPS)},
+    )
+
+
+def _before_measuring(
+    roles: Roles, options: PrecisionOptions, narrow: Format, exact_outputs: Sequence[str]
+) -> tuple[dict[str, str], set[str], set[str]]:
+    """The pins that need no samples, those of them that are inevitable, and the forced nodes."""
+    nodes, opset = roles.flow.nodes, roles.flow.model.opset
+    pins: dict[str, str] = {}
+    _add(pins, ((node, reason) for node in nodes if (reason := obstacle(node, opset, narrow))))
+
+    kept = named_nodes(nodes, options.keep_fp32, "keep_fp32")
+    forced = {node.name for node in named_nodes(nodes, options.force, "force")}
+    for name in options.force.nodes:
+        if name in pins:
+            raise InputError(f'node "{name}" cannot be {narrow}: {pins[name]}.', key=("precision", "force"))
+    # Where patterns overlap, the node stays FP32 unless force names it in full.
+    forced -= {node.name for node in kept if node.name not in options.force.nodes}
+    _add(pins, promised_pins(roles, exact_outputs), unless=forced)
+    inevitable = set(pins)
+
+    kept += typed_nodes(nodes, options.keep_fp32, "keep_fp32")
+    _add(pins, ((node, "the recipe keeps it") for node in kept), unless=forced)
+    forced.update(node.name for node in typed_nodes(nodes, options.force, "force"))
+    _add(pins, structural_pins(roles), unless=forced)
+    return pins, inevitable, forced - pins.keys()
+
+
+def _add(pins: dict[str, str], more: Iterable[Pin], unless: Collection[str] = ()) -> None:
+    for node, reason in more:
+        if node.name not in pins and node.name not in unless and operands(node):
+            pins[node.name] = reason
+
+
+def _is_anchor(node: gs.Node) -> bool:
+    """Layers and weights are the point of it all, and an FP32 Softmax would split a fused attention."""
+    has_weights = any(isinstance(t, gs.Constant) and is_large(t.values) for t in operands(node))
+    return node.op in LAYER_OPS or node.op == "Softmax" or bool(node.domain) or (has_weights and node.op == "Gather")
+
+
+def _weight_count(roles: Roles, node: gs.Node) -> int:
+    shapes = [tensor.shape or () for tensor in node.inputs if tensor.name and roles.is_weight(tensor)]
+    return sum(math.prod(size for size in shape if isinstance(size, int)) for shape in shapes)

@@ -1,14 +1,15 @@
-"""Small edits that several passes share."""
+"""Small steps that several passes share."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.inference import forget_shapes, infer_shapes
 from trt_pipeline.graph.model import Model, all_nodes
-from trt_pipeline.shapes import Shape
+from trt_pipeline.shapes import Array, Shape, Tensors
+from trt_pipeline.surgery.contract import Evaluate
 
 Sizes = list[int | str | None]
 
@@ -19,6 +20,12 @@ def rewire(old: gs.Tensor, new: gs.Tensor, consumers: Iterable[gs.Node] | None =
         for position, tensor in enumerate(node.inputs):
             if tensor is old:
                 node.inputs[position] = new
+
+
+def evaluate_rest(before: Evaluate, known: Tensors, names: Sequence[str]) -> dict[str, Array]:
+    """The values of `names`, of which only those not already `known` are computed."""
+    rest = [name for name in names if name not in known]
+    return (before(known, rest) if rest else {}) | {name: known[name] for name in names if name in known}
 
 
 def fixed_shape(tensor: gs.Tensor) -> Shape | None:

@@ -14,6 +14,7 @@ PASS_NAMES = (
     "yolo_split",
     "nms",
     "combined_nms",
+    "convert_nms",
     "fuse_layer_norm",
     "fuse_attention",
     "dynamic_batch",

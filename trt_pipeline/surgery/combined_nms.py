@@ -1,0 +1,126 @@
+"""`combined_nms`: TensorFlow's CombinedNMS becomes standard operators that every backend builds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from pydantic import JsonValue
+
+from trt_pipeline.graph.builder import Builder
+from trt_pipeline.graph.model import Model
+from trt_pipeline.ops.combined_nms import OP, CombinedNms, expand, read_node
+from trt_pipeline.oracle import nms as numpy_nms
+from trt_pipeline.oracle.detections import CANDIDATES, pack_candidates
+from trt_pipeline.records.comparison import DetectionOutputs
+from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
+from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
+from trt_pipeline.surgery.editing import evaluate_rest
+from trt_pipeline.surgery.nms_nodes import as_outputs, find_nodes, replace_node
+
+#: How many of the best pairs the comparison is shown, to recognise a near tie that rounding decided.
+_RIVALS = 2048
+
+
+class CombinedNmsOptions(PassOptions):
+    pass
+
+
+def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcome:
+    rewrote, exact_outputs = [], []
+    sites: list[JsonValue] = []
+    detections = None
+    for graph, node in find_nodes(model, OP):
+        spec, g = read_node(node), Builder(model, node.name, graph)
+        inputs = [tensor.name for tensor in node.inputs[:2]]
+        outputs = replace_node(g, node, expand(g, node), [[spec.rows, 4], [spec.rows], [spec.rows], []])
+        rewrote.append(Rewrite(node=node.name, description=f"rebuilt it to give {spec.rows} rows an image"))
+        final = as_outputs(model, outputs)
+        exact_outputs += final or [tensor.name for tensor in outputs]
+        if graph is model.graph:
+            names: list[JsonValue] = [tensor.name for tensor in outputs]
+            sites.append({"inputs": [*inputs], "outputs": names, "final": bool(final), "node": _storable(spec)})
+        if final:
+            detections = DetectionOutputs(
+                layout="padded",
+                **dict(zip(("boxes", "scores", "classes", "counts"), final, strict=True)),
+                score_threshold=spec.score_threshold if np.isfinite(spec.score_threshold) else None,
+                iou_threshold=spec.iou_threshold,
+                max_detections=spec.rows,
+            )
+    declined = [
+        Refusal(node=node.name, reason="it is a NonMaxSuppression: export CombinedNMS as one node")
+        for node in model.graph.nodes
+        if node.op == "NonMaxSuppression"
+    ]
+    return Outcome(
+        rewrote=rewrote,
+        declined=declined,
+        details={"sites": sites},
+        exact_outputs=exact_outputs,
+        detections=detections,
+    )
+
+
+def _storable(spec: CombinedNms) -> JsonValue:
+    """JSON has no minus infinity, which is TensorFlow's default threshold."""
+    return asdict(spec) | {"score_threshold": max(spec.score_threshold, float(np.finfo(np.float32).min))}
+
+
+def reference(options: CombinedNmsOptions, details: Mapping[str, Any], before: Evaluate) -> Evaluate:
+    """The graph before the pass, with each node's outputs fed from numpy in turn."""
+
+    def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
+        known, extra = dict(feeds), {}
+        for site in details["sites"]:
+            values = evaluate_rest(before, known, site["inputs"])
+            boxes, scores = (values[name].astype(np.float32, copy=False) for name in site["inputs"])
+            spec = CombinedNms(**site["node"])
+            known = dict(zip(site["outputs"], numpy_combined_nms(boxes, scores, spec), strict=True)) | known
+            if site["final"]:
+                rivals = [_ranked(*image, spec, _RIVALS) for image in zip(boxes, scores, strict=True)]
+                # The spare row says that no limit was reached: here there is none.
+                extra[CANDIDATES] = pack_candidates([_clip(image, spec) for image in rivals], _RIVALS + 1)
+        return evaluate_rest(before, known, names) | extra
+
+    return evaluate
+
+
+def numpy_combined_nms(boxes: Array, scores: Array, spec: CombinedNms) -> list[Array]:
+    """As TensorFlow does it: each class of each image on its own, and then the best of them all."""
+    images = [_clip(_one_image(*image, spec), spec) for image in zip(boxes, scores, strict=True)]
+    counts, boxes, scores, classes = numpy_nms.pad(images, spec.rows)
+    return [boxes, scores, classes.astype(np.float32), counts[:, 0]]
+
+
+def _one_image(boxes: Array, scores: Array, spec: CombinedNms) -> numpy_nms.Detections:
+    table = np.broadcast_to(boxes, (*scores.shape, 4))
+    kept = np.full(scores.shape, -np.inf, np.float32)
+    for label, column in enumerate(scores.T):
+        waiting = np.flatnonzero(column > np.float32(spec.score_threshold))
+        waiting = waiting[np.argsort(-column[waiting], kind="stable")]
+        for _ in range(min(spec.max_per_class, spec.rows)):
+            if not waiting.size:
+                break
+            best, waiting = waiting[:1], waiting[1:]
+            kept[best, label] = column[best]
+            overlap = numpy_nms.pairwise_iou(table[best, label], table[waiting, label])[0]
+            waiting = waiting[~(overlap > np.float32(spec.iou_threshold))]
+    return _ranked(boxes, kept, spec, spec.rows)
+
+
+def _ranked(boxes: Array, scores: Array, spec: CombinedNms, limit: int) -> numpy_nms.Detections:
+    rows, classes = np.nonzero(scores > np.float32(spec.score_threshold))
+    order = np.argsort(-scores[rows, classes], kind="stable")[:limit]
+    rows, classes = rows[order], classes[order]
+    return numpy_nms.Detections(boxes[rows, classes % boxes.shape[1]], scores[rows, classes], classes)
+
+
+def _clip(found: numpy_nms.Detections, spec: CombinedNms) -> numpy_nms.Detections:
+    return numpy_nms.Detections(found.boxes.clip(0, 1), found.scores, found.classes) if spec.clip_boxes else found
+
+
+PASS = Pass(CombinedNmsOptions, apply, looks_for=f"{OP} node", reference=reference)

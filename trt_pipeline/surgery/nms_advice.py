@@ -1,0 +1,115 @@
+"""The `nms` step that would take the place of a `NonMaxSuppression` node and the gathers after it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.graph.lookups import constant_value, producer, static_size
+from trt_pipeline.records.engine import MAX_TOP_K
+
+_DEFAULT_ROWS = 100
+_PASSING = ("Identity", "Cast")
+_REARRANGING = (*_PASSING, "Transpose", "Unsqueeze", "Squeeze", "Reshape")
+
+
+def recipe_lines(name: str, options: Mapping[str, Any] | None = None) -> str:
+    """A `surgery` entry to paste, on lines of its own."""
+    pairs = ", ".join(f"{key}: {json.dumps(value)}" for key, value in (options or {}).items())
+    return f"\n  surgery:\n    - {name}" + (f": {{{pairs}}}" if pairs else "")
+
+
+def replacement_advice(node: gs.Node) -> str:
+    if options := replacement_options(node):
+        return f"Cut it off, with all that follows, and give the graph ours:{recipe_lines('nms', options)}"
+    placeholders = {"boxes": "BOXES", "scores": "SCORES"}
+    return (
+        "Find the [B,N,4] corners and [B,N,C] scores from before any filtering, and give the graph ours "
+        f"from there:{recipe_lines('nms', placeholders | _limits(node, classes=None))}"
+    )
+
+
+def replacement_options(node: gs.Node) -> dict[str, Any] | None:
+    """The options of `nms` that keep the node's meaning, if its boxes and scores can be traced."""
+    boxes, scores = node.inputs[:2]
+    options: dict[str, Any] = {"scores_layout": "bcn", "multi_label": True}
+    classes = static_size(scores, 1)
+    if classes in (1, None) and (best := _best_class(scores)):
+        # One score for each box. Classes are kept apart, if at all, by moving their boxes far from each other.
+        scores, layout = best
+        unshifted = _without_class_offsets(boxes)
+        options = {"scores_layout": layout} | ({"class_agnostic": True} if unshifted is None else {})
+        boxes, classes = boxes if unshifted is None else unshifted, 1
+    elif _without_class_offsets(boxes) is not None:
+        return None
+    if _follows(boxes, ("NonZero", "Compress", "NonMaxSuppression")):
+        return None
+    if node.attrs.get("center_point_box", 0):
+        options["box_format"] = "centre"
+    return {"boxes": boxes.name, "scores": scores.name} | options | _limits(node, classes)
+
+
+def _limits(node: gs.Node, classes: int | None) -> dict[str, Any]:
+    given = [constant_value(tensor) if tensor.name else None for tensor in node.inputs[2:]]
+    per_class, iou, score = (None if value is None else value.item() for value in [*given, None, None, None][:3])
+    limits: dict[str, Any] = {}
+    if score is not None or len(node.inputs) < 5 or not node.inputs[4].name:
+        limits["score_threshold"] = _shortest(max(0.0 if score is None else score, np.finfo("f").min))
+    if iou is not None:
+        limits["iou_threshold"] = _shortest(iou)
+    if per_class is None or not 0 < per_class <= MAX_TOP_K:
+        return limits | {"max_detections": _DEFAULT_ROWS}
+    if classes == 1:
+        return limits | {"max_detections": per_class}
+    rows = max(per_class, min(per_class * (classes or _DEFAULT_ROWS), _DEFAULT_ROWS))
+    return limits | {"max_detections": rows} | ({"max_per_class": per_class} if per_class < rows else {})
+
+
+def _shortest(value: float) -> float:
+    """0.45 rather than 0.44999998807907104."""
+    return float(str(np.float32(value)))
+
+
+def _best_class(scores: gs.Tensor) -> tuple[gs.Tensor, str] | None:
+    """The class scores and their layout, if `scores` is their maximum."""
+    node = _source(scores, _REARRANGING)
+    if node is None or node.op != "ReduceMax" or len(node.inputs[0].shape or ()) != 3:
+        return None
+    axes = constant_value(node.inputs[1]) if len(node.inputs) > 1 else node.attrs.get("axes")
+    layout = {(1,): "bcn", (2,): "bnc"}.get(tuple(int(axis) % 3 for axis in ([] if axes is None else axes)))
+    return (node.inputs[0], layout) if layout else None
+
+
+def _without_class_offsets(boxes: gs.Tensor) -> gs.Tensor | None:
+    node = _source(boxes, _PASSING)
+    if node is None or node.op != "Add":
+        return None
+    for plain, offset in (node.inputs, node.inputs[::-1]):
+        origin = _source(offset, (*_REARRANGING, "Mul"))
+        if origin is not None and origin.op == "ArgMax":
+            return plain
+    return None
+
+
+def _source(tensor: gs.Tensor, through: tuple[str, ...]) -> gs.Node | None:
+    """The first producer that is not one of `through`, following the operands that are not constants."""
+    node = producer(tensor)
+    while node is not None and node.op in through:
+        node = next(filter(None, map(producer, node.inputs)), None)
+    return node
+
+
+def _follows(tensor: gs.Tensor, ops: tuple[str, ...]) -> bool:
+    seen, waiting = set(), [tensor]
+    while waiting:
+        node = producer(waiting.pop())
+        if node is not None and node.name not in seen:
+            if node.op in ops:
+                return True
+            seen.add(node.name)
+            waiting += node.inputs
+    return False

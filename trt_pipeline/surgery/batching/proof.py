@@ -1,0 +1,131 @@
+"""Holding the freed graph to the original, run sample by sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trt_pipeline.errors import InputError
+from trt_pipeline.graph.inference import forget_shapes
+from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.synthetic import synthetic_feeds
+from trt_pipeline.oracle.metrics import compare_arrays
+from trt_pipeline.oracle.session import OracleError, Session
+from trt_pipeline.records.comparison import Tolerance
+from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.surgery.batching.placement import Stuck
+from trt_pipeline.surgery.batching.probe import Probe
+from trt_pipeline.surgery.batching.routes import Place, one_sample
+
+#: Where tensors hold the batch, by name. One that is absent has it first, and one with `None` has none.
+Places = Mapping[str, Place | None]
+
+#: How many inner tensors are held at once while looking for the first that differs.
+_CHUNK = 64
+
+
+def sample_by_sample(
+    run: Callable[[Tensors], dict[str, Array]], feeds: Tensors, places: Places, exported: int
+) -> dict[str, Array]:
+    """What `run` gives for each sample alone, joined. A sample is repeated to fill the exported batch."""
+    batched = {name: place for name in feeds if (place := places.get(name, Place(0)))}
+    counts = [feeds[name].shape[place.axis] for name, place in batched.items() if name in places]
+    count = min(counts or [feeds[name].shape[place.axis] for name, place in batched.items()] or [1])
+    results = []
+    for sample in range(count):
+        alone = {name: one_sample(feeds[name], place, count, sample) for name, place in batched.items()}
+        results.append(run({**feeds, **{name: _join([alone[name]] * exported, batched[name]) for name in alone}}))
+    return {
+        name: _join([one_sample(result[name], place, exported) for result in results], place)
+        if (place := places.get(name, Place(0)))
+        else values
+        for name, values in results[0].items()
+    }
+
+
+def prove(original: Model, freed: Model, probe: Probe, places: Places | None) -> tuple[Places, dict[str, Any]]:
+    """Raise unless `freed` equals `original` on each sample. Without `places`, the outputs' shapes show them."""
+    session, reference = _session(freed), _session(original)
+    outputs = [tensor.name for tensor in freed.graph.outputs]
+    sizes = (3 if probe.batch != 3 else 5, 1)
+    worst = 0.0
+    for size, shapes in zip(sizes, (probe.trials[-1], probe.trials[0]), strict=True):
+        batch_shapes = {
+            name: tuple(size if axis == probe.axes.get(name) else own for axis, own in enumerate(shape))
+            for name, shape in shapes.items()
+        }
+        feeds = synthetic_feeds(original, batch_shapes, seed=size)
+        try:
+            actual = session.run(feeds)
+        except OracleError as error:
+            raise InputError(f"a batch of {size} still fails. {error}") from error
+        if places is None:
+            places = _grown_axes(reference.run(synthetic_feeds(original, shapes)), actual, probe)
+        expected = sample_by_sample(reference.run, feeds, places, probe.batch)
+        for name in outputs:
+            problem, difference = _differ(expected[name], actual[name])
+            if problem:
+                raise _first_difference(original, freed, feeds, probe, places, name, problem)
+            worst = max(worst, difference)
+    assert places is not None
+    return places, {"proved_at": sorted(sizes), "relative_error": worst}
+
+
+def _session(model: Model, outputs: Sequence[str] = ()) -> Session:
+    """ONNX Runtime trusts recorded shapes, and the proof must not."""
+    bare = model.copy()
+    forget_shapes(bare)
+    return Session(bare, outputs)
+
+
+def _join(samples: Sequence[Array], place: Place) -> Array:
+    head, tail = samples[0].shape[: place.axis], samples[0].shape[place.axis + 1 :]
+    size = samples[0].shape[place.axis]
+    parts = [sample.reshape(*head, place.outer, size // place.outer, *tail) for sample in samples]
+    return np.stack(parts, place.axis + 1).reshape(*head, size * len(samples), *tail)
+
+
+def _grown_axes(exported: Tensors, actual: Tensors, probe: Probe) -> Places:
+    places: dict[str, Place | None] = {
+        name: Place(probe.axes[name]) if name in probe.axes else None for name in probe.trials[0]
+    }
+    for name, values in exported.items():
+        grown = [
+            axis
+            for axis, sizes in enumerate(zip(values.shape, actual[name].shape, strict=False))
+            if len(set(sizes)) > 1
+        ]
+        if grown and values.shape[grown[0]] % probe.batch == 0:
+            places[name] = Place(grown[0])
+        elif name in probe.batched:
+            raise InputError(f'output "{name}" does not grow with the batch.')
+        else:
+            places[name] = None
+    return places
+
+
+def _differ(expected: Array, actual: Array) -> tuple[str, float]:
+    if expected.dtype.kind == "f" and expected.shape == actual.shape:
+        both = np.isnan(expected) & np.isnan(actual)  # seeded inputs may lie outside the model's domain
+        expected, actual = np.where(both, 0, expected), np.where(both, 0, actual)
+    # Another batch size may sum in another order, and no more than that.
+    tolerance = Tolerance(relative=1e-4 if expected.dtype.itemsize > 2 else 5e-3)
+    comparison = compare_arrays("", expected, actual, tolerance)
+    return comparison.problem, comparison.metrics.get("relative", 0.0)
+
+
+def _first_difference(
+    original: Model, freed: Model, feeds: Tensors, probe: Probe, places: Places, output: str, problem: str
+) -> InputError:
+    tensors = freed.tensors()
+    names = [name for name in tensors if places.get(name) and name not in feeds]
+    for start in range(0, len(names), _CHUNK):
+        chunk = names[start : start + _CHUNK]
+        expected = sample_by_sample(_session(original, chunk).run, feeds, places, probe.batch)
+        actual = _session(freed, chunk).run(feeds)
+        if found := next(((n, why) for n in chunk if (why := _differ(expected[n], actual[n])[0])), None):
+            output, problem = found
+            break
+    return Stuck(original.tensor(output).inputs[0], f"gives a sample another result in a batch than alone: {problem}.")

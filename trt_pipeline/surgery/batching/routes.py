@@ -1,0 +1,142 @@
+"""The ways in which the batch can pass through one node."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.shapes import Array
+from trt_pipeline.surgery.batching.lanes import Lane, Site, lanes, operands
+from trt_pipeline.surgery.batching.probe import Probe
+
+RESHAPING = ("Reshape", "Flatten")
+
+
+class Place(NamedTuple):
+    """Where a tensor holds the batch. `axis` is read as `[outer, batch, inner]`, flattened.
+
+    Windows or heads folded into the batch are `inner`, and a sequence folded before it is `outer`.
+    """
+
+    axis: int
+    outer: int = 1
+
+
+@dataclass(frozen=True)
+class Route:
+    #: A place for each of the node's batched inputs and outputs, by name.
+    places: Mapping[str, Place]
+    lane: Lane | None = None
+    outer: int = 1
+
+
+def find_routes(site: Site, possible: Mapping[str, set[Place]]) -> list[Route]:
+    """The routes from any of the `possible` places of the node's inputs, likeliest first."""
+    node, probe = site.node, site.probe
+    if any(tensor.name not in probe.shapes for tensor in node.outputs if tensor.name):
+        return []  # a sequence
+    if node.op in RESHAPING and not node.domain:
+        if any(tensor.name in probe.batched for tensor in node.inputs[1:]):
+            return []
+        routes = [route for place in sorted(possible[node.inputs[0].name]) for route in _reshaped(site, place)]
+    else:
+        routes = [route for lane in lanes(site) for route in _along(site, lane, possible)]
+
+    def oddness(route: Route) -> tuple[bool, bool, int]:
+        result = next(tensor for tensor in node.outputs if tensor.name)
+        axis, outer = route.places[result.name]
+        return probe.shape(result)[axis] != probe.batch, outer > 1, axis
+
+    return sorted(routes, key=oddness)
+
+
+def lane_size(site: Site, lane: Lane) -> int:
+    tensor, axis = next(pair for pair in zip(site.node.outputs, lane.outputs, strict=False) if pair[0].name)
+    return site.probe.shape(tensor)[axis]
+
+
+def lane_inputs(node: gs.Node, lane: Lane) -> list[tuple[gs.Tensor, int | None]]:
+    tensors = operands(node)
+    return list(zip(tensors, [*lane.inputs, *[None] * len(tensors)], strict=False))
+
+
+def one_sample(values: Array, place: Place, batch: int, sample: int = 0) -> Array:
+    """What `values` holds for one sample of `batch`."""
+    head, tail = values.shape[: place.axis], values.shape[place.axis + 1 :]
+    size = values.shape[place.axis] // batch
+    parts = values.reshape(*head, place.outer, batch, size // place.outer, *tail)
+    return parts.take(sample, place.axis + 1).reshape(*head, size, *tail)
+
+
+def sample_rows(site: Site, lane: Lane) -> Array:
+    """What turns positions into those within a sample, as a modulus. Other coordinates are left as they are."""
+    data, positions = (site.probe.shape(tensor) for tensor in site.node.inputs[:2])
+    assert lane.inputs[0] is not None and lane.coordinate is not None
+    first = lane.inputs[0] - lane.coordinate
+    sizes = np.array(data[first : first + (1 if site.node.op == "Gather" else positions[-1])])
+    sizes[lane.coordinate] //= site.probe.batch
+    return sizes
+
+
+def _reshaped(site: Site, place: Place) -> Iterator[Route]:
+    """A reshape keeps the order of elements, so as many of them lie outside the batch after it as before."""
+    source, result = site.node.inputs[0], site.node.outputs[0]
+    old, new = ([max(size, 1) for size in site.probe.shape(tensor)] for tensor in (source, result))
+    outside = math.prod(old[: place.axis]) * place.outer
+    for axis, size in enumerate(new):
+        outer, remainder = divmod(outside, math.prod(new[:axis]))
+        if not remainder and size % (outer * site.probe.batch) == 0:
+            yield Route({source.name: place, result.name: Place(axis, outer)})
+
+
+def _along(site: Site, lane: Lane, possible: Mapping[str, set[Place]]) -> Iterator[Route]:
+    node, probe = site.node, site.probe
+    inputs = [(tensor, axis) for tensor, axis in lane_inputs(node, lane) if tensor.name]
+    outputs = [pair for pair in zip(node.outputs, lane.outputs, strict=False) if pair[0].name]
+    if any(axis is None and tensor.name in probe.batched for tensor, axis in inputs):
+        return
+    carried = [(tensor, axis) for tensor, axis in inputs if axis is not None]
+    if any(axis >= len(probe.shape(tensor)) for tensor, axis in carried + outputs):
+        return
+    size = lane_size(site, lane)
+    sizes = [probe.shape(tensor)[axis] for tensor, axis in carried + outputs]
+    if lane.coordinate is not None:
+        outers = {1} if all(own % probe.batch == 0 for own in sizes) else set()
+    elif set(sizes) - ({size, 1} if lane.broadcasts or node.op == "Attention" else {size}):
+        return
+    else:
+        full = [(t, axis) for t, axis in carried if t.name in probe.batched and probe.shape(t)[axis] == size]
+        outers = {place.outer for t, axis in full for place in possible[t.name] if place.axis == axis}
+        outers = outers if full else {1, max(size, 1)}
+
+    for outer in sorted(outers):
+        places = {tensor.name: Place(axis, outer) for tensor, axis in outputs}
+        for tensor, axis in carried:
+            place = Place(axis, outer if probe.shape(tensor)[axis] > 1 else 1)
+            if tensor.name in probe.batched:
+                fits = place in possible[tensor.name] and places.setdefault(tensor.name, place) == place
+            else:
+                fits = _same_for_all_samples(site, lane, tensor, place)
+            if not fits:
+                break
+        else:
+            yield Route(places, lane, outer)
+
+
+def _same_for_all_samples(site: Site, lane: Lane, tensor: gs.Tensor, place: Place) -> bool:
+    """Whether a shared operand that was exported with a slice for each sample only repeats itself."""
+    probe: Probe = site.probe
+    values = probe.value(tensor)
+    if probe.batch == 1 or probe.shape(tensor)[place.axis] == 1:
+        return True
+    if values is None:
+        return False
+    if lane.coordinate is not None and tensor is site.node.inputs[1]:
+        values = values % sample_rows(site, lane)
+    first, *rest = (one_sample(values, place, probe.batch, sample) for sample in range(probe.batch))
+    return all(np.array_equal(first, other) for other in rest)

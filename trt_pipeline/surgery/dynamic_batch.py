@@ -1,0 +1,164 @@
+"""`dynamic_batch`: free a graph that was exported at a fixed batch, and prove it sample by sample."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.graph.functions import inline_functions
+from trt_pipeline.graph.lookups import specs, static_size
+from trt_pipeline.graph.model import Model
+from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
+from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.surgery.batching.placement import place_batch, tensor_places
+from trt_pipeline.surgery.batching.probe import Probe, probe_graph
+from trt_pipeline.surgery.batching.proof import Places, prove, sample_by_sample
+from trt_pipeline.surgery.batching.rewrite import free_batch
+from trt_pipeline.surgery.batching.routes import Place
+from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
+from trt_pipeline.surgery.editing import derive_shapes, recorded_shapes
+
+BATCH = "batch"
+
+
+class DynamicBatchOptions(PassOptions):
+    inputs: list[str] | dict[str, NonNegativeInt] = []
+    """The inputs that hold samples along their first axis, or each one's batch axis by name. By default, all
+    whose first axis is as long as that of the input with most axes."""
+    shapes: dict[str, list[PositiveInt]] = {}
+    """Input shapes that the graph runs at as it is, if its dynamic axes need particular sizes."""
+
+
+@dataclass(frozen=True)
+class _Freed:
+    model: Model
+    probe: Probe
+    places: Places
+    rewrote: list[Rewrite]
+    proof: Mapping[str, Any]
+
+
+def apply(model: Model, options: DynamicBatchOptions, context: Context) -> Outcome:
+    axes = _batch_axes(model, options)
+    fixed = [name for name, axis in axes.items() if static_size(model.tensor(name), axis) is not None]
+    freed = _free(model, axes, options.shapes, declared_fixed=bool(fixed))
+    if not fixed and not freed.rewrote:
+        return Outcome(rewrote=[], declined=[Refusal(node=name, reason="it takes any batch already") for name in axes])
+
+    probe, places = freed.probe, freed.places
+    _record_shapes(freed.model, probe, places, recorded_shapes(model))
+    notes = ["inlined the model's functions, to reach the batch inside them"] * (model.header != freed.model.header)
+    model.graph, model.header, model.node_headers = freed.model.graph, freed.model.header, freed.model.node_headers
+    for tensor in model.graph.outputs:
+        if (place := places.get(tensor.name)) is None:
+            notes.append(f'output "{tensor.name}" does not depend on the samples, so it has no batch axis')
+        elif (size := probe.shape(tensor)[place.axis] // probe.batch) > 1:
+            notes.append(f'output "{tensor.name}" has {size} rows for each sample on axis {place.axis}')
+    ends = {tensor.name for tensor in (*model.graph.inputs, *model.graph.outputs)}
+    unusual = {n: p and list(p) for n, p in places.items() if n in ends or p not in (Place(0), None)}
+    return Outcome(
+        rewrote=[Rewrite(node=name, description=f"freed axis {axes[name]}") for name in fixed] + freed.rewrote,
+        notes=notes,
+        details={"exported_batch": probe.batch, **freed.proof, "places": dict(unusual)},
+    )
+
+
+def _free(model: Model, axes: Mapping[str, int], shapes: Mapping[str, Sequence[int]], declared_fixed: bool) -> _Freed:
+    """The first way that can be proved. Tracing knows the standard operators, and the others need not."""
+    probe = probe_graph(model, axes, shapes)
+    ways = [_traced, _relabelled] if declared_fixed else [_relabelled, _traced]
+    failures = {}
+    for way in ways:
+        try:
+            return way(model, probe)
+        except InputError as error:
+            failures[way] = error
+    if model.header.functions:
+        inlined = model.copy()
+        inline_functions(inlined)
+        if not inlined.header.functions:
+            return _free(inlined, axes, shapes, declared_fixed)
+    advice = "Export the model with a dynamic batch, or keep its batch and remove the pass."
+    if len(axes) > 1:
+        advice += " If an input holds no samples, list those that do under inputs."
+    raise InputError(f"{failures[_traced]}\n{advice}")
+
+
+def _traced(model: Model, probe: Probe) -> _Freed:
+    freed = _with_free_inputs(model, probe)
+    routes = place_batch(freed, probe)
+    found = tensor_places(probe, routes.values())
+    rewrote = free_batch(freed, probe, routes, found)
+    places, proof = prove(model, freed, probe, dict.fromkeys(probe.shapes) | found)
+    return _Freed(freed, probe, places, rewrote, proof)
+
+
+def _relabelled(model: Model, probe: Probe) -> _Freed:
+    """Only the inputs change, which is enough for a graph that reads its sizes from them."""
+    freed = _with_free_inputs(model, probe)
+    places, proof = prove(model, freed, probe, None)
+    return _Freed(freed, probe, places, [], proof)
+
+
+def _with_free_inputs(model: Model, probe: Probe) -> Model:
+    freed = model.copy()
+    for tensor in freed.graph.inputs:
+        if tensor.name in probe.axes:
+            tensor.shape[probe.axes[tensor.name]] = BATCH
+    return freed
+
+
+def _record_shapes(
+    model: Model, probe: Probe, places: Places, before: Mapping[str, Sequence[int | str | None]]
+) -> None:
+    """Inference loses sizes at a computed shape, and later passes need them."""
+    derive_shapes(model)
+    for tensor in (tensor for node in model.graph.nodes for tensor in node.outputs if tensor.name in places):
+        shape = probe.shape(tensor) if probe.static else before.get(tensor.name)
+        if shape is not None and len(shape) == len(probe.shape(tensor)):
+            tensor.shape = [None if str(size).startswith("unk__") else size for size in shape]
+            if place := places[tensor.name]:
+                tensor.shape[place.axis] = BATCH if probe.shape(tensor)[place.axis] == probe.batch else None
+
+
+def _batch_axes(model: Model, options: DynamicBatchOptions) -> dict[str, int]:
+    inputs = {tensor.name: tensor for tensor in model.graph.inputs}
+    for key, names in (("inputs", options.inputs), ("shapes", options.shapes)):
+        for name in names:
+            if name not in inputs:
+                raise InputError(f'the graph has no input "{name}". {suggest(name, inputs)}', key=(key,))
+    for name, tensor in inputs.items():
+        if tensor.shape is None or tensor.dtype is None:
+            raise InputError(f'input "{name}" has no declared shape. Give it one with set_input_shapes first.')
+        if len(options.shapes.get(name, tensor.shape)) != len(tensor.shape):
+            raise InputError(f"{specs([tensor])[0]} needs {len(tensor.shape)} sizes.", key=("shapes", name))
+
+    axes = options.inputs if isinstance(options.inputs, dict) else dict.fromkeys(options.inputs, 0)
+    if not axes and (ranked := [tensor for tensor in inputs.values() if tensor.shape]):
+        batch = static_size(max(ranked, key=lambda tensor: len(tensor.shape)), 0)
+        axes = {tensor.name: 0 for tensor in ranked if static_size(tensor, 0) == batch}
+    if not axes or any(axis >= len(inputs[name].shape) for name, axis in axes.items()):
+        described = ", ".join(map(str, specs(inputs.values()))) or "none"
+        raise InputError(f"found no batch axis in the inputs ({described}). Check inputs, or remove the pass.")
+    if len({static_size(inputs[name], axis) for name, axis in axes.items()} - {None}) > 1:
+        described = " and ".join(map(str, specs(inputs[name] for name in axes)))
+        raise InputError(f"{described} do not have the same batch. List only those that do.", key=("inputs",))
+    return axes
+
+
+def reference(options: DynamicBatchOptions, details: Mapping[str, Any], before: Evaluate) -> Evaluate:
+    if not details:
+        return before
+    places = {name: place and Place(*place) for name, place in details["places"].items()}
+
+    def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
+        return sample_by_sample(lambda one: before(one, names), feeds, places, details["exported_batch"])
+
+    return evaluate
+
+
+PASS = Pass(DynamicBatchOptions, apply, looks_for="fixed batch", reference=reference)

@@ -16,7 +16,7 @@ from filelock import FileLock
 from trt_pipeline.errors import HostError
 from trt_pipeline.plugin_library.headers import Release, serves, wanted_headers
 from trt_pipeline.plugin_library.toolchain import LIBRARY_NAME, compile_library, find_toolchain, source_folder
-from trt_pipeline.storage import cache_root, sha256_file, write_text
+from trt_pipeline.storage import cache_root, replacing, sha256_file, write_text
 
 PREBUILT_VARIABLE = "TRT_PIPELINE_PLUGIN_LIBRARY"
 
@@ -60,6 +60,18 @@ def build_library(runtime: Release | None, *, force: bool = False) -> Path:
             "Make room there, or set TRT_PIPELINE_CACHE to a folder that can be written."
         ) from error
     return library
+
+
+def copy_library(library: Path, target: Path) -> Path:
+    """`target` is a folder unless it is named like a library. A process that has the old file loaded keeps it."""
+    if target.is_dir() or ".so" not in target.suffixes:
+        target = target / library.name
+    try:
+        with replacing(target) as scratch:
+            shutil.copy(library, scratch)
+    except OSError as error:
+        raise HostError(f"cannot write {target}: {error.strerror}. The library is in {library}.") from error
+    return target
 
 
 def _checked_prebuilt(library: Path, runtime: Release) -> Path:

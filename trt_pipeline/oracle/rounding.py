@@ -36,15 +36,15 @@ def is_narrow(tensor: gs.Tensor) -> bool:
     return tensor.dtype is not None and np.dtype(tensor.dtype) in NARROW_TYPES.values()
 
 
-def has_narrow_tensors(model: Model) -> bool:
-    """True even before inference, since a narrow value starts at an input, a constant or an attribute."""
-    codes = [type_code(dtype) for dtype in NARROW_TYPES.values()]
-    return any(
-        any(map(is_narrow, node.inputs + node.outputs))
-        or any(node.attrs.get(key) in codes for key in _TYPE_ATTRIBUTES)
-        or any(isinstance(value, gs.Constant) and is_narrow(value) for value in node.attrs.values())
-        for node in all_nodes(model.graph)
-    )
+def narrow_type(model: Model) -> str | None:
+    """The coarsest narrow type in the graph, if any. Each starts at an input, a constant or an attribute."""
+    dtypes, codes = set(), set()
+    for node in all_nodes(model.graph):
+        values = [value for value in node.attrs.values() if isinstance(value, gs.Constant)]
+        dtypes.update(np.dtype(t.dtype) for t in (*node.inputs, *node.outputs, *values) if t.dtype is not None)
+        codes.update(node.attrs[key] for key in _TYPE_ATTRIBUTES if isinstance(node.attrs.get(key), int))
+    found = [name for name, dtype in NARROW_TYPES.items() if dtype in dtypes or type_code(dtype) in codes]
+    return found[-1] if found else None
 
 
 def type_code(dtype: DTypeLike) -> int:

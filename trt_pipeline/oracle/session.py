@@ -24,8 +24,8 @@ from trt_pipeline.oracle.rounding import (
     NARROW_TYPES,
     apply_rounding,
     cast_node,
-    has_narrow_tensors,
     is_narrow,
+    narrow_type,
     twin,
     type_code,
 )
@@ -68,14 +68,8 @@ class Session:
         part = extract(model, inputs, outputs)
         self.inputs = [tensor.name for tensor in part.graph.inputs]
         self.outputs = [tensor.name for tensor in part.graph.outputs]
-        expand_plugins(part)
-        if has_narrow_tensors(part):
-            inline_functions(part)
-            infer_shapes(part)
-            apply_rounding(part)
-            literal = True  # fusions reach across Casts, and would skip the rounding
-        self._narrow_inputs = {t.name: t.dtype for t in part.graph.inputs if is_narrow(t)}
-        self._foreign = _carry_as_float32(part)
+        literal |= bool(narrow_type(part))  # fusions reach across Casts, and would skip the rounding
+        self._types = make_runnable(part)
         self._names = [tensor.name for tensor in part.graph.outputs]
 
         self._weights: dict[str, Any] = {}  # ONNX Runtime reads these in place, so they must outlive it
@@ -98,14 +92,15 @@ class Session:
         except _ORT_ERRORS as error:
             raise OracleError(f"ONNX Runtime cannot run the graph: {_reason(error)}") from error
         return {
-            name: values.astype(self._foreign[name]) if name in self._foreign else values
+            name: values.astype(self._types[name], copy=False) if name in self._types else values
             for name, values in zip(self.outputs, results, strict=True)
         }
 
     def _convert_feed(self, name: str, values: Array) -> Array:
-        if name in self._narrow_inputs and values.dtype == np.float32:
-            values = values.astype(self._narrow_inputs[name])
-        return values.astype(np.float32) if name in self._foreign else values
+        if name not in self._types:
+            return values
+        values = values.astype(self._types[name]) if values.dtype == np.float32 else values
+        return values.astype(np.float32) if _is_foreign(self._types[name]) else values
 
     def _lend_weight(self, name: str, values: Array) -> onnx.TensorProto:
         if not is_large(values) or (_is_foreign(values.dtype) and values.dtype != NARROW_TYPES["bf16"]):
@@ -117,6 +112,22 @@ class Session:
             else ort.OrtValue.ortvalue_from_numpy(dense)
         )
         return external_reference(name, values, "weights")
+
+
+def make_runnable(model: Model) -> dict[str, Any]:
+    """Rewrite `model` in place, so that a plain ONNX Runtime computes what its types say.
+
+    Returns the types of its narrow inputs and outputs, by name. Those that numpy lacks now travel as FP32.
+    """
+    expand_plugins(model)
+    if narrow_type(model):
+        inline_functions(model)
+        infer_shapes(model)
+        apply_rounding(model)
+    ends = (*model.graph.inputs, *model.graph.outputs)
+    types = {tensor.name: tensor.dtype for tensor in ends if is_narrow(tensor) or _is_foreign(tensor.dtype)}
+    _carry_as_float32(model)
+    return types
 
 
 def _options(threads: int, literal: bool) -> ort.SessionOptions:
@@ -141,20 +152,17 @@ def _is_foreign(dtype: Any) -> bool:
     return dtype is not None and np.dtype(dtype).type.__module__ == "ml_dtypes"
 
 
-def _carry_as_float32(model: Model) -> dict[str, Any]:
-    """Give inputs and outputs of foreign types an FP32 stand-in, and return their real types by name."""
+def _carry_as_float32(model: Model) -> None:
     graph = model.graph
-    foreign = {t.name: t.dtype for t in (*graph.inputs, *graph.outputs) if _is_foreign(t.dtype)}
     for index, tensor in enumerate(graph.outputs):
-        if tensor.name in foreign:
+        if _is_foreign(tensor.dtype):
             graph.outputs[index] = twin(model, tensor, np.float32)
             graph.nodes.append(cast_node(model, tensor, graph.outputs[index]))
     for index, tensor in enumerate(graph.inputs):
-        if tensor.name in foreign:
+        if _is_foreign(tensor.dtype):
             graph.inputs[index] = fed = twin(model, tensor, np.float32)
             fed.name, tensor.name = tensor.name, fed.name
             graph.nodes.insert(0, cast_node(model, fed, tensor))
-    return foreign
 
 
 def default_threads() -> int:

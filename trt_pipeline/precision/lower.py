@@ -8,6 +8,7 @@ from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.opset import opset_obstacle, raise_opset
+from trt_pipeline.oracle.divergence import compare_graphs, find_origin
 from trt_pipeline.oracle.rounding import NARROW_TYPES, is_narrow
 from trt_pipeline.precision.coverage import measure_coverage, narrow_share
 from trt_pipeline.precision.formats import Format
@@ -116,4 +117,16 @@ def _kept(plan: Plan, chosen: set[str], promoted: list[str]) -> list[KeptNode]:
 
 
 def _explain(model: Model, result: Model, miss: Miss, goal: Goal, options: PrecisionOptions) -> str:
-    return f'"{miss.comparison.output}": {miss.comparison.problem}.'
+    comparison = miss.comparison
+    reference = _typed_copy(model)
+    errors = compare_graphs(reference, result, goal.batches[miss.batch], goal.threads)
+    # The criteria may hold no relative limit, or fail on another metric while that one is met.
+    allowed = goal.criteria.outputs.get(comparison.output, goal.criteria.default).relative
+    measured = comparison.metrics.get("relative", comparison.metrics.get("score_error", 1.0))
+    origin = find_origin(reference, errors, min(allowed or 1e-2, measured / 2 or 1e-2))
+    return (
+        f'{options.type.upper()} misses the tolerance in "{comparison.output}": {comparison.problem}. '
+        + (f"{origin.describe()}\n" if origin else "")
+        + f"No set of nodes with at most {options.max_promoted:.0%} of the weights was found to mend that in FP32. "
+        "Name nodes under precision.keep_fp32, raise precision.max_promoted or check.tolerance, or use fp32."
+    )

@@ -1,0 +1,1 @@
+"""The HTML pages: single offline files with no scripts."""

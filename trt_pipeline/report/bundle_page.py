@@ -1,0 +1,101 @@
+"""A bundle's `report.html`, made from its manifest and golden files alone."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from trt_pipeline.bundle.manifest import Manifest
+from trt_pipeline.bundle.reader import Bundle
+from trt_pipeline.records.engine import Backend
+from trt_pipeline.records.precision import KeptNode
+from trt_pipeline.report import accuracy, speed
+from trt_pipeline.report.html import render
+from trt_pipeline.report.pictures import sample_pictures
+from trt_pipeline.report.text import format_bytes, format_number
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: Literal["passed", "failed", "partial"]
+    headline: str
+    detail: str
+
+
+def render_report(bundle: Bundle) -> str:
+    manifest = bundle.manifest
+    engine = manifest.engine
+    others = [part for part in (manifest.precision, manifest.bench) if part]
+    return render(
+        "bundle.html",
+        m=manifest,
+        verdict=verdict(manifest),
+        not_run=not_run(manifest),
+        warnings=list(dict.fromkeys([*manifest.warnings, *(text for part in others for text in part.warnings)])),
+        tiles=_tiles(manifest),
+        pictures=sample_pictures(bundle),
+        accuracy=accuracy,
+        speed=speed,
+        kept=_by_reason(manifest.precision.kept_fp32 if manifest.precision else []),
+        backend=engine and Backend(name=engine.backend, version=engine.tensorrt_version),
+        kernel_kinds=Counter(kernel.kind for kernel in engine.kernels).most_common() if engine else [],
+    )
+
+
+def verdict(manifest: Manifest) -> Verdict:
+    """Green only for an engine that was executed and agreed with the oracle, with nothing to qualify that."""
+    if stage := manifest.failed_stage:
+        return Verdict("failed", f"Failed at {stage}", manifest.stages[stage].reason or "")
+    passed = {stage for stage, record in manifest.stages.items() if record.status == "passed"}
+    if "verify" in passed:
+        tone: Literal["passed", "partial"] = "partial" if manifest.warnings else "passed"
+        headline, detail = "Verified on a GPU", "The engine was executed and agrees with the oracle."
+    elif "check" not in passed:
+        return Verdict("partial", "Not checked", "The run stopped before any graph was compared with the oracle.")
+    elif "build" in passed:
+        tone, headline = "partial", "Checked and built, not yet run on a GPU"
+        detail = "The graph that TensorRT was given agrees with the oracle. The engine itself has never been executed."
+    else:
+        tone, headline, detail = "partial", "Checked, not built", "The final graph agrees with the oracle."
+    return Verdict(tone, f"{headline}, with warnings" if manifest.warnings else headline, detail)
+
+
+def not_run(manifest: Manifest) -> dict[str, list[str]]:
+    """The stages that did not run, by reason."""
+    stages: dict[str, list[str]] = {}
+    for stage, record in manifest.stages.items():
+        if record.status == "not_run":
+            stages.setdefault((record.reason or "no reason was recorded").rstrip("."), []).append(stage)
+    return stages
+
+
+def _tiles(manifest: Manifest) -> dict[str, str]:
+    """The few figures that most readers come for."""
+    tiles = {}
+    if (record := manifest.verify or manifest.check) and record.passed:
+        final = [row.metrics for row in accuracy.final_worst_cases(record)]
+        for metric, label in (
+            ("expected", "Detections compared"),
+            ("box_error", "Largest box error"),
+            ("relative", "Relative error"),
+        ):
+            if values := [metrics[metric] for metrics in final if metric in metrics]:
+                tiles[label] = format_number(max(values))
+    if manifest.precision and manifest.precision.type != "fp32":
+        tiles[f"Weights in {manifest.precision.type.upper()}"] = f"{manifest.precision.weight_coverage:.1%}"
+    if engine := manifest.engine:
+        tiles |= {"Plan": format_bytes(engine.size_bytes), "Kernels": str(len(engine.kernels))}
+        if engine.activation_bytes is not None:
+            tiles["Activation memory"] = format_bytes(engine.activation_bytes)
+    for case in manifest.bench.cases[:1] if manifest.bench else []:
+        if timing := case.timings.get("compute"):
+            tiles[f"Compute, batch {case.batch}"] = f"{format_number(timing.p50.value)} ms"
+    return tiles
+
+
+def _by_reason(nodes: list[KeptNode]) -> list[tuple[str, list[KeptNode]]]:
+    groups: dict[str, list[KeptNode]] = {}
+    for node in nodes:
+        groups.setdefault(node.reason, []).append(node)
+    return sorted(groups.items(), key=lambda group: -len(group[1]))

@@ -1,0 +1,39 @@
+"""Filling the templates. Every value is escaped, since names come from other people's models."""
+
+from __future__ import annotations
+
+import functools
+import json
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from trt_pipeline.report.text import counted, format_bytes, format_number, printable
+from trt_pipeline.shapes import format_shape
+
+
+def render(template: str, **values: object) -> str:
+    return printable(_environment().get_template(template).render(values))
+
+
+@functools.cache
+def _environment() -> Environment:
+    folder = Path(__file__).with_name("templates")
+    environment = Environment(
+        loader=FileSystemLoader(folder),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["style"] = Markup((folder / "style.css").read_text(encoding="utf-8"))
+    environment.filters |= {
+        "number": format_number,
+        "bytes": format_bytes,
+        "shape": format_shape,
+        "counted": counted,
+        "percent": "{:.1%}".format,
+        "json": functools.partial(json.dumps, indent=2, ensure_ascii=False),
+    }
+    return environment

@@ -39,7 +39,7 @@ def shape_window(node: gs.Node) -> slice:
 def fold_shapes(model: Model, graph: gs.Graph) -> Iterator[Rewrite]:
     """Replace the sizes of fixed axes with constants, even where other axes are dynamic."""
     for node in list(graph.nodes):
-        sizes = _sizes_read(node)
+        sizes = sizes_read(node)
         known = sizes is not None and all(isinstance(size, int) for size in np.ravel(sizes).tolist())
         if known and _substitute(model, node.outputs[0], np.array(sizes, np.int64)):
             yield Rewrite(node=node.name, description="folded a fixed size")
@@ -66,7 +66,7 @@ def fold_constants(model: Model, graph: gs.Graph) -> Iterator[Rewrite]:
             yield Rewrite(node=tensor.inputs[0].name, description="folded it into a constant")
 
 
-def _sizes_read(node: gs.Node) -> Array | None:
+def sizes_read(node: gs.Node) -> Array | None:
     """What a `Shape` or `Size` node gives, or a `Gather` or `Slice` of a shape: ints, names and `None`s."""
     if node.domain:
         return None
@@ -77,7 +77,7 @@ def _sizes_read(node: gs.Node) -> Array | None:
         return np.array(sizes[shape_window(node)], object)
     if node.op not in ("Gather", "Slice") or (source := producer(node.inputs[0])) is None:
         return None
-    whole = _sizes_read(source) if source.op == "Shape" else None
+    whole = sizes_read(source) if source.op == "Shape" else None
     operands = [value for tensor in node.inputs[1:] if (value := constant_value(tensor)) is not None]
     if whole is None or not operands or len(operands) != len(node.inputs) - 1:
         return None

@@ -112,7 +112,8 @@ def _along(site: Site, lane: Lane, possible: Mapping[str, set[Place]]) -> Iterat
     else:
         full = [(t, axis) for t, axis in carried if t.name in probe.batched and probe.shape(t)[axis] == size]
         outers = {place.outer for t, axis in full for place in possible[t.name] if place.axis == axis}
-        outers = outers if full else {1, max(size, 1)}
+        if not full and probe.batch == 1:  # the one sample is broadcast, and either order of copies will do
+            outers = {1, max(size, 1)}
 
     for outer in sorted(outers):
         places = {tensor.name: Place(axis, outer) for tensor, axis in outputs}

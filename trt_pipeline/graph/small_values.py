@@ -1,0 +1,109 @@
+"""The values of small tensors that need no data: constants, shapes, and arithmetic on both.
+
+A value that depends on a dynamic axis is an array of objects, each an int or a `Size`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.graph import sizes
+from trt_pipeline.graph.sizes import Dim, Size
+from trt_pipeline.shapes import Array
+
+#: Room for a norm's scale or a mask, but not for a layer's weights.
+MAX_ELEMENTS = 1 << 16
+
+#: Operators that keep the elements and their order.
+RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "And": np.logical_and,
+    "Div": lambda a, b: a / b if a.dtype.kind == "f" else np.sign(a * b) * (abs(a) // abs(b)),
+    "Equal": np.equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Pow": np.power,
+    "Reciprocal": np.reciprocal,
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Where": np.where,
+}
+
+
+def evaluate(node: gs.Node, inputs: Sequence[Array], shape: tuple[int, ...], dtype: Any) -> Array | None:
+    """The node's only output, given its shape and type, if this module can work it out."""
+    first = inputs[0]
+    symbolic = any(value.dtype == object for value in inputs)
+    result: Any = None
+    if node.op in RESHAPES:
+        result = first.reshape(shape)
+    elif node.op in ("Cast", "CastLike"):
+        result = first
+    elif node.op == "Expand":
+        result = np.broadcast_to(first, shape)
+    elif node.op == "ConstantOfShape":
+        result = np.full(shape, fill_value(node))
+    elif node.op == "Concat":
+        result = np.concatenate(inputs, node.attrs["axis"])
+    elif node.op == "Transpose":
+        result = first.transpose(node.attrs.get("perm"))
+    elif node.op == "Where" and first.dtype != object:
+        result = np.where(*inputs)
+    elif node.op == "Gather" and inputs[1].dtype != object:
+        result = np.take(first, inputs[1], node.attrs.get("axis", 0))
+    elif node.op == "Slice" and first.ndim == 1 and len(inputs) > 2:
+        start, end, *rest = (value.item() for value in inputs[1:])
+        if not any(isinstance(bound, Size) for bound in (start, end, *rest)):
+            result = first[start : end : rest[1] if len(rest) > 1 else 1]
+    elif symbolic and node.op in _SYMBOLIC:
+        result = np.frompyfunc(_SYMBOLIC[node.op], 2, 1)(*(value.astype(object) for value in inputs))
+    elif not symbolic and node.op in ELEMENTWISE:
+        with np.errstate(all="ignore"):
+            result = ELEMENTWISE[node.op](*inputs)
+    return None if result is None else settle(result, dtype)
+
+
+def settle(values: Any, dtype: Any) -> Array | None:
+    """An array of `dtype` if every element is known. Only integers can stay symbolic."""
+    array = np.asarray(values)
+    if array.dtype == object and any(item is None for item in array.flat):
+        return None
+    if array.dtype == object and any(isinstance(item, Size) for item in array.flat):
+        return array if np.dtype(dtype) in (np.int32, np.int64) else None
+    with np.errstate(all="ignore"):
+        return array.astype(dtype, copy=False)
+
+
+def fill_value(node: gs.Node) -> Array:
+    """What a `ConstantOfShape` node repeats."""
+    value: Array = node.attrs["value"].values if "value" in node.attrs else np.zeros((), np.float32)
+    return value.reshape(())
+
+
+def _equal(left: Dim, right: Dim) -> bool | None:
+    """Exporters compare sizes with -1, which no size is."""
+    if left == right:
+        return True
+    known = [dim for dim in (left, right) if isinstance(dim, int)]
+    return False if len(known) == 2 or any(dim < 0 for dim in known) else None
+
+
+_SYMBOLIC: dict[str, Callable[[Dim, Dim], object]] = {
+    "Add": sizes.add,
+    "Div": sizes.quotient,
+    "Equal": _equal,
+    "Mul": lambda left, right: sizes.product([left, right]),
+    "Sub": sizes.subtract,
+}

@@ -1,0 +1,109 @@
+"""`fuse_attention`: every softmax(QK)V becomes the form that TensorRT fuses, or a `FusedAttention` node.
+
+The native form is two products around a softmax, not ONNX's `Attention` operator: TensorRT only parses that from
+10.14, and builds it in FP32 only with an attribute that ONNX Runtime refuses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trt_pipeline.graph.builder import Value
+from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.pattern import Matcher
+from trt_pipeline.ops.attention import MAX_HEAD_SIZE, fused_attention
+from trt_pipeline.records.surgery import Outcome
+from trt_pipeline.surgery.contract import Context, Pass
+from trt_pipeline.surgery.fusion.attentions import find_attentions
+from trt_pipeline.surgery.fusion.bias import build_bias, may_hide_everything, split_causal
+from trt_pipeline.surgery.fusion.block import Attention, Term
+from trt_pipeline.surgery.fusion.layout import Declined, Layout
+from trt_pipeline.surgery.fusion.operands import Operands, choose_rows, gather_operands
+from trt_pipeline.surgery.fusion.rewriting import (
+    FusionOptions,
+    Replacement,
+    Target,
+    prepare,
+    rehearse,
+    rewrite_all,
+    working_type,
+)
+
+
+def apply(model: Model, options: FusionOptions, context: Context) -> Outcome:
+    matcher = prepare(model)
+    rewriter = _Rewriter(matcher, options.target == "plugin")
+    return rewrite_all(model, matcher, find_attentions(model, matcher), rewriter.build, options.target)
+
+
+def survey(model: Model, target: Target = "native") -> Outcome:
+    """What the pass would rewrite and decline. The model is left alone."""
+    return rehearse(apply, model, target)
+
+
+@dataclass(frozen=True)
+class _Rewriter:
+    matcher: Matcher
+    plugin: bool
+    #: Layers usually share their masks, and then they share a bias too.
+    biases: dict[object, Value | None] = field(default_factory=dict)
+
+    def build(self, layout: Layout, block: Attention) -> Replacement:
+        _, rows = choose_rows(block)
+        found = gather_operands(self.matcher, layout, block, rows)
+        parts = (found.query, found.key, found.value)
+        dtype = working_type(layout.facts, [*(part.tensor for part in parts), block.result], self.plugin)
+        query, key, value = (layout.convert(part, dtype) for part in parts)
+        operands = Operands(query, key, value, found.scale)
+        result, form = (self._as_plugin if self.plugin else self._as_native)(layout, block, operands)
+
+        width = layout.shape(value)[-1]
+        if rows != block.result_rows:
+            result = layout.reshape(result, [*block.result_rows, width])
+        result = layout.transpose(result, block.result_perm)
+        if block.merged:
+            result = layout.reshape(result, block.merged)
+        others = tuple((output, layout.value(new)) for output, new in block.others)
+        return Replacement(f"attention of head size {layout.shape(query)[-1]} became {form}", result, others)
+
+    def _as_plugin(self, layout: Layout, block: Attention, given: Operands) -> tuple[Value, str]:
+        query, key, value = given.query, given.key, given.value
+        for size in (layout.shape(query)[-1], layout.shape(value)[-1]):
+            if not isinstance(size, int):
+                raise Declined("its head size is not fixed")
+            if size > MAX_HEAD_SIZE:
+                raise Declined(f"its head size is {size}, and the plugin takes at most {MAX_HEAD_SIZE}")
+        terms, causal = split_causal(layout.facts, block.terms, block.rows[-1], layout.shape(key)[2])
+        bias = self._bias(layout, block, terms, query.dtype)
+        result = fused_attention(layout.g, query, key, value, bias, scale=given.scale, causal=causal)
+        result.tensor.shape = None
+        layout.record(result.tensor)
+        extras = [name for name, used in (("causal", causal), ("with a bias", bias is not None)) if used]
+        return result, ", ".join(["FusedAttention", *extras])
+
+    def _as_native(self, layout: Layout, block: Attention, given: Operands) -> tuple[Value, str]:
+        g, dtype = layout.g, given.query.dtype
+        query = given.query if given.scale == 1 else given.query * given.scale
+        scores = query @ layout.transpose(given.key, [0, 1, 3, 2])
+        if (bias := self._bias(layout, block, block.terms, dtype)) is not None:
+            scores = scores + bias
+        weights = g.op("Softmax", scores, axis=3)
+        terms, _ = split_causal(layout.facts, block.terms, block.rows[-1], layout.shape(given.key)[2])
+        if block.guarded and may_hide_everything(layout.facts, terms, dtype):
+            weights = g.where(g.op("IsNaN", weights, dtype=np.bool_), g.like(0, weights), weights)
+        return weights @ given.value, "MatMul, Softmax and MatMul"
+
+    def _bias(self, layout: Layout, block: Attention, terms: Sequence[Term], dtype: np.dtype) -> Value | None:
+        finest, rows = choose_rows(block)
+        key = (id(layout.g.graph), tuple(terms), finest, dtype)
+        if key not in self.biases:
+            bias = build_bias(layout, terms, finest, dtype)
+            self.biases[key] = bias and layout.regroup(bias, finest, rows)
+        shared = self.biases[key]
+        return shared and layout.value(shared.tensor)
+
+
+PASS = Pass(FusionOptions, apply, looks_for="attention block")

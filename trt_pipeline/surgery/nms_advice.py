@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,16 +9,11 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.lookups import constant_value, producer, static_size
 from trt_pipeline.records.engine import MAX_TOP_K
+from trt_pipeline.surgery.recipe_text import recipe_lines
 
 _DEFAULT_ROWS = 100
 _PASSING = ("Identity", "Cast")
 _REARRANGING = (*_PASSING, "Transpose", "Unsqueeze", "Squeeze", "Reshape")
-
-
-def recipe_lines(name: str, options: Mapping[str, Any] | None = None) -> str:
-    """A `surgery` entry to paste, on lines of its own."""
-    pairs = ", ".join(f"{key}: {json.dumps(value)}" for key, value in (options or {}).items())
-    return f"\n  surgery:\n    - {name}" + (f": {{{pairs}}}" if pairs else "")
 
 
 def replacement_advice(node: gs.Node) -> str:

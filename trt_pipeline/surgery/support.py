@@ -20,7 +20,8 @@ from trt_pipeline.ops import DOMAIN
 from trt_pipeline.records.engine import MAX_TOP_K, Backend
 from trt_pipeline.records.surgery import Refusal
 from trt_pipeline.surgery.folding import sizes_read
-from trt_pipeline.surgery.nms_advice import recipe_lines, replacement_advice
+from trt_pipeline.surgery.nms_advice import replacement_advice
+from trt_pipeline.surgery.recipe_text import recipe_lines
 
 _MAX_RANK = 8
 _CUT_OR_REWRITE = "Cut it off with prune, or write it with other operators and export the model again."

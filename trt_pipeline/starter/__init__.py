@@ -1,0 +1,1 @@
+"""Writing a first recipe for a model: what `init` does."""

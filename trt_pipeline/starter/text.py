@@ -1,0 +1,100 @@
+"""A plan as a commented recipe."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from trt_pipeline.shapes import POINTS
+from trt_pipeline.starter.plan import Plan
+from trt_pipeline.starter.ranges import is_image, shape_at
+from trt_pipeline.surgery.recipe_text import flow, step_entry
+
+_WIDTH = 100
+
+
+def recipe_text(plan: Plan, model: Path, recipe: Path, samples: Path | None = None) -> str:
+    """`samples` is a folder of images or an npz file."""
+    sections = [
+        _heading(plan, model, recipe),
+        _ranges(plan),
+        _samples(plan, samples and _relative(samples, recipe), is_folder=bool(samples and samples.is_dir())),
+        _surgery(plan),
+        _ending(plan),
+    ]
+    return "\n\n".join(filter(None, ("\n".join(lines) for lines in sections))) + "\n"
+
+
+def _heading(plan: Plan, model: Path, recipe: Path) -> Iterator[str]:
+    yield from _comment('Build it with "trt-pipeline run" and this file. Paths are relative to this file.')
+    yield from _comment(f"The engine takes {', '.join(map(str, plan.inputs)) or 'nothing'}.")
+    yield from _comment(f"It gives {', '.join(map(str, plan.outputs))}.")
+    yield "source:"
+    yield f"  onnx: {flow(_relative(model, recipe))}"
+
+
+def _ranges(plan: Plan) -> Iterator[str]:
+    ranges = plan.ranges
+    free = [spec for spec in plan.inputs if -1 in spec.shape[1:]]
+    if ranges.problem:
+        yield from _comment(f"The model did not run on seeded inputs, so check any sizes here. {ranges.problem}")
+    if any(spec.shape[:1] == (-1,) for spec in plan.inputs if spec not in free):
+        yield from _comment("The engine takes any batch in this range, and is tuned for opt.")
+        yield f"batch: {flow(dict(zip(POINTS, ranges.batches, strict=True)))}"
+    if free:
+        yield from _comment("The shapes that the engine takes. It is tuned for opt. Set them to what you will serve.")
+        yield "profiles:"
+    for position, spec in enumerate(free):
+        yield f"  {' ' if position else '-'} {flow(spec.name)}:"
+        for point, batch, size in zip(POINTS, ranges.batches, ranges.sizes, strict=True):
+            yield f"      {point}: {flow(list(shape_at(spec, batch, size)))}"
+
+
+def _samples(plan: Plan, path: str | None, *, is_folder: bool) -> Iterator[str]:
+    images = is_folder if path else any(map(is_image, plan.inputs))
+    key, example = ("images", "photos") if images else ("npz", "samples.npz")
+    how = "letterboxed, RGB and from 0 to 1" if images else "one array for each input, samples along axis 0"
+    if not path:
+        yield from _comment("Without real samples the checks run on seeded noise, which is weaker evidence.")
+    yield "samples:"
+    yield f"  {'' if path else '# '}{key}: {flow(path or example)}  # {how}"
+
+
+def _surgery(plan: Plan) -> Iterator[str]:
+    yield "surgery:"
+    for suggestion in plan.suggestions:
+        yield from _comment(suggestion.why, indent="  ")
+        yield f"  {'' if suggestion.active else '# '}- {step_entry(suggestion.name, suggestion.options)}"
+    if images := [spec.name for spec in plan.inputs if is_image(spec) and spec.dtype != "uint8"]:
+        options = {"input": images[0] if len(images) == 1 else images, "dtype": "uint8", "layout": "nhwc"}
+        yield from _comment("To take a camera's pixels as they come. Add mean and std if the model needs them.", "  ")
+        yield f"  # - {step_entry('normalize_input', options | {'scale': '1/255'})}"
+    elif not plan.suggestions:
+        yield from _comment("The model needs no passes.", indent="  ")
+
+
+def _ending(plan: Plan) -> Iterator[str]:
+    yield "precision: fp16  # fp32 | fp16 | bf16"
+    for refusal in plan.unsupported:
+        yield from _comment(f'The build will refuse node "{refusal.node}": {refusal.reason}')
+    yield "build: {backend: auto}  # auto | tensorrt | rtx"
+
+
+def _comment(text: str, indent: str = "") -> list[str]:
+    prefix = f"{indent}# "
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return textwrap.wrap(printable, _WIDTH, initial_indent=prefix, subsequent_indent=prefix, break_on_hyphens=False)
+
+
+def _relative(path: Path, recipe: Path) -> str:
+    """From the recipe's real folder, since `..` leads out of that and not out of a link to it."""
+    target = path.parent.resolve() / path.name
+    try:
+        relative = Path(os.path.relpath(target, recipe.parent.resolve())).as_posix()
+    except ValueError:  # on another drive
+        return target.as_posix()
+    if relative.startswith("../../../"):
+        return target.as_posix()
+    return f"./{relative}" if relative.startswith("~") else relative

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from trt_pipeline.errors import InputError
-from trt_pipeline.export.locations import HubFile
+from trt_pipeline.errors import InputError, quoted
+from trt_pipeline.export.locations import HubFile, stays_inside
+from trt_pipeline.export.memo import recall, remember
 
 
 class NoSuchFile(InputError):
     """The repository is there, but the file is not in it."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Some of a repository's files, all from one commit."""
+
+    folder: Path
+    files: list[Path]
+
+    @property
+    def commit(self) -> str:
+        return self.folder.name
 
 
 def fetch(file: HubFile, *, refresh: bool = False) -> Path:
@@ -43,6 +58,64 @@ def fetch(file: HubFile, *, refresh: bool = False) -> Path:
 def pinned(file: HubFile, path: Path) -> HubFile:
     """`file` at the commit that its cached copy, at `path`, came from."""
     return replace(file, revision=path.parents[len(PurePosixPath(file.name).parts) - 1].name)
+
+
+def snapshot(
+    repo: str,
+    revision: str | None,
+    required: Sequence[str],
+    checkpoints: Sequence[str],
+    *,
+    optional: Sequence[str] = (),
+    refresh: bool,
+) -> Snapshot:
+    """Fetch the `required` files, the first of `checkpoints` that exists, and whichever `optional` ones do."""
+    # Not every server says which files are absent in a way that the hub's cache keeps, so remember it here.
+    question = ["snapshot", repo, revision, required, checkpoints, optional]
+    known = recall(question)
+    first = HubFile(repo, known["names"][0] if known else (*required, *checkpoints)[0], revision)
+    if required or known:
+        first = pinned(first, fetch(first, refresh=refresh))
+    if known and known["commit"] == first.revision:
+        names = known["names"]
+    else:
+        names = [*required, *_checkpoint(first, checkpoints)]
+        first = replace(first, name=names[0])
+        first = pinned(first, fetch(first))
+        names += [name for name in optional if _exists(replace(first, name=name))]
+        remember(question, {"commit": first.revision, "names": names})
+    files = [fetch(replace(first, name=name)) for name in names]
+    return Snapshot(files[0].parents[names[0].count("/")], files)
+
+
+def _checkpoint(sibling: HubFile, candidates: Sequence[str]) -> list[str]:
+    """The first of `candidates` that is there, with its shards if it is an index."""
+    for name in candidates:
+        if not _exists(file := replace(sibling, name=name)):
+            continue
+        if not name.endswith(".index.json"):
+            return [name]
+        try:
+            shards = sorted(set(json.loads(fetch(file).read_bytes())["weight_map"].values()))
+            if all(map(stays_inside, shards)):
+                return [name, *shards]
+        except (ValueError, KeyError, TypeError, AttributeError):
+            pass
+        raise InputError(f"{file} is not an index of the repository's weights. Try another revision.")
+    if candidates:
+        raise InputError(
+            f"{sibling.repo} has none of {quoted(candidates)}. "
+            "If it has an ONNX file, name that under source.onnx as hf://owner/repo/file."
+        )
+    return []
+
+
+def _exists(file: HubFile) -> bool:
+    try:
+        fetch(file, refresh=True)
+    except NoSuchFile:
+        return False
+    return True
 
 
 def _no_such_file(file: HubFile) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import unquote, urlsplit
 
 _HUB_FILE = re.compile(
@@ -45,10 +45,8 @@ def parse_location(text: str) -> Path | Url | HubFile:
         return Path(text)
     if scheme == "hf":
         match = _HUB_FILE.fullmatch(text)
-        if not match or (match["early"] and match["late"]) or ".." in match["name"].split("/"):
-            raise ValueError(
-                "a file on the hub is written hf://owner/repo/file, or hf://owner/repo/file@revision"
-            )
+        if not match or (match["early"] and match["late"]) or not stays_inside(match["name"]):
+            raise ValueError("a file on the hub is written hf://owner/repo/file, or hf://owner/repo/file@revision")
         return HubFile(match["repo"], match["name"], unquote(match["early"] or match["late"] or "") or None)
     if scheme.lower() not in ("https", "http"):
         raise ValueError(f"cannot read from {scheme}://. Give a path, an https URL or hf://owner/repo/file")
@@ -64,3 +62,9 @@ def parse_factory(text: str) -> tuple[str, str] | None:
     """The module (a dotted name or a `.py` file) and the callable, if `text` is `module:callable`."""
     match = _FACTORY.fullmatch(text)
     return (match["module"], match["callable"]) if match else None
+
+
+def stays_inside(name: str) -> bool:
+    """Whether a relative name, on any system, is that of a file inside the folder it starts from."""
+    path = PureWindowsPath(name)
+    return bool(path.name) and not path.anchor and ".." not in path.parts and "\0" not in name

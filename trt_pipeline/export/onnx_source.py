@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote, urljoin
 
@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.export import hub
 from trt_pipeline.export.download import download, verify
-from trt_pipeline.export.locations import HubFile, Url, parse_location
+from trt_pipeline.export.locations import HubFile, Url, parse_location, stays_inside
 from trt_pipeline.export.memo import about_file, digest, file_hash
 from trt_pipeline.export.options import SourceOptions
 from trt_pipeline.graph.io import load_model
@@ -64,7 +64,7 @@ def _fetch_weights(origin: Path | Url | HubFile, model: Path, location: str, sha
             load_model(model)  # knows which links are fine, and what to say about the rest
         return path
     # The location is the remote file's to choose, and decides where we write.
-    if (parsed := PureWindowsPath(location)).anchor or ".." in parsed.parts or not parsed.name:
+    if not stays_inside(location):
         raise InputError(
             f'{origin}: its external weights "{location}" are outside the model\'s folder. '
             "Save the model again with its weights beside it."

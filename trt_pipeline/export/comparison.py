@@ -1,0 +1,48 @@
+"""Holding an exported graph to what the framework itself computed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from trt_pipeline.errors import CheckFailed
+from trt_pipeline.export.exporter.job import Job
+from trt_pipeline.graph.model import Model
+from trt_pipeline.oracle.metrics import compare_outputs
+from trt_pipeline.oracle.session import OracleError, Session
+from trt_pipeline.records.comparison import Comparison, Criteria, Tolerance
+from trt_pipeline.shapes import Tensors
+
+
+def compare_with_framework(model: Model, result: Job, folder: Path, tolerance: Tolerance) -> list[Comparison]:
+    """One comparison for each output in each of the exporter's cases. Any difference raises `CheckFailed`."""
+    session = Session(model)
+    comparisons = []
+    for label, feeds, expected in _cases(result, folder):
+        try:
+            actual = session.run(feeds)
+        except OracleError as error:
+            raise CheckFailed(
+                f"the framework runs the model at {label}, but {error}\n"
+                "The export has probably fixed a size that should be dynamic. Use the size itself in the model's "
+                "code, not int() or len() of it, or export at one batch size and add the dynamic_batch pass."
+            ) from error
+        for comparison in compare_outputs(expected, actual, Criteria(default=tolerance)):
+            if not comparison.passed:
+                raise CheckFailed(
+                    f'the exported graph differs from the framework in "{comparison.output}" at {label}: '
+                    f"{comparison.problem}.\nLook for randomness, or a branch on a tensor's value or size. "
+                    'If the inputs need another range, set their "values"; if it is only rounding, "tolerance".'
+                )
+            comparisons.append(comparison.model_copy(update={"output": f"{comparison.output} at {label}"}))
+    return comparisons
+
+
+def _cases(result: Job, folder: Path) -> Iterator[tuple[str, Tensors, Tensors]]:
+    for index, label in enumerate(result["cases"]):
+        with np.load(folder / f"case{index}.npz") as file:
+            arrays = (file[f"arr_{position}"] for position in range(len(file)))
+            feeds = {name: next(arrays) for name in result["inputs"]}
+            yield label, feeds, {name: next(arrays) for name in result["outputs"]}

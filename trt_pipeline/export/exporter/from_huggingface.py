@@ -1,0 +1,135 @@
+"""A model from transformers, out of a folder that has already been downloaded."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+os.environ.update(HF_HUB_OFFLINE="1", TORCH_FORCE_WEIGHTS_ONLY_LOAD="1")
+
+import torch
+import transformers
+
+from .job import Job, Refusal, attempt, unknown
+from .signature import BATCH, Input, axis_sizes, example, running, with_options
+from .torch_onnx import export_module, flatten, parameters, tensors
+
+#: One second and a half of speech at 16 kHz, and a decoder that is not as long as its encoder.
+_SIZES = {"samples": (16000, 24000), "decoder_length": (5, 9)}
+
+
+def export(job: Job, folder: Path) -> Job:
+    source = Path(job["folder"])
+    model, untrained = _load(source, job)
+    declared = {entry.name: entry for entry in _usual_inputs(model, source)}
+    accepted = parameters(model)
+    for name in job["inputs"]:
+        if name not in accepted:
+            raise unknown("input", name, accepted, "inputs")
+        whole = name.endswith(("_ids", "_mask"))
+        declared.setdefault(name, Input(name, dtype="int64" if whole else "float32"))
+    inputs = _one_shape_for_tokens(with_options(declared.values(), job), job)
+
+    outputs = job["outputs"] or _usual_outputs(model, inputs, job, pooled=not untrained)
+    if untrained and ("pooler_output" in outputs or any("pooler" not in name for name in untrained)):
+        raise Refusal(
+            f"the checkpoint lacks {len(untrained)} weights of {type(model).__name__}, such as "
+            f'"{untrained[0]}", which would stay random. Choose the architecture that it was trained as.',
+            "architecture",
+        )
+    result = export_module(model, inputs, {**job, "outputs": outputs}, folder, _SIZES)
+    labels = getattr(model.config, "id2label", None) or {}
+    named = "logits" in outputs and not all(str(label).startswith("LABEL_") for label in labels.values())
+    names = [str(labels.get(index, index)) for index in range(max(labels) + 1)] if named else None
+    return {**result, "class_names": names}
+
+
+def _load(source: Path, job: Job) -> tuple[Any, list[str]]:
+    """The model in FP32, and the weights that the checkpoint did not fill."""
+    # Eager attention exports as the plain products and softmax that TensorRT fuses.
+    kwargs = dict(job["kwargs"])
+    attention = {"attn_implementation": kwargs.pop("attn_implementation", "eager")}
+    advice = "A model that needs code from its repository can be built by a source.torch factory."
+    with attempt(f"reading the configuration of {job['model']}", advice, "model"):
+        config, unused = transformers.AutoConfig.from_pretrained(
+            source, trust_remote_code=False, return_unused_kwargs=True, **kwargs
+        )
+    if extra := [name for name in kwargs if name in unused]:
+        raise unknown("setting", extra[0], config.to_dict(), "kwargs")
+    config.use_cache, config.return_dict = False, True
+
+    name = job["architecture"] or (config.architectures or ["AutoModel"])[0]
+    if not hasattr(transformers, name):
+        raise unknown("transformers class", name, dir(transformers), "architecture")
+    architecture = getattr(transformers, name)
+    torch.manual_seed(0)
+    with attempt(f"loading {job['model']} as {name}", 'Check "architecture" and "kwargs".', "model"):
+        if not job["pretrained"]:
+            make = getattr(architecture, "from_config", None) or architecture._from_config
+            return make(config, **attention).float(), []
+        model, report = architecture.from_pretrained(source, config=config, output_loading_info=True, **attention)
+    return model.float(), sorted(report["missing_keys"])
+
+
+def _usual_inputs(model: Any, source: Path) -> list[Input]:
+    """What the model's tokenizer or processor would hand it."""
+    config, accepted, main = model.config, parameters(model), model.main_input_name
+    text = getattr(config, "text_config", None) or getattr(config, "decoder", None) or config
+    vocabulary = (0, getattr(text, "vocab_size", 2) - 1)
+    tokens = (BATCH, "length")
+    inputs = []
+    if main == "input_ids":
+        inputs.append(Input("input_ids", tokens, "int64", vocabulary))
+        inputs.append(Input("attention_mask", tokens, "int64"))
+        if getattr(text, "type_vocab_size", 0) > 1:
+            inputs.append(Input("token_type_ids", tokens, "int64"))
+    if main == "pixel_values" or hasattr(config, "vision_config"):
+        vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
+        shape = (BATCH, getattr(vision, "num_channels", 3), *_image_size(vision, source))
+        inputs.append(Input("pixel_values", shape, values=(-2, 2)))
+    if main == "input_values":
+        inputs.append(Input(main, (BATCH, "samples"), values=(-1, 1)))
+    if main == "input_features" and hasattr(config, "num_mel_bins"):
+        inputs.append(Input(main, (BATCH, config.num_mel_bins, 2 * config.max_source_positions)))
+    # Classifiers that are built on an encoder and a decoder feed their own decoder.
+    if not type(model).__name__.endswith(("Classification", "QuestionAnswering")):
+        inputs.append(Input("decoder_input_ids", (BATCH, "decoder_length"), "int64", vocabulary))
+    return [entry for entry in inputs if entry.name in accepted]
+
+
+def _image_size(config: Any, source: Path) -> tuple[int, int]:
+    path = source / "preprocessor_config.json"
+    processor = json.loads(path.read_bytes()) if path.is_file() else {}
+    cropped = processor.get("do_center_crop") and processor.get("crop_size")
+    size = cropped or processor.get("size") or getattr(config, "image_size", None) or 224
+    if isinstance(size, dict):
+        side = size.get("shortest_edge", 224)
+        return size.get("height", side), size.get("width", side)
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def _one_shape_for_tokens(inputs: list[Input], job: Job) -> list[Input]:
+    """A shape that the recipe gives `input_ids` goes for the mask and the token types too."""
+    shapes = {entry.name: entry.shape for entry in inputs}
+    return [
+        replace(entry, shape=shapes["input_ids"])
+        if entry.name in ("attention_mask", "token_type_ids")
+        and "input_ids" in shapes
+        and not job["inputs"].get(entry.name, {}).get("shape")
+        else entry
+        for entry in inputs
+    ]
+
+
+def _usual_outputs(model: Any, inputs: list[Input], job: Job, *, pooled: bool) -> list[str]:
+    """A head's own outputs, without the hidden states that it was computed from."""
+    feeds = example(inputs, axis_sizes(inputs, job, _SIZES))
+    with running("the size to trace", feeds), torch.no_grad():
+        result = model.eval()(**dict(zip(feeds, tensors(feeds), strict=True)))
+    names = [name for name in flatten(result) if name in result and (pooled or name != "pooler_output")]
+    if any("logits" in name for name in names):
+        return [name for name in names if "hidden_state" not in name]
+    return names

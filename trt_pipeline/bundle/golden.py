@@ -16,7 +16,7 @@ from trt_pipeline.shapes import Array, Tensors
 
 
 def write_case(
-    folder: Path, name: str, profile: int, feeds: Tensors, expected: Tensors, samples: Sequence[str]
+    folder: Path, name: str, profile: int, feeds: Tensors, expected: Tensors, actual: Tensors, samples: Sequence[str]
 ) -> GoldenCase:
     (folder / "golden" / name).mkdir(parents=True)
 
@@ -41,6 +41,7 @@ def write_case(
         inputs=write_all("input", feeds),
         outputs=write_all("output", expected),
         candidates=write("candidates", expected[CANDIDATES]) if CANDIDATES in expected else None,
+        actual=write_all("actual", actual),
         samples=list(samples),
     )
 

@@ -64,7 +64,9 @@ class Manifest(Record):
 
     @property
     def warnings(self) -> list[str]:
-        found = [warning for record in (self.check, self.verify) if record for warning in record.warnings]
+        found = [
+            warning for record in (self.precision, self.check, self.verify) if record for warning in record.warnings
+        ]
         return list(dict.fromkeys(found))
 
     def with_stage(self, stage: Stage, record: StageRecord, **sections: object) -> Manifest:

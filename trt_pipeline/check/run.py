@@ -62,12 +62,15 @@ def check_graphs(
             expected = reference(feeds)
         crowded += evidence.crowded_samples(expected, labels)
         for subject, session in zip(subjects, sessions, strict=True):
-            comparisons = _compare(session, subject.adapt(feeds), expected, subject.criteria)
+            actual, comparisons = _try(session, subject.adapt(feeds), expected, subject.criteria)
             trials.append(Trial(subject=subject.name, case=case.name, shapes=case.shapes, comparisons=comparisons))
             if not trials[-1].passed:
                 failure = failure or (subject, case)
         if case in corners or failure:
-            golden.append(write_case(folder, case.name, case.profile, subjects[-1].adapt(feeds), expected, labels))
+            final = subjects[-1]
+            shown = final.criteria.detections.names if final.criteria.detections and actual else ()
+            found = {name: actual[name] for name in shown}
+            golden.append(write_case(folder, case.name, case.profile, final.adapt(feeds), expected, found, labels))
         if failure:
             break
     warnings = [
@@ -94,8 +97,9 @@ def blaming_shapes(case: Case) -> Iterator[None]:
         ) from error
 
 
-def _compare(session: Session, feeds: Tensors, expected: Tensors, criteria: Criteria) -> list[Comparison]:
+def _try(session: Session, feeds: Tensors, expected: Tensors, criteria: Criteria) -> tuple[Tensors, list[Comparison]]:
     try:
-        return compare_outputs(expected, session.run(feeds), criteria)
+        actual = session.run(feeds)
     except OracleError as error:  # the original took these feeds, so the rewrite is at fault
-        return [Comparison(output=session.outputs[0], passed=False, problem=str(error).rstrip("."))]
+        return {}, [Comparison(output=session.outputs[0], passed=False, problem=str(error).rstrip("."))]
+    return actual, compare_outputs(expected, actual, criteria)

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from trt_pipeline.cli import cache, doctor, inspect, run, schema
+from trt_pipeline.cli import cache, doctor, inspect, plugins, run, schema
 from trt_pipeline.errors import HostError, InputError, PipelineError
 from trt_pipeline.version import __version__
 
@@ -30,6 +30,7 @@ for command in (
     schema.schema,
 ):
     app.command()(command)
+app.add_typer(plugins.app, name="plugins")
 app.add_typer(cache.app, name="cache")
 
 

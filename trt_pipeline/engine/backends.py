@@ -49,6 +49,13 @@ def preferred_backend(choice: str = "auto") -> Backend | None:
     return find_backend("rtx") or find_backend("tensorrt")
 
 
+def assumed_backend(choice: str = "auto") -> Backend | None:
+    """The backend to prepare a graph for. One that is named but not installed is taken to be its oldest release."""
+    if (installed := preferred_backend(choice)) or choice == "auto":
+        return installed
+    return Backend(name="rtx", version="1.7") if choice == "rtx" else Backend(name="tensorrt", version="10.3")
+
+
 def require_backend(options: BuildOptions) -> Backend:
     """The backend that will build, once it is known to honour every one of `options`."""
     backend = preferred_backend(options.backend)

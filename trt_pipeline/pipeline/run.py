@@ -12,7 +12,7 @@ from trt_pipeline import host
 from trt_pipeline.bundle.manifest import FORMAT_VERSION, STAGES, Manifest, Stage, StageRecord
 from trt_pipeline.bundle.publish import publish, staging
 from trt_pipeline.bundle.reader import Bundle, open_bundle
-from trt_pipeline.engine.backends import preferred_backend, require_backend
+from trt_pipeline.engine.backends import assumed_backend, require_backend
 from trt_pipeline.errors import HostError, InputError, suggest
 from trt_pipeline.pipeline import build_stage, check_stage, gpu_stages, graph_stages
 from trt_pipeline.pipeline.job import Job, Observer, StageFailed
@@ -55,7 +55,7 @@ def run(
     with blaming(document):
         if require_gpu:
             gpu_stages.require_gpu_stack()
-        backend = _prepare_build(recipe) if "build" in stages else preferred_backend(recipe.build.backend)
+        backend = _prepare_build(recipe) if "build" in stages else assumed_backend(recipe.build.backend)
         with staging(destination) as folder:
             job = Job(recipe, folder, _blank_manifest(recipe, stages[-1]), backend, observer or Observer(), force)
             _run_stages(job, stages, require_gpu)

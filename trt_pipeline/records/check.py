@@ -16,6 +16,8 @@ class GoldenCase(Record):
     outputs: dict[str, str]
     candidates: str | None = None
     """For detectors, the oracle's boxes before suppression, which settle ties between scores."""
+    actual: dict[str, str] = {}
+    """For detectors, what the final graph found, to be shown beside the oracle's."""
     samples: list[str] = []
     """What is in each batch slot."""
 

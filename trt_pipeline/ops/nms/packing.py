@@ -14,7 +14,7 @@ def pack_padded(g: Builder, candidates: Candidates, alive: Value, settings: NmsS
     """Counts, boxes, scores and classes, with `max_detections` rows for each image."""
     if settings.max_per_class is not None:
         rivals = (same_class(g, candidates.classes) & follows(g, candidates.size)).astype(np.float32)
-        ahead = count_marked(g, rivals, g.unsqueeze(alive.astype(np.float32), 1))
+        ahead = count_marked(rivals, g.unsqueeze(alive.astype(np.float32), 1))
         alive = alive & (ahead < settings.max_per_class)
 
     rows = min(settings.max_detections, candidates.size)

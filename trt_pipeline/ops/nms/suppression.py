@@ -26,7 +26,7 @@ def survive_by_matrix(g: Builder, candidates: Candidates, settings: NmsSettings,
     valid = g.unsqueeze(candidates.valid.astype(np.float32), 1)
 
     def step(alive: Value) -> Value:
-        return (g.unsqueeze(count_marked(g, matrix, alive), 1) < 0.5).astype(np.float32) * valid
+        return (alive.builder.unsqueeze(count_marked(matrix, alive), 1) < 0.5).astype(np.float32) * valid
 
     alive = valid
     if steps is None:
@@ -81,9 +81,9 @@ def pairwise_iou(g: Builder, boxes: Value) -> Value:
     return shared / (area + across(area) - shared)
 
 
-def count_marked(g: Builder, matrix: Value, marks: Value) -> Value:
+def count_marked(matrix: Value, marks: Value) -> Value:
     """`[B,K]` from a 0/1 `[B,K,K]` and `[B,1,K]`. Not a MatMul, which TensorRT-RTX lacks in FP32 on Turing."""
-    return g.reduce("Sum", matrix * marks, 2)
+    return marks.builder.reduce("Sum", marks * matrix, 2)
 
 
 def follows(g: Builder, size: int) -> Value:

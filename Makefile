@@ -1,0 +1,54 @@
+# Every target sets up what it needs, with venv and pip.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest $(ARGS)
+
+.PHONY: demo test test-slow test-kernels test-exporters test-gpu lint format schemas clean
+
+demo: $(VENV)/.installed
+	$(BIN)/trt-pipeline demo
+
+test: $(VENV)/.dev-installed
+	$(PYTEST) -n auto --maxprocesses 4 -m "not slow and not kernels and not exporters"
+
+# Downloads models and packages, compiles the C++ loader, and starts a browser and a local Ray cluster.
+test-slow: $(VENV)/.dev-installed
+	$(PYTEST) -n 2 --dist loadfile -m "slow and not kernels and not exporters"
+
+test-kernels: $(VENV)/.dev-installed
+	$(PYTEST) tests/kernels
+
+test-gpu: $(VENV)/.dev-installed
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[gpu]"
+	$(PYTEST) -m gpu
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	git ls-files '*.cpp' '*.cu' '*.cuh' '*.h' '*.hpp' | xargs $(BIN)/clang-format --dry-run -Werror
+
+format: $(VENV)/.dev-installed
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	git ls-files '*.cpp' '*.cu' '*.cuh' '*.h' '*.hpp' | xargs $(BIN)/clang-format -i
+
+schemas: $(VENV)/.installed
+	$(BIN)/trt-pipeline schema recipe > docs/recipe.schema.json
+	$(BIN)/trt-pipeline schema manifest > docs/manifest.schema.json
+
+clean:
+	rm -rf .venv* out build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	@touch $@
+
+$(VENV)/.dev-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	@touch $@ $(VENV)/.installed

@@ -1,0 +1,15 @@
+# A sentence encoder, straight from Hugging Face, with a dynamic batch and a dynamic length.
+name: minilm
+source:
+  onnx: hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
+profiles:
+  - input_ids: &tokens {min: [1, 1], opt: [8, 64], max: [16, 256]}
+    attention_mask: *tokens
+    token_type_ids: *tokens
+# Without samples the checks run on seeded tokens, which is weaker evidence than your own text:
+#   numpy.savez("sentences.npz", **tokenizer(sentences, padding=True, return_tensors="np"))
+# samples:
+#   npz: sentences.npz
+precision: fp16
+check:
+  tolerance: {relative: 1e-2, cosine: 0.999}

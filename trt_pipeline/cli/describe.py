@@ -1,0 +1,81 @@
+"""Models, plans and bundles as labelled lines of text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from trt_pipeline.records.engine import Backend, EngineRecord
+from trt_pipeline.records.surgery import Outcome
+from trt_pipeline.shapes import format_shape
+
+if TYPE_CHECKING:
+    from trt_pipeline.bundle.manifest import Manifest
+    from trt_pipeline.bundle.plan_file import PlanInfo
+    from trt_pipeline.inspection import ModelInfo
+
+Lines = Iterator[tuple[str, object]]
+_MARGIN = 18
+
+
+def table(lines: Iterable[tuple[str, object]]) -> str:
+    """A label that repeats is shown once."""
+    rows, previous = [], None
+    for label, value in lines:
+        text = str(value).replace("\n", "\n" + " " * (_MARGIN + 2))
+        rows.append(f"{'' if label == previous else label:<{_MARGIN - 1}} {text}")
+        previous = label
+    return "\n".join(rows)
+
+
+def model_lines(model: ModelInfo) -> Lines:
+    yield "model", f"opset {model.opset}, made by {model.producer or 'an unnamed tool'}"
+    yield "weights", f"{model.parameters:,} parameters, {model.weight_bytes / 1e6:.1f} MB"
+    yield from (("inputs", spec) for spec in model.inputs)
+    yield from (("outputs", spec) for spec in model.outputs)
+    yield "operators", ", ".join(f"{op} {count}" for op, count in model.operators.items())
+    for name, outcome in model.fusions.items():
+        yield from _pass_lines(name, outcome, "would rewrite")
+    if model.backend is None:
+        yield "build", "no TensorRT is installed, so name one with --backend to see what it refuses"
+        return
+    count = len(model.unsupported)
+    yield (
+        "build",
+        f"{model.backend} will refuse {count or 'none'} of the nodes" + ("" if count else ", as far as is known"),
+    )
+    yield from (("build", f'"{refusal.node}": {refusal.reason}') for refusal in model.unsupported)
+
+
+def plan_lines(plan: PlanInfo) -> Lines:
+    yield from ((name.replace("_", " "), value) for name, value in plan if value is not None)
+
+
+def bundle_lines(manifest: Manifest) -> Lines:
+    yield "bundle", f"{manifest.name}, made {manifest.created}, all {len(manifest.files)} files intact"
+    for stage, record in manifest.stages.items():
+        yield stage, f"{record.status}: {record.reason or record.summary}"
+    for outcome in manifest.passes:
+        yield from _pass_lines(outcome.name, outcome, "rewrote")
+    if manifest.engine:
+        yield from _engine_lines(manifest.engine)
+    for alias, tap in manifest.check.taps.items() if manifest.check else ():
+        yield "taps", f'{alias} is "{tap.tensor}"' if tap.tensor else f"{alias} was absorbed by {tap.absorbed_by}"
+    yield from (("warnings", warning) for warning in manifest.warnings)
+
+
+def _pass_lines(name: str, outcome: Outcome, verb: str) -> Lines:
+    yield name, f"{verb} {len(outcome.rewrote)}" + (f", declined {len(outcome.declined)}" if outcome.declined else "")
+    yield from ((name, f'"{refusal.node}": {refusal.reason}') for refusal in outcome.declined)
+    yield from ((name, note) for note in outcome.notes)
+
+
+def _engine_lines(engine: EngineRecord) -> Lines:
+    yield "runs on", f"{Backend(name=engine.backend, version=engine.tensorrt_version)}, {', '.join(engine.gpus)}"
+    yield from (("inputs", spec) for spec in engine.inputs)
+    yield from (("outputs", spec) for spec in engine.outputs)
+    for number, profile in enumerate(engine.profiles):
+        for name, bounds in profile.items():
+            yield f"profile {number}", f"{name} {' < '.join(map(format_shape, (bounds.min, bounds.opt, bounds.max)))}"
+    for library in engine.plugins:
+        yield "plugins", library.path + (" (also in the plan)" if library.embedded else "")

@@ -29,6 +29,7 @@ MOVING_OPS = REARRANGING_OPS | {
     *("Compress", "Concat", "Dropout", "Gather", "GatherElements", "GatherND", "Pad", "Slice", "Split"),
     *("Trilu", "Where"),
 }
+QUANTISING_OPS = frozenset({"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"})
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 

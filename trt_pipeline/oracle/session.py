@@ -16,12 +16,13 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.extract import extract
 from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
-from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.proto import inline_weight, to_proto
 from trt_pipeline.graph.weights import external_reference, is_large
 from trt_pipeline.ops import expand_plugins
 from trt_pipeline.oracle.rounding import (
     NARROW_TYPES,
+    QUANTISING_OPS,
     apply_rounding,
     cast_node,
     is_narrow,
@@ -53,7 +54,7 @@ class Session:
 
     Plugin nodes run as their expansions, and the model is left alone. `inputs` may name inner tensors, which
     are then fed rather than computed. `literal` runs the nodes as written and in order, with no fusion and no
-    copy of the weights, which is quicker to start and slower to run. A graph with narrow tensors always is.
+    copy of the weights, which is quicker to start and slower to run. A narrow or quantised graph always is.
     """
 
     def __init__(
@@ -68,7 +69,9 @@ class Session:
         part = extract(model, inputs, outputs)
         self.inputs = [tensor.name for tensor in part.graph.inputs]
         self.outputs = [tensor.name for tensor in part.graph.outputs]
-        literal |= bool(narrow_type(part))  # fusions reach across Casts, and would skip the rounding
+        # Fusions reach across Casts and skip their rounding. Around Q/DQ nodes they pick integer kernels that
+        # saturate on some CPUs, and drop a Relu before an FP8 node.
+        literal |= bool(narrow_type(part)) or any(node.op in QUANTISING_OPS for node in all_nodes(part.graph))
         self._types = make_runnable(part)
         self._names = [tensor.name for tensor in part.graph.outputs]
 
@@ -138,8 +141,6 @@ def _options(threads: int, literal: bool) -> ort.SessionOptions:
     # An arena and a memory pattern hold on to the largest batch, and several sessions are alive at once.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # The integer kernels that Q/DQ pairs fuse into saturate on some CPUs, and round differently on all.
-    options.add_session_config_entry("session.disable_quant_qdq", "1")
     if literal:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED

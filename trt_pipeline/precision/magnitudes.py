@@ -19,7 +19,10 @@ from trt_pipeline.precision.ranges import Range, Ranges, range_of
 from trt_pipeline.precision.structure import Pin, Roles
 
 #: A huge value that enters one of these can come out again.
-_KEEPING_OPS = MOVING_OPS | {"Add", "Cast", "CastLike", "Max", "Min", "Mul", "Neg", "ScatterND", "Sub", "Sum"}
+_KEEPING_OPS = MOVING_OPS | {
+    *("Add", "Cast", "CastLike", "Max", "Min", "Mul", "Neg", "ReduceSum", "ScatterND"),
+    *("Sub", "Sum"),
+}
 #: Beyond this many radians, rounding an angle costs more than rounding its sine.
 _LARGEST_ANGLE = 8.0
 
@@ -80,18 +83,10 @@ class Magnitudes:
             if "value" in node.attrs and is_fp32(node.outputs[0])
         ]
 
-        def keeps(node: gs.Node) -> bool:
-            huge_factor = node.op == "Mul" and any(map(self._is_computed_data, node.inputs))
-            bounded = any(self._is_idle_bound(node, t) for t in node.inputs) and not any(
-                t.name in self.large for t in node.inputs if not isinstance(t, gs.Constant)
-            )
-            return node.op in _KEEPING_OPS and is_fp32(node.outputs[0]) and not huge_factor and not bounded
-
         for tensor, found in fills:
             if self.narrow.too_large(found.peak):
                 value = found.low if -found.low > found.high else found.high
-                for name in flow.downstream([tensor], keeps):
-                    self.large.setdefault(name, f'"{name}" can hold {value:.3g}, too large for {self.narrow}')
+                self._spread(tensor, f"can hold {value:.3g}, too large for {self.narrow}")
 
     def _follow_epsilons(self) -> None:
         """An epsilon matters just when the other operand vanishes, which no sample need show."""
@@ -116,15 +111,25 @@ class Magnitudes:
         for node in self.roles.flow.find("Exp"):
             high = self.range(node.inputs[0]).high
             if high * self.narrow.headroom > math.log(self.narrow.largest):
-                name = node.outputs[0].name
-                reason = f'"{name}" is e to the power of up to {high:.3g}, and could overflow {self.narrow}'
-                self.large.setdefault(name, reason)
+                self._spread(
+                    node.outputs[0], f"grows as e to the power of {high:.3g}, and could overflow {self.narrow}"
+                )
 
-    def _is_computed_data(self, tensor: gs.Tensor) -> bool:
-        """Whether `tensor` comes from a layer by arithmetic, where a mask comes from an input or a comparison."""
-        flow = self.roles.flow
-        before = flow.upstream([tensor], lambda node: any(map(is_fp32, node.outputs)))
-        return any(node.op in LAYER_OPS for node in before)
+    def _spread(self, source: gs.Tensor, predicate: str) -> None:
+        """Mark `source` as large, and all that its values can come out in."""
+
+        def keeps(node: gs.Node) -> bool:
+            if node.op not in _KEEPING_OPS or not is_fp32(node.outputs[0]):
+                return False
+            if not (isinstance(source, gs.Constant) and any(tensor is source for tensor in node.inputs)):
+                return True
+            if node.op == "Mul":  # by zeros and ones it makes a mask, and otherwise it is a mere factor
+                others = [self.range(tensor) for tensor in node.inputs if tensor is not source]
+                return all({found.low, found.high} <= {-1, 0, 1} for found in others)
+            return not self._is_idle_bound(node, source)
+
+        for name in self.roles.flow.downstream([source], keeps):
+            self.large.setdefault(name, f'"{name}" {predicate}')
 
     def _is_idle_bound(self, node: gs.Node, tensor: gs.Tensor) -> bool:
         """A bound beyond the type's range does the same job at the edge of it."""

@@ -11,6 +11,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.model import subgraphs
 from trt_pipeline.ops import DOMAIN
 from trt_pipeline.oracle.flow import BLIND_OPS
+from trt_pipeline.oracle.rounding import QUANTISING_OPS
 from trt_pipeline.precision.formats import Format
 
 ATTENTION_OPS = frozenset({"Attention", "FusedAttention"})
@@ -53,7 +54,7 @@ def obstacle(node: gs.Node, opset: int, narrow: Format) -> str | None:
     """Why the node cannot be narrow, whatever its values."""
     if node.op in NMS_OPS:
         return "NMS is exact only in FP32"
-    if node.op in ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"):
+    if node.op in QUANTISING_OPS:
         return "Q/DQ nodes stay as they are"
     if subgraphs(node):
         return "values enter and leave a body in FP32"

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 
 from trt_pipeline.graph.model import all_nodes
 from trt_pipeline.precision.judge import Judge
@@ -26,69 +26,92 @@ _COST_OF_OTHER_NODES = 0.25
 @dataclass(frozen=True)
 class _Group:
     nodes: tuple[str, ...]
+    #: The number of its layers' weights.
+    size: int
     damage: float
+
+
+_Groups = tuple[_Group, ...]
 
 
 def find_promotions(plan: Plan, judge: Judge, budget: float) -> list[str] | None:
     """The nodes to promote, which hold at most `budget` of the narrow layers' weights, or `None`."""
-    narrow = plan.narrow_nodes()
-    movable = [node.name for node in all_nodes(plan.model.graph) if node.name in narrow - plan.forced]
-    sizes = {name: plan.layer_sizes.get(name, 0) for name in narrow}
-    sizes = sizes if any(sizes.values()) else dict.fromkeys(narrow, 1)
-    total = sum(sizes.values())
+    return _Search(plan, judge, budget).run()
 
-    def share(group: _Group) -> float:
-        return sum(sizes[name] for name in group.nodes) / total
 
-    def measure(nodes: tuple[str, ...]) -> _Group:
-        return _Group(nodes, judge.damage(plan.converter.convert(set(nodes))))
+class _Search:
+    def __init__(self, plan: Plan, judge: Judge, budget: float) -> None:
+        self._plan, self._judge, self._budget = plan, judge, budget
+        narrow = plan.narrow_nodes()
+        movable = narrow - plan.forced
+        self._position = {node.name: i for i, node in enumerate(all_nodes(plan.model.graph)) if node.name in movable}
+        sizes = {name: plan.layer_sizes.get(name, 0) for name in narrow}
+        self._sizes = sizes if any(sizes.values()) else dict.fromkeys(narrow, 1)
+        self._total = sum(self._sizes.values())
+        self._verdicts: dict[frozenset[_Group], bool] = {frozenset(): False}
 
-    @cache
-    def suffices(groups: tuple[_Group, ...]) -> bool:
-        remaining = plan.narrow_nodes([name for group in groups for name in group.nodes])
-        kept = sum(sizes.get(name, 0) for name in remaining) / total
-        return kept > 0 and kept >= 1 - budget and not judge.first_miss(plan.converter.convert(remaining))
+    def run(self) -> list[str] | None:
+        enough = next(filter(self._suffices, self._proposals()), None) if self._budget else None
+        if enough is None:
+            return None
+        length = bisect_left(range(len(enough)), True, key=lambda count: self._suffices(enough[:count]))
+        needed = enough[:length]
+        for group in needed[-2::-1][:_MOST_TO_PRUNE]:
+            if self._suffices(fewer := tuple(other for other in needed if other is not group)):
+                needed = fewer
+        return sorted((name for group in needed for name in group.nodes), key=self._position.__getitem__)
 
-    def worth(group: _Group) -> float:
-        return group.damage**2 / (share(group) + _COST_OF_OTHER_NODES * len(group.nodes) / len(narrow))
+    def _proposals(self) -> Iterator[_Groups]:
+        """Sets of groups that may be enough, each with its most valuable first."""
+        # Layers are dear to promote and the nodes between them are cheap, so the two are never in one group.
+        kinds = (tuple(name for name in self._position if bool(self._sizes[name]) == dear) for dear in (False, True))
+        groups = [self._measure(nodes) for nodes in kinds if nodes]
+        for _ in range(_MOST_SPLITS):
+            if not (divisible := [group for group in groups if len(group.nodes) > 1]):
+                break
+            worst = max(divisible, key=lambda group: group.damage)
+            groups.remove(worst)
+            middle = len(worst.nodes) // 2
+            groups += [self._measure(worst.nodes[:middle]), self._measure(worst.nodes[middle:])]
+            groups.sort(key=self._worth, reverse=True)
+            culprits = self._affordable(group for group in groups if len(group.nodes) == 1)
+            if _together(group for group in groups if group not in culprits) < 1:
+                yield culprits
+        yield self._affordable(groups)
+        # Scattered nodes are still rounded at their Casts. Against thinly spread error one long stretch does more.
+        groups.sort(key=lambda group: self._position[group.nodes[0]])
+        stretches = (self._affordable(groups[start:] + groups[:start]) for start in range(len(groups)))
+        yield max(stretches, key=_together, default=())
 
-    def affordable(groups: list[_Group]) -> tuple[_Group, ...]:
-        """The best value first, for as long as the budget lasts."""
-        chosen, spent = [], 0.0
-        for group in sorted(groups, key=worth, reverse=True):
-            if group.damage and spent + share(group) <= budget and spent + share(group) < 1:
+    def _measure(self, nodes: tuple[str, ...]) -> _Group:
+        return _Group(nodes, self._size(nodes), self._judge.damage(self._plan.converter.convert(set(nodes))))
+
+    def _suffices(self, groups: _Groups) -> bool:
+        if (key := frozenset(groups)) not in self._verdicts:
+            remaining = self._plan.narrow_nodes([name for group in groups for name in group.nodes])
+            allowed = self._within_budget(self._size(self._sizes.keys() - remaining))
+            self._verdicts[key] = allowed and not self._judge.first_miss(self._plan.converter.convert(remaining))
+        return self._verdicts[key]
+
+    def _affordable(self, groups: Iterable[_Group]) -> _Groups:
+        chosen, spent = [], 0
+        for group in groups:
+            if self._within_budget(spent + group.size):
                 chosen.append(group)
-                spent += share(group)
+                spent += group.size
         return tuple(chosen)
 
-    if not movable or not budget:
-        return None
-    # Layers are dear to promote and the nodes between them are cheap, so the two are never in one group.
-    kinds = [tuple(name for name in movable if bool(sizes[name]) == dear) for dear in (False, True)]
-    groups = [measure(nodes) for nodes in kinds if nodes]
-    chosen: tuple[_Group, ...] = ()
-    for splits in range(_MOST_SPLITS + 1):
-        divisible = [group for group in groups if len(group.nodes) > 1]
-        worst = max(divisible, key=lambda group: group.damage, default=None)
-        culprits = affordable([group for group in groups if len(group.nodes) == 1])
-        # Independent errors add in squares.
-        rest = math.hypot(*(group.damage for group in groups if group not in culprits))
-        if culprits and rest < 1 and suffices(culprits):
-            chosen = culprits
-            break
-        if worst is None or splits == _MOST_SPLITS:
-            chosen = affordable(groups)
-            break
-        groups.remove(worst)
-        middle = len(worst.nodes) // 2
-        groups += [measure(worst.nodes[:middle]), measure(worst.nodes[middle:])]
-    if not chosen or not suffices(chosen):
-        return None
+    def _within_budget(self, size: int) -> bool:
+        return size <= self._budget * self._total and size < self._total
 
-    length = bisect_left(range(len(chosen)), True, lo=1, key=lambda count: suffices(chosen[:count]))
-    needed = chosen[:length]
-    for group in needed[-2::-1][:_MOST_TO_PRUNE]:
-        if suffices(fewer := tuple(other for other in needed if other is not group)):
-            needed = fewer
-    promoted = {name for group in needed for name in group.nodes}
-    return [name for name in movable if name in promoted]
+    def _size(self, names: Iterable[str]) -> int:
+        return sum(self._sizes[name] for name in names)
+
+    def _worth(self, group: _Group) -> float:
+        cost = group.size / self._total + _COST_OF_OTHER_NODES * len(group.nodes) / len(self._sizes)
+        return group.damage**2 / cost
+
+
+def _together(groups: Iterable[_Group]) -> float:
+    """Independent errors add in squares."""
+    return math.hypot(*(group.damage for group in groups))

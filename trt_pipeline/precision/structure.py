@@ -106,7 +106,8 @@ def _norm_statistics(roles: Roles) -> Iterator[Pin]:
         sums += [mean for mean in nearby if mean.op in _SUMS]
 
     statistics = {node.outputs[0].name for node in sums}
-    members = [*squares, *sums]
+    # TensorRT spells these out itself, in the type of their input.
+    members = [*squares, *sums, *flow.find("LRN", "LpNormalization", "MeanVarianceNormalization")]
     for node in flow.nodes:
         if node.op not in LAYER_OPS and any(tensor.name in statistics for tensor in reads(node)):
             members.append(node)

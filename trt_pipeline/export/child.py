@@ -89,7 +89,7 @@ class Interpreter:
         result = _result(scratch)
         # A framework that crashes while it shuts down has still done the job.
         if result is not None and "error" not in result:
-            return result
+            return dict(result)
         raise self._failure(task, status, result, kept)
 
     def leave_command(self, kept: Path) -> str:
@@ -101,8 +101,8 @@ class Interpreter:
 
     def keep_evidence(self, kept: Path) -> str:
         """A failed run leaves no bundle, so save its log and job in the cache, and say where."""
-        name = f"{self.framework}-{sha256_file(kept / 'job.json')[:12]}"
-        folder = cache_root() / "failed-exports" / name
+        name = f"export-{self.framework}-{sha256_file(kept / 'job.json')[:12]}"
+        folder = cache_root() / "logs" / name
         try:
             shutil.copytree(kept, folder / kept.name, dirs_exist_ok=True)
             command = self.leave_command(folder / kept.name)

@@ -23,7 +23,7 @@ from trt_pipeline.export.options import (
 )
 
 _CONFIG, _PROCESSOR = "config.json", "preprocessor_config.json"
-_CHECKPOINTS = (
+_CHECKPOINTS: tuple[str, ...] = (
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",

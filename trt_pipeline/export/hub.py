@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import json
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from trt_pipeline.errors import InputError, quoted
+from trt_pipeline.errors import HostError, InputError, quoted
 from trt_pipeline.export.locations import HubFile, stays_inside
 from trt_pipeline.export.memo import recall, remember
 
@@ -32,12 +35,15 @@ def fetch(file: HubFile, *, refresh: bool = False) -> Path:
     """The file in the hub's cache. `refresh` asks whether a branch has moved, if the hub can be reached."""
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
+    # The base of every error from the HTTP library, which differs between versions of the client.
+    transport: type[Exception] = errors.HfHubHTTPError.__bases__[0]
     try:
         if not refresh and (known := try_to_load_from_cache(file.repo, file.name, revision=file.revision)):
             if isinstance(known, str):
                 return Path(known)
             raise NoSuchFile(_no_such_file(file))
-        return Path(hf_hub_download(file.repo, file.name, revision=file.revision))
+        with _without_retry_warnings():
+            return Path(hf_hub_download(file.repo, file.name, revision=file.revision))
     except errors.HFValidationError as error:
         raise InputError(f'"{file.repo}" is not the name of a repository. Write owner/repo.') from error
     except errors.LocalEntryNotFoundError as error:
@@ -45,13 +51,16 @@ def fetch(file: HubFile, *, refresh: bool = False) -> Path:
     except errors.EntryNotFoundError as error:
         raise NoSuchFile(_no_such_file(file)) from error
     except errors.RevisionNotFoundError as error:
-        raise InputError(f'{file.repo} has no branch, tag or commit "{file.revision}".') from error
+        revision = file.revision or "main"
+        raise InputError(f'{file.repo} has no branch, tag or commit "{revision}". Check the revision.') from error
     except errors.RepositoryNotFoundError as error:
         raise InputError(
             f"cannot download {file}: the repository does not exist, or is private or gated. "
             'Check its name, or get access and run "hf auth login".'
         ) from error
-    except errors.HfHubHTTPError as error:
+    except (transport, OSError, RuntimeError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+            raise HostError(f"cannot save {file} ({error}). Set HF_HOME to a folder with room.") from error
         raise InputError(_unreachable(file, error)) from error
 
 
@@ -73,18 +82,16 @@ def snapshot(
     # Not every server says which files are absent in a way that the hub's cache keeps, so remember it here.
     question = ["snapshot", repo, revision, required, checkpoints, optional]
     known = recall(question)
-    first = HubFile(repo, known["names"][0] if known else (*required, *checkpoints)[0], revision)
-    if required or known:
-        first = pinned(first, fetch(first, refresh=refresh))
-    if known and known["commit"] == first.revision:
-        names = known["names"]
+    if known and _commit(HubFile(repo, known["names"][0], revision), refresh) == known["commit"]:
+        commit, names = known["commit"], known["names"]
     else:
-        names = [*required, *_checkpoint(first, checkpoints)]
-        first = replace(first, name=names[0])
-        first = pinned(first, fetch(first))
+        first = HubFile(repo, (required or _checkpoint(HubFile(repo, "", revision), checkpoints))[0], revision)
+        first = pinned(first, fetch(first, refresh=True))
+        commit, names = first.revision, [*required, *_checkpoint(first, checkpoints)]
         names += [name for name in optional if _exists(replace(first, name=name))]
-        remember(question, {"commit": first.revision, "names": names})
-    files = [fetch(replace(first, name=name)) for name in names]
+        if not _offline():
+            remember(question, {"commit": commit, "names": names})
+    files = [fetch(HubFile(repo, name, commit)) for name in names]
     return Snapshot(files[0].parents[names[0].count("/")], files)
 
 
@@ -102,6 +109,8 @@ def _checkpoint(sibling: HubFile, candidates: Sequence[str]) -> list[str]:
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
         raise InputError(f"{file} is not an index of the repository's weights. Try another revision.")
+    if candidates and _offline():
+        raise InputError(f"the weights of {sibling.repo} are not in the hub's cache. Unset HF_HUB_OFFLINE.")
     if candidates:
         raise InputError(
             f"{sibling.repo} has none of {quoted(candidates)}. "
@@ -110,12 +119,38 @@ def _checkpoint(sibling: HubFile, candidates: Sequence[str]) -> list[str]:
     return []
 
 
-def _exists(file: HubFile) -> bool:
+def _commit(file: HubFile, refresh: bool) -> str | None:
+    """The commit that the file comes from, or `None` if there is no such file."""
     try:
-        fetch(file, refresh=True)
+        return pinned(file, fetch(file, refresh=refresh)).revision
     except NoSuchFile:
-        return False
-    return True
+        return None
+
+
+def _exists(file: HubFile) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    if _offline():
+        return isinstance(try_to_load_from_cache(file.repo, file.name, revision=file.revision), str)
+    return _commit(file, refresh=True) is not None
+
+
+def _offline() -> bool:
+    from huggingface_hub import constants
+
+    return constants.HF_HUB_OFFLINE
+
+
+@contextmanager
+def _without_retry_warnings() -> Iterator[None]:
+    """The client warns twice for each of its retries, and a failed download should be one message."""
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _no_such_file(file: HubFile) -> str:

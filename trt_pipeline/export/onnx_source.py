@@ -94,7 +94,7 @@ def _weight_files(path: Path) -> list[str]:
 def _locations(message: Any) -> Iterator[str]:
     if isinstance(message, onnx.TensorProto):
         if message.data_location == onnx.TensorProto.EXTERNAL:
-            yield from (entry.value for entry in message.external_data if entry.key == "location")
+            yield from (str(entry.value) for entry in message.external_data if entry.key == "location")
         return
     for field, value in message.ListFields():
         if field.message_type is not None and field.name != "value_info":

@@ -28,9 +28,9 @@ def watching() -> Iterator[Job]:
         if event == "open" and not isinstance(args[0], int):
             (written if args[2] & (os.O_WRONLY | os.O_RDWR) else read).add(Path(os.fsdecode(args[0])).absolute())
 
+    before = set(sys.modules)
     _watch_safetensors(read)
     sys.addaudithook(audit)
-    before = set(sys.modules)
     found: Job = {}
     yield found
 

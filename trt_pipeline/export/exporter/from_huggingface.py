@@ -107,7 +107,7 @@ def _image_size(config: Any, source: Path) -> tuple[int, int]:
     size = cropped or processor.get("size") or getattr(config, "image_size", None) or 224
     if isinstance(size, dict):
         side = size.get("shortest_edge", 224)
-        return size.get("height", side), size.get("width", side)
+        size = [size.get("height", side), size.get("width", side)]
     return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 

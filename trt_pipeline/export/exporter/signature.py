@@ -126,6 +126,7 @@ def _batch(inputs: Sequence[Input], sizes: Mapping[str, int], seed: int) -> Arra
     for entry in inputs:
         shape = tuple(sizes[size] if isinstance(size, str) else size for size in entry.shape or ())
         low, high = entry.values or (0, 255 if entry.dtype == "uint8" else 1)
+        values: Any
         if entry.values is None and "mask" in entry.name.lower() and len(shape) == 2:
             # Padded as a tokenizer pads: each row is shorter than the one before, and none is empty.
             values = np.arange(shape[1]) < np.maximum(shape[1] - 3 * np.arange(shape[0])[:, None], 1)

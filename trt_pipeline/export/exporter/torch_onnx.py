@@ -108,7 +108,7 @@ def write(model: Any, args: Any, job: Job, folder: Path, inputs: list[str], outp
     if shared := set(inputs) & set(outputs):
         raise Refusal(f'"{min(shared)}" names both an input and an output. Rename the input.', "inputs")
     advice = "Change that part of the model."
-    if isinstance(model, _Flat):
+    if job.get("form", "factory") == "factory":
         advice = f'Try "exporter: {next(name for name in OPSETS if name != exporter)}", or fixed shapes.'
     with attempt(f"PyTorch's {exporter} exporter", advice, "exporter"):
         torch.onnx.export(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,23 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .job import Job, Refusal, attempt
-from .signature import BATCH, Arrays, Input, Sizes, axis_sizes, record, with_options
-from .torch_onnx import arrays, flatten, output_names, tensors, write
+from .signature import BATCH, Input, Sizes, with_options
+from .torch_onnx import export_module
 from .torch_weights import require_safe_torch
+
+
+class _Loaded(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, module: Any, call: Callable[..., Any]) -> None:
+        super().__init__()
+        self.module, self.call = module, call
+
+    def forward(self, *tensors: Any) -> Any:
+        return self.call(*tensors)
+
+    def train(self, mode: bool = True) -> _Loaded:
+        """A program's mode was fixed when it was exported, and it refuses to be asked."""
+        self.training = mode
+        return self
 
 
 def export_program(job: Job, folder: Path) -> Job:
@@ -38,21 +53,16 @@ def export_program(job: Job, folder: Path) -> Job:
         {each.name: values[each.name] for each in arguments if torch.is_tensor(values[each.name])},
         program.range_constraints,
     )
-    inputs = with_options(declared, job)
-    everything: dict[str, str] = {}
+    names = [entry.name for entry in declared]
 
-    def run(feeds: Arrays) -> Arrays:
-        given = iter(tensors(feeds))
-        leaves = [next(given) if each.name in feeds else each.value for each in arguments]
+    def call(*tensors: Any) -> Any:
+        given = iter(tensors)
+        leaves = [next(given) if each.name in names else each.value for each in arguments]
         args, kwargs = pytree.tree_unflatten(leaves, program.call_spec.in_spec)
-        results = flatten(module(*args, **kwargs))
-        names = output_names(list(results), job)
-        everything.update({own: names.get(own, own) for own in results})
-        return arrays(results, names)
+        return module(*args, **kwargs)
 
-    result = record(inputs, axis_sizes(inputs, job, suggested), run, folder)
-    write(program, (), job, folder, [entry.name for entry in inputs], list(everything.values()))
-    return result
+    # Traced again, as the ONNX exporter fails on a loaded program with a size such as 32*k.
+    return export_module(_Loaded(module, call), with_options(declared, job), job, folder, suggested)
 
 
 def _inputs(examples: dict[str, Any], ranges: dict[Any, Any]) -> tuple[list[Input], Sizes]:
@@ -61,8 +71,8 @@ def _inputs(examples: dict[str, Any], ranges: dict[Any, Any]) -> tuple[list[Inpu
     for name, tensor in examples.items():
         for axis, size in enumerate(tensor.shape):
             if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
-                first = axis == 0 and BATCH not in names.values()
-                names.setdefault(size.node.expr, BATCH if first else f"{name}_{axis}")
+                is_batch = axis == 0 and BATCH not in names.values()
+                names.setdefault(size.node.expr, BATCH if is_batch else f"{name}_{axis}")
     pairs = {}
     for symbol in {symbol for expression in names for symbol in expression.free_symbols}:
         low, high = max(int(ranges[symbol].lower), 1), ranges[symbol].upper

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from tests.export.helpers import export, shapes
+from tests.graphs import run
+from trt_pipeline.errors import InputError
+
+pytestmark = [pytest.mark.exporters, pytest.mark.usefixtures("torch_python")]
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def test_timm_without_weights_is_seeded(tmp_path):
+    section = {"model": "test_resnet", "pretrained": False, "exporter": "torchscript", "kwargs": {"num_classes": 3}}
+    images = np.ones((1, 3, 160, 160), np.float32)
+    first, second = (run(export(tmp_path / name, timm=section)[0], images=images)["logits"] for name in "ab")
+    assert first.shape == (1, 3) and first.any()
+    np.testing.assert_array_equal(first, second)
+
+
+def test_timm_name_finds_its_weights_and_labels(tmp_path):
+    _, record = export(tmp_path, timm={"model": "resnet18.a1_in1k", "exporter": "torchscript"})
+    assert shapes(record.inputs) == {"images": (-1, 3, 224, 224)}
+    assert (len(record.class_names), record.class_names[1]) == (1000, "goldfish")
+
+
+def test_classifier_keeps_its_head_and_labels(tmp_path):
+    section = {"model": "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "exporter": "torchscript"}
+    model, record = export(tmp_path, huggingface=section)
+    assert record.class_names == ["NEGATIVE", "POSITIVE"]
+    ids = np.array([[101, 6919, 102], [101, 6659, 102]])  # "wonderful" and "terrible"
+    assert run(model, input_ids=ids, attention_mask=np.ones_like(ids))["logits"].argmax(1).tolist() == [1, 0]
+
+
+def test_head_that_the_checkpoint_lacks_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r'"classifier.bias", which would stay random'):
+        export(tmp_path, huggingface={"model": MINILM, "architecture": "AutoModelForSequenceClassification"})

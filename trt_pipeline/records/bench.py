@@ -77,7 +77,7 @@ class Span(Record):
 
 
 class Telemetry(Record):
-    """The GPU's state, read during every round. What the driver does not report is null."""
+    """The GPU's state, read straight after every round. What the driver does not report is null."""
 
     driver: str | None = None
     sm_clock_mhz: Span | None = None

@@ -1,0 +1,233 @@
+"""A strict stand-in for TensorRT's runtime, which computes a plan's ONNX graph with the oracle.
+
+Enums, callback base classes and the plugin registry are those of the real TensorRT-RTX module.
+"""
+
+import ctypes
+import hashlib
+import math
+
+import numpy as np
+import tensorrt_rtx as rtx
+
+from tests.doubles.cuda import module
+from trt_pipeline.graph.model import all_nodes
+from trt_pipeline.oracle.flow import Flow
+from trt_pipeline.oracle.session import OracleError, Session
+
+_DTYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BF16", "float8_e4m3fn": "FP8"}
+_DATA_DEPENDENT = ("NonZero", "NonMaxSuppression")
+#: More than the driver's own alignment, so that an allocator has to honour it.
+_ALIGNMENT = 512
+
+
+def tensorrt_module(gpu):
+    members = {name: getattr(rtx, name) for name in dir(rtx) if not name.startswith("_")}
+    return module("tensorrt_rtx", **members | {"Runtime": lambda logger: Runtime(gpu, logger)})
+
+
+class Strict:
+    """Like a pybind11 object, it refuses attributes that it does not have."""
+
+    def __init__(self, gpu, **attributes):
+        vars(self).update(attributes, gpu=gpu, require=gpu.require)
+        gpu.alive.add(self)
+
+    def __setattr__(self, name, value):
+        self.require(hasattr(self, name), f"{type(self).__name__} has no attribute {name}")
+        vars(self)[name] = value
+
+
+class Runtime(Strict):
+    def __init__(self, gpu, logger):
+        gpu.enter("Runtime")
+        super().__init__(gpu, logger=logger, real=rtx.Runtime(logger), engine_host_code_allowed=False)
+
+    def get_plugin_registry(self):
+        return self.real.get_plugin_registry()
+
+    def deserialize_cuda_engine(self, plan):
+        self.gpu.enter("deserialize_cuda_engine")
+        model, record = self.gpu.plans.get(hashlib.sha256(plan).hexdigest(), (None, None))
+        if model is None:
+            return self.fail("Serialization assertion header.magicTag == kEXPECTED_MAGIC_TAG failed", None)
+        if any(library.embedded for library in record.plugins):
+            if not self.engine_host_code_allowed:
+                return self.fail("Cannot deserialize engine with host code, which is not allowed", None)
+        elif record.plugins and not self.get_plugin_registry().all_creators:
+            return self.fail("Cannot find plugin", None)
+        return Engine(self, model, record)
+
+    def fail(self, message, result):
+        self.logger.log(rtx.ILogger.Severity.ERROR, message)
+        return result
+
+
+class Engine(Strict):
+    def __init__(self, runtime, model, record):
+        flow = Flow(model)
+        unknown = flow.downstream(tensor for node in flow.find(*_DATA_DEPENDENT) for tensor in node.outputs)
+        specs = {spec.name: spec for spec in (*record.inputs, *record.outputs)}
+        super().__init__(
+            runtime.gpu,
+            runtime=runtime,
+            record=record,
+            specs=specs,
+            num_io_tensors=len(specs),
+            session=Session(model, threads=1),
+            nodes=[node.name for node in model.graph.nodes],
+            capturable=not any(node.op in ("Loop", "If", *_DATA_DEPENDENT) for node in all_nodes(model.graph)),
+            data_dependent={spec.name for spec in record.outputs if spec.name in unknown and -1 in spec.shape},
+            last=(None, None),
+        )
+
+    def get_tensor_name(self, index):
+        return list(self.specs)[index]
+
+    def get_tensor_dtype(self, name):
+        dtype = self.specs[name].dtype
+        return getattr(rtx.DataType, _DTYPES.get(dtype, dtype.upper()))
+
+    def get_tensor_shape(self, name):
+        return rtx.Dims(list(self.specs[name].shape))
+
+    def get_tensor_mode(self, name):
+        return rtx.TensorIOMode.INPUT if self.specs[name] in self.record.inputs else rtx.TensorIOMode.OUTPUT
+
+    def get_tensor_location(self, name):
+        return rtx.TensorLocation.HOST if name in self.gpu.host_tensors else rtx.TensorLocation.DEVICE
+
+    def create_runtime_config(self):
+        return IRuntimeConfig(self.gpu, dynamic_shapes_kernel_specialization_strategy=None)
+
+    def create_execution_context(self, settings=None):
+        self.gpu.enter("create_execution_context")
+        return ExecutionContext(self)
+
+    def compute(self, shapes, contents):
+        """Remembers the last result, since a benchmark asks for it thousands of times."""
+        if self.last[0] != (shapes, contents):
+            feeds = {n: np.frombuffer(raw, self.specs[n].dtype).reshape(shapes[n]) for n, raw in contents.items()}
+            self.last = (shapes, contents), self.session.run(feeds)
+        return self.last[1]
+
+    def nbytes(self, name, shape):
+        return math.prod(shape) * np.dtype(self.specs[name].dtype).itemsize
+
+
+class IRuntimeConfig(Strict): ...
+
+
+class ExecutionContext(Strict):
+    def __init__(self, engine):
+        super().__init__(engine.gpu, engine=engine, fail=engine.runtime.fail, profiler=None, users=0, stream=None)
+        vars(self).update(profile=0, shapes={}, output_shapes=None, addresses={}, allocators={}, warm=False)
+
+    def set_optimization_profile_async(self, index, stream):
+        self._change("the profile")
+        self.require(stream in self.gpu.streams and 0 <= index < len(self.engine.record.profiles), "no such profile")
+        self.profile, self.shapes, self.output_shapes = index, {}, None
+
+    def set_input_shape(self, name, shape):
+        self._change("a shape")
+        if not self.engine.record.profiles[self.profile][name].admits(shape):
+            return self.fail(f"Set dimension {list(shape)} for tensor {name} does not satisfy any profile", False)
+        if self.shapes.get(name) != tuple(shape):
+            self.shapes, self.output_shapes, self.warm = self.shapes | {name: tuple(shape)}, None, False
+        return True
+
+    def infer_shapes(self):
+        missing = [spec.name for spec in self.engine.record.inputs if spec.name not in self.shapes]
+        if not missing and self.output_shapes is None:
+            zeros = {name: bytes(self.engine.nbytes(name, shape)) for name, shape in self.shapes.items()}
+            try:
+                self.output_shapes = {name: v.shape for name, v in self.engine.compute(self.shapes, zeros).items()}
+            except OracleError as error:
+                raise self.fail("Shape mismatch", RuntimeError("infer_shapes error")) from error
+        return missing
+
+    def get_tensor_shape(self, name):
+        self.require(not self.infer_shapes(), "an output's shape is asked for while an input's is unset")
+        shape = self.engine.specs[name].shape if name in self.engine.data_dependent else self.output_shapes[name]
+        return rtx.Dims(list(shape))
+
+    def set_tensor_address(self, name, memory):
+        self._change("an address")
+        self.require(memory and (name in self.gpu.host_tensors or memory % 256 == 0), f"{name} has a bad address")
+        self.addresses[name] = memory
+        return name in self.engine.specs
+
+    def set_output_allocator(self, name, allocator):
+        self.require(isinstance(allocator, rtx.IOutputAllocator), "an allocator is not an IOutputAllocator")
+        self.allocators[name] = allocator
+        return True
+
+    def is_stream_capturable(self, stream):
+        self.require(self.engine.record.backend == "rtx", "only TensorRT-RTX has is_stream_capturable")
+        return self.engine.capturable
+
+    def execute_async_v3(self, handle):
+        gpu, engine = self.gpu, self.engine
+        gpu.enter("execute_async_v3")
+        self.require(handle in gpu.streams, "the engine runs on the default stream")
+        self.require(not self.users or handle == self.stream, "one context runs on two streams at once")
+        self.require(not self.infer_shapes(), "the engine runs with an unset shape")
+        self.require(engine.data_dependent <= set(self.allocators), "a data-dependent output has no allocator")
+        stream, self.stream = gpu.streams[handle], handle
+        if stream.captured is not None:
+            self.require(self.warm, "a capture starts before the shapes have run once")
+            if not engine.capturable:
+                stream.invalidated = True
+                return self.fail("operation not permitted when stream is capturing", False)
+        self.warm = True
+
+        shapes, addresses = self.shapes, dict(self.addresses)
+        sources = {name: self._memory(name, addresses, shape) for name, shape in shapes.items()}
+        sizes = dict(self.output_shapes)
+
+        def outputs():
+            contents = {name: memory.read(engine.nbytes(name, shapes[name]), name) for name, memory in sources.items()}
+            return engine.compute(shapes, contents)
+
+        if engine.data_dependent:
+            stream.synchronize()
+            sizes = {name: values.shape for name, values in outputs().items()}
+            if not all(self._allocate(name, sizes[name], addresses, handle) for name in engine.data_dependent):
+                return self.fail("The output allocator returned null", False)
+        targets = {name: self._memory(name, addresses, shape) for name, shape in sizes.items()}
+
+        def run():
+            gpu.fault = gpu.next_fault
+            for name, values in outputs().items():
+                if name in gpu.host_tensors:
+                    ctypes.memmove(addresses[name], values.tobytes(), values.nbytes)
+                else:
+                    targets[name].content = values.tobytes()
+
+        milliseconds = gpu.latency_ms(shapes)
+        used = [self, *filter(None, (*sources.values(), *targets.values()))]
+        stream.submit(run, used, "compute", milliseconds * (gpu.launch_penalty if stream.captured is None else 1))
+        gpu.runs.append((self.profile, shapes))
+        if self.profiler:
+            for node in engine.nodes:
+                self.profiler.report_layer_time(node, milliseconds / len(engine.nodes))
+        return True
+
+    def _change(self, what):
+        self.gpu.enter(f"setting {what}")
+        self.require(not self.users, f"{what} changes while the engine runs")
+
+    def _memory(self, name, addresses, shape):
+        self.require(name in addresses, f"{name} has no address")
+        if name in self.gpu.host_tensors:
+            self.require(addresses[name] >> 40 not in [a >> 40 for a in self.gpu.allocations], f"{name} is on the GPU")
+            return None
+        return self.gpu.locate(addresses[name], self.engine.nbytes(name, shape), f"the buffer of {name}")
+
+    def _allocate(self, name, shape, addresses, handle):
+        size = self.engine.nbytes(name, shape)
+        address = self.allocators[name].reallocate_output_async(name, 0, size, _ALIGNMENT, handle)
+        self.require(address % _ALIGNMENT == 0, "an allocator ignores the alignment")
+        addresses[name] = address
+        self.allocators[name].notify_shape(name, rtx.Dims(list(shape)))
+        return address

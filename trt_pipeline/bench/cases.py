@@ -1,0 +1,107 @@
+"""Which shapes to time, and real inputs of those shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trt_pipeline.bundle.golden import read_case
+from trt_pipeline.bundle.reader import Bundle
+from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.gpu.feeds import choose_profile
+from trt_pipeline.recipe.bench import BenchOptions
+from trt_pipeline.samples.cases import batch_size
+from trt_pipeline.shapes import Array, Profile, Shape, Tensors, shapes_at
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    profile: int
+    shapes: dict[str, Shape]
+
+    @property
+    def batch(self) -> int:
+        return batch_size(self.shapes)
+
+
+def plan_workloads(profiles: Sequence[Profile], options: BenchOptions) -> list[Workload]:
+    """Needs no GPU, so a size that no profile admits can be refused on any host."""
+    workloads = [
+        Workload(f"profile{number}-batch{size}", number, _at_batch(profile, size))
+        for number, profile in enumerate(profiles)
+        for size in _sizes(profile, options)
+    ]
+    for size in options.batch_sizes or ():
+        if all(workload.batch != size for workload in workloads):
+            ranges = dict.fromkeys(f"{low} to {high}" for low, _, high in map(_batch_range, profiles))
+            raise InputError(
+                f"the engine cannot be timed at batch {size}: it takes {' and '.join(ranges)}. "
+                "Choose another size, or widen the recipe's range.",
+                key=("bench", "batch_sizes"),
+            )
+    for index, shapes in enumerate(options.shapes):
+        try:
+            number, filled = _place(profiles, shapes)
+        except InputError as error:
+            raise InputError(str(error), key=("bench", "shapes", index)) from error
+        if not any((workload.profile, workload.shapes) == (number, filled) for workload in workloads):
+            workloads.append(Workload(f"profile{number}-shapes{index}", number, filled))
+    return workloads
+
+
+def real_inputs(bundle: Bundle, workload: Workload) -> dict[str, Array]:
+    """The nearest golden samples, cut or repeated to size. Noise would give NMS and loops the wrong amount of work."""
+
+    def likeness(feeds: Tensors) -> tuple[bool, bool, int]:
+        same_samples = all(feeds[name].shape[1:] == shape[1:] for name, shape in workload.shapes.items())
+        sizes = [values.size for values in feeds.values()]
+        return all(sizes), same_samples, sum(sizes)
+
+    cases = [case for case in bundle.manifest.golden if case.profile == workload.profile]
+    nearest = max((read_case(bundle, case)[0] for case in cases), key=likeness)
+    return {name: _fit(nearest[name], shape) for name, shape in workload.shapes.items()}
+
+
+def _fit(values: Array, shape: Shape) -> Array:
+    if not math.prod(shape):
+        return np.empty(shape, values.dtype)
+    for axis, size in enumerate(shape):
+        if size != values.shape[axis]:
+            values = values.take(np.arange(size), axis=axis, mode="wrap")
+    return values
+
+
+def _batch_range(profile: Profile) -> tuple[int, int, int]:
+    return (
+        batch_size(shapes_at(profile, "min")),
+        batch_size(shapes_at(profile, "opt")),
+        batch_size(shapes_at(profile, "max")),
+    )
+
+
+def _sizes(profile: Profile, options: BenchOptions) -> list[int]:
+    low, best, high = _batch_range(profile)
+    sizes = {max(low, 1), best, high} if options.batch_sizes is None else set(options.batch_sizes)
+    if options.batch_sizes is None and options.latency_budget_ms:  # more to choose the best from
+        sizes.update(1 << power for power in range(high.bit_length()))
+    return sorted(size for size in sizes if max(low, 1) <= size <= high)
+
+
+def _at_batch(profile: Profile, size: int) -> dict[str, Shape]:
+    """An input has the batch axis if its first axis has the batch's range."""
+    batch = _batch_range(profile)
+    return {
+        name: (size, *bounds.opt[1:]) if (*bounds.min[:1], *bounds.opt[:1], *bounds.max[:1]) == batch else bounds.opt
+        for name, bounds in profile.items()
+    }
+
+
+def _place(profiles: Sequence[Profile], shapes: Mapping[str, Shape]) -> tuple[int, dict[str, Shape]]:
+    if unknown := [name for name in shapes if name not in profiles[0]]:
+        raise InputError(f'the engine has no input "{unknown[0]}". {suggest(unknown[0], profiles[0])}')
+    number = choose_profile(profiles, shapes)
+    return number, shapes_at(profiles[number], "opt") | dict(shapes)

@@ -1,0 +1,119 @@
+"""The `bench` stage: every workload in every mode, with the state of the GPU beside the figures."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+
+from trt_pipeline import host
+from trt_pipeline.bench import trtexec
+from trt_pipeline.bench.cases import Workload, plan_workloads, real_inputs
+from trt_pipeline.bench.modes import Lane, samplers
+from trt_pipeline.bench.rounds import measure
+from trt_pipeline.bundle.reader import Bundle
+from trt_pipeline.errors import HostError
+from trt_pipeline.gpu.cuda_graph import NotCapturable, captured
+from trt_pipeline.gpu.engine import Engine, open_engine
+from trt_pipeline.gpu.execution import Execution
+from trt_pipeline.gpu.telemetry import Monitor
+from trt_pipeline.recipe.bench import BenchOptions
+from trt_pipeline.records.bench import BenchCase, BenchRecord, BestBatch, LayerTime, Telemetry
+from trt_pipeline.shapes import Tensors
+
+_PROFILED_RUNS = 11
+
+
+def bench_engine(bundle: Bundle, options: BenchOptions, on_progress: Callable[[str, int, int], None]) -> BenchRecord:
+    workloads = plan_workloads(bundle.engine.profiles, options)
+    program = trtexec.find_trtexec(bundle.engine.backend) if options.trtexec else None
+    cases = []
+    with open_engine(bundle.path, bundle.engine) as engine, closing(Monitor(engine.cuda)) as monitor:
+        for done, workload in enumerate(workloads):
+            on_progress(f"timing {workload.name}", done, len(workloads))
+            cases.append(_time(engine, workload, real_inputs(bundle, workload), options, monitor))
+        telemetry = monitor.summary()
+
+    warnings = [*_case_warnings(cases, options), *_gpu_warnings(telemetry, monitor.unavailable)]
+    for index, workload in enumerate(workloads if program else ()):
+        assert program
+        on_progress(f"trtexec on {workload.name}", index, len(workloads))
+        feeds = real_inputs(bundle, workload)
+        try:
+            result = trtexec.run_trtexec(program, bundle, cases[index], feeds, options.warm_up_seconds)
+        except HostError as error:  # our own figures are still good
+            warnings.append(str(error))
+            continue
+        cases[index] = cases[index].model_copy(update={"trtexec": result})
+        if result.ratio < trtexec.TARGET:
+            warnings.append(f"{workload.name} reached {result.ratio} of trtexec's throughput, under {trtexec.TARGET}.")
+    return BenchRecord(
+        gpu=host.require_gpu(),
+        cases=cases,
+        streams=options.streams,
+        best=best_batch(cases, options.latency_budget_ms) if options.latency_budget_ms else None,
+        telemetry=telemetry,
+        warnings=warnings,
+    )
+
+
+def best_batch(cases: Sequence[BenchCase], budget_ms: float) -> BestBatch:
+    within = [case for case in cases if case.timings["end_to_end"].p99.value <= budget_ms]
+    best = max(within, key=lambda case: case.timings["end_to_end"].throughput.value, default=None)
+    return BestBatch(budget_ms=budget_ms, case=best.name if best else None)
+
+
+def _time(engine: Engine, workload: Workload, feeds: Tensors, options: BenchOptions, monitor: Monitor) -> BenchCase:
+    with ExitStack() as stack:
+        executions = [stack.enter_context(_primed(engine, workload, feeds)) for _ in range(options.streams)]
+        lanes, fallback = [Lane(execution, execution.enqueue) for execution in executions], None
+        if options.cuda_graph:
+            try:
+                lanes = [Lane(execution, stack.enter_context(captured(execution))) for execution in executions]
+            except NotCapturable as reason:
+                fallback = str(reason)
+        timings = measure(samplers(lanes), workload.batch, options, monitor.read)
+        # Last, since a context that has been profiled stays slow.
+        runs = executions[0].time_layers(_PROFILED_RUNS) if options.layers else [{}]
+    return BenchCase(
+        name=workload.name,
+        profile=workload.profile,
+        batch=workload.batch,
+        shapes=workload.shapes,
+        timings=timings,
+        cuda_graph=options.cuda_graph and fallback is None,
+        cuda_graph_fallback=fallback,
+        layers=[
+            LayerTime(name=name, milliseconds=round(statistics.median(run.get(name, 0) for run in runs), 5))
+            for name in runs[-1]
+        ],
+    )
+
+
+@contextmanager
+def _primed(engine: Engine, workload: Workload, feeds: Tensors) -> Iterator[Execution]:
+    """An execution that has run once, so that its inputs are on the GPU and all its memory is allocated."""
+    with closing(Execution(engine, specialised=True)) as execution:
+        execution.infer(feeds, workload.profile)
+        yield execution
+
+
+def _case_warnings(cases: Sequence[BenchCase], options: BenchOptions) -> Iterator[str]:
+    for reason in dict.fromkeys(case.cuda_graph_fallback for case in cases if case.cuda_graph_fallback):
+        yield f"the engine was timed without a CUDA graph, because {reason}."
+    unstable = [f"{case.name} {mode}" for case in cases for mode, timing in case.timings.items() if not timing.stable]
+    if unstable:
+        yield (
+            f"the median did not settle within {100 * options.stable_within:g}% in {options.max_rounds} rounds for "
+            f"{', '.join(unstable)}. Lock the GPU's clocks, or raise bench.max_rounds."
+        )
+
+
+def _gpu_warnings(telemetry: Telemetry | None, unavailable: str) -> Iterator[str]:
+    if telemetry is None:
+        yield f"clocks, temperature and other users of the GPU were not recorded: {unavailable}."
+        return
+    if telemetry.throttling:
+        yield f"the GPU was throttled while it was timed ({', '.join(telemetry.throttling)})."
+    if others := telemetry.other_processes:
+        yield f"{others} other process{'es' if others > 1 else ''} used the GPU while it was timed."

@@ -1,0 +1,1 @@
+"""Running a plan on a GPU. Only this package imports pycuda, and only when it is used."""

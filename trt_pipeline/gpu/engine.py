@@ -1,0 +1,112 @@
+"""A plan loaded onto the GPU, with the plugins that it needs."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from trt_pipeline.bundle.reader import PLAN
+from trt_pipeline.engine import worker
+from trt_pipeline.engine.backends import import_tensorrt
+from trt_pipeline.errors import HostError
+from trt_pipeline.gpu.driver import Cuda, open_cuda, out_of_memory
+from trt_pipeline.records.engine import EngineRecord
+from trt_pipeline.shapes import TensorSpec
+
+
+class Engine:
+    """The plan in `folder`. The CUDA context must be current whenever this is made, used or closed."""
+
+    def __init__(self, cuda: Cuda, folder: Path, record: EngineRecord) -> None:
+        self.cuda, self.record = cuda, record
+        self.trt = trt = import_tensorrt(record.backend)
+        logger, self._errors = _logger(trt)
+        self._errors.clear()
+        try:
+            self._runtime = trt.Runtime(logger)
+        except (TypeError, RuntimeError) as error:  # a failed constructor is a TypeError
+            raise HostError(f"TensorRT does not start on this host: {self.last_errors()}") from error
+        self._load_plugins(logger, folder)
+        self._engine = self._runtime.deserialize_cuda_engine((folder / PLAN).read_bytes())
+        if self._engine is None:
+            raise HostError(f"TensorRT cannot load {folder / PLAN}: {self.last_errors()} Rebuild it on this host.")
+
+        # The plan, not its record, says how large each buffer must be.
+        self.inputs: list[TensorSpec] = []
+        self.outputs: list[TensorSpec] = []
+        for index in range(self._engine.num_io_tensors):
+            name = self._engine.get_tensor_name(index)
+            dtype, shape = self._engine.get_tensor_dtype(name), self._engine.get_tensor_shape(name)
+            is_input = self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
+            spec = TensorSpec(**worker.describe(SimpleNamespace(name=name, dtype=dtype, shape=shape)))
+            (self.inputs if is_input else self.outputs).append(spec)
+
+    def is_on_host(self, name: str) -> bool:
+        return bool(self._engine.get_tensor_location(name) == self.trt.TensorLocation.HOST)
+
+    def create_context(self, *, specialised: bool) -> tuple[Any, Any]:
+        """An execution context, and the settings that must outlive it.
+
+        TensorRT-RTX meets a new shape with general kernels, and swaps in special ones once they are compiled.
+        With `specialised` it waits for those, so that what is measured is what a service settles into.
+        """
+        if specialised and self.record.backend == "rtx":
+            settings = self._engine.create_runtime_config()
+            strategy = self.trt.DynamicShapesKernelSpecializationStrategy.EAGER
+            settings.dynamic_shapes_kernel_specialization_strategy = strategy
+            context = self._engine.create_execution_context(settings)
+        else:
+            settings, context = None, self._engine.create_execution_context()
+        if context is None:
+            raise HostError(f"TensorRT cannot create an execution context: {self.last_errors()}")
+        return context, settings
+
+    def last_errors(self) -> str:
+        """What TensorRT logged since this was last asked. If it ran out of memory, that is raised."""
+        text = " ".join(self._errors).rstrip(".")
+        self._errors.clear()
+        if "outofmemory" in text.lower().replace(" ", ""):
+            raise out_of_memory(text)
+        return f"{text or 'it gave no reason'}."
+
+    def close(self) -> None:
+        self._engine = None
+        self._runtime = None
+
+    def _load_plugins(self, logger: Any, folder: Path) -> None:
+        """As the builder did, so that the plan finds the same creators, TensorRT's standard ones included."""
+        plugins = self.record.plugins
+        self._runtime.engine_host_code_allowed = any(library.embedded for library in plugins)
+        paths = [str(folder.absolute() / library.path) for library in plugins if not library.embedded]
+        request = {"backend": self.record.backend, "plugins": paths, "embed_plugins": False}
+        try:
+            worker.load_plugins(self.trt, self._runtime, logger, request)
+        except worker.Refused as refusal:
+            raise HostError(str(refusal)) from refusal
+
+
+@contextmanager
+def open_engine(folder: Path, record: EngineRecord) -> Iterator[Engine]:
+    """The engine, with the CUDA context current throughout."""
+    cuda = open_cuda()
+    with cuda.current(), closing(Engine(cuda, folder, record)) as engine:
+        yield engine
+
+
+@functools.cache
+def _logger(trt: Any) -> tuple[Any, deque[str]]:
+    """One for the process, because TensorRT keeps the first logger that it is given. It keeps the last errors."""
+    errors: deque[str] = deque(maxlen=3)
+    serious = (trt.ILogger.Severity.INTERNAL_ERROR, trt.ILogger.Severity.ERROR)
+
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def log(self, severity: Any, message: str) -> None:
+            if severity in serious:
+                errors.append(" ".join(message.split()))
+
+    return Logger(), errors

@@ -1,0 +1,93 @@
+"""The engine against the oracle's golden outputs, through Polygraphy's Comparator."""
+
+from __future__ import annotations
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from polygraphy.backend.base import BaseRunner
+from polygraphy.common import TensorMetadata
+from polygraphy.comparator import Comparator
+from polygraphy.datatype import DataType
+from polygraphy.logger import G_LOGGER
+
+from trt_pipeline.bundle.golden import read_case
+from trt_pipeline.bundle.reader import Bundle
+from trt_pipeline.check.evidence import empty_output_warnings
+from trt_pipeline.gpu.engine import open_engine
+from trt_pipeline.gpu.execution import Execution
+from trt_pipeline.oracle.metrics import compare_outputs
+from trt_pipeline.records.check import CheckRecord, GoldenCase
+from trt_pipeline.records.comparison import Comparison, Criteria, Trial
+from trt_pipeline.shapes import Array, Tensors
+
+
+def verify_engine(bundle: Bundle, evidence: Path) -> CheckRecord:
+    """Run every golden case in its own profile. After a failure, `evidence/fault` gets what shows its start."""
+    assert bundle.manifest.check
+    criteria, golden = bundle.manifest.check.criteria, bundle.manifest.golden
+    with open_engine(bundle.path, bundle.engine) as engine, closing(Execution(engine, specialised=True)) as execution:
+        trials = [_try_case(execution, bundle, case, criteria) for case in golden]
+    failed = next((case for case, trial in zip(golden, trials, strict=True) if not trial.passed), None)
+    if failed is None:
+        return CheckRecord(criteria=criteria, trials=trials, warnings=empty_output_warnings(trials))
+
+    from trt_pipeline.gpu.debug_build import localise_engine
+
+    fault, errors, warnings = localise_engine(bundle, failed, criteria, evidence)
+    return CheckRecord(criteria=criteria, trials=trials, warnings=warnings, fault=fault, errors_along_graph=errors)
+
+
+class _PolygraphyRunner(BaseRunner):  # type: ignore[misc]
+    """An open `Execution`, in one profile, as a runner that Polygraphy can drive."""
+
+    def __init__(self, execution: Execution, profile: int, feeds: Tensors) -> None:
+        super().__init__(name="engine")
+        self._execution, self._profile, self._feeds = execution, profile, feeds
+
+    def get_input_metadata_impl(self) -> Any:
+        # Those of the feeds, or Polygraphy would cast and transpose a wrong one until it fits.
+        metadata = TensorMetadata()
+        for name, values in self._feeds.items():
+            metadata.add(name, DataType.from_dtype(values.dtype, "numpy"), values.shape)
+        return metadata
+
+    def infer_impl(self, feed_dict: Tensors) -> dict[str, Array]:
+        started = time.perf_counter()
+        outputs = self._execution.infer(feed_dict, self._profile)
+        self.inference_time = time.perf_counter() - started
+        # Polygraphy has no numpy form of bfloat16 or FP8, and float32 holds their values exactly.
+        return {
+            name: values.astype(np.float32) if values.dtype.type.__module__ == "ml_dtypes" else values
+            for name, values in outputs.items()
+        }
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    """Polygraphy takes any result that has a truth value."""
+
+    comparisons: list[Comparison]
+
+    def __bool__(self) -> bool:
+        return all(comparison.passed for comparison in self.comparisons)
+
+
+def _try_case(execution: Execution, bundle: Bundle, case: GoldenCase, criteria: Criteria) -> Trial:
+    feeds, expected = read_case(bundle, case)
+
+    def judge(actual: Any, oracle: Any) -> dict[str, _Verdict]:
+        # One verdict for the case, because several outputs together make up a set of detections.
+        return {case.name: _Verdict(compare_outputs(dict(oracle.items()), dict(actual.items()), criteria))}
+
+    with G_LOGGER.verbosity(G_LOGGER.CRITICAL):  # it logs to stdout, which --json owns
+        results = Comparator.run([_PolygraphyRunner(execution, case.profile, feeds)], data_loader=[feeds])
+        results.add([expected], runner_name="oracle")
+        [accuracy] = Comparator.compare_accuracy(results, compare_func=judge)
+    [verdicts] = accuracy["engine", "oracle"]
+    shapes = {name: values.shape for name, values in feeds.items()}
+    return Trial(subject="engine", case=case.name, shapes=shapes, comparisons=verdicts[case.name].comparisons)

@@ -1,0 +1,145 @@
+"""`verify` and `bench` on a bundle that exists, perhaps made on another host."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from trt_pipeline.bundle.compatibility import require_runnable
+from trt_pipeline.bundle.manifest import Manifest, StageRecord
+from trt_pipeline.bundle.publish import exclusive
+from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
+from trt_pipeline.errors import HostError, InputError
+from trt_pipeline.pipeline import gpu_stages
+from trt_pipeline.pipeline.job import Observer, StageFailed
+from trt_pipeline.pipeline.seal import seal
+from trt_pipeline.recipe.bench import BenchOptions
+from trt_pipeline.recipe.document import Document
+from trt_pipeline.storage import replacing
+
+GpuStage = Literal["verify", "bench"]
+
+
+class NotRun(HostError):
+    """This host cannot run the bundle's engine, so the stage did not start and the bundle is as it was."""
+
+
+def verify(bundle: str | Path | Bundle, *, observer: Observer | None = None) -> Bundle:
+    """Run the engine on the bundle's golden inputs, and record in the bundle how it compares with the oracle.
+
+    A difference raises `StageFailed`, and is recorded too. A damaged bundle is an `InputError`, and a host that
+    cannot run the plan a `HostError`; neither changes the bundle.
+    """
+    return _perform("verify", _open(bundle), gpu_stages.verify_outcome, observer or Observer())
+
+
+def bench(
+    bundle: str | Path | Bundle,
+    *,
+    batch_sizes: Sequence[int] | None = None,
+    latency_budget_ms: float | None = None,
+    cuda_graph: bool | None = None,
+    streams: int | None = None,
+    trtexec: bool | None = None,
+    observer: Observer | None = None,
+) -> Bundle:
+    """Time the engine, and record the figures in the bundle. Errors are as for `verify`.
+
+    The options are those of the recipe's `bench` section, which supplies any that are not given.
+    """
+    from trt_pipeline.bench.cases import plan_workloads
+
+    opened, watcher = _open(bundle), observer or Observer()
+    given = {
+        "batch_sizes": batch_sizes,
+        "latency_budget_ms": latency_budget_ms,
+        "cuda_graph": cuda_graph,
+        "streams": streams,
+        "trtexec": trtexec,
+    }
+    options = _bench_options(opened, {key: value for key, value in given.items() if value is not None})
+    plan_workloads(opened.engine.profiles, options)  # a wrong argument comes before what the host lacks
+    return _perform("bench", opened, lambda bundle, _: gpu_stages.bench_outcome(bundle, options, watcher), watcher)
+
+
+def _open(bundle: str | Path | Bundle) -> Bundle:
+    """A bundle that is whole, and has an engine and real inputs for each of its profiles."""
+    opened = open_bundle(bundle.path if isinstance(bundle, Bundle) else bundle)
+    manifest = opened.manifest
+    untried = set(range(len(opened.engine.profiles))) - {case.profile for case in manifest.golden}
+    if untried or manifest.check is None:
+        raise InputError(
+            f"{opened.path / MANIFEST} has no checked golden case for profile {min(untried, default=0)}. "
+            "Run the bundle's recipe again."
+        )
+    return opened
+
+
+def _bench_options(bundle: Bundle, given: dict[str, object]) -> BenchOptions:
+    stored = bundle.manifest.recipe.get("bench")
+    # A later release may have written keys that this one does not know.
+    known = {k: v for k, v in stored.items() if k in BenchOptions.model_fields} if isinstance(stored, dict) else {}
+    if "batch_sizes" in given:
+        known.pop("shapes", None)
+    return Document("bench", known | given).validate(BenchOptions, bundle.path)
+
+
+def _perform(
+    stage: GpuStage, bundle: Bundle, work: Callable[[Bundle, Path], gpu_stages.Outcome], observer: Observer
+) -> Bundle:
+    try:
+        gpu_stages.require_gpu_stack()
+        require_runnable(bundle.engine)
+    except HostError as error:
+        observer.stage_finished(stage, StageRecord(status="not_run", reason=str(error)))
+        raise NotRun(str(error)) from error
+    if not os.access(bundle.path, os.W_OK):
+        raise HostError(f"{bundle.path} is read-only, and {stage} records its result there. Work on a copy.")
+
+    with exclusive(bundle.path), tempfile.TemporaryDirectory(prefix="trt-pipeline-") as scratch:
+        if open_bundle(bundle.path, check_files=False) != bundle:  # written while we waited for the lock
+            bundle = _open(bundle)
+            require_runnable(bundle.engine)
+        observer.stage_started(stage)
+        started = time.perf_counter()
+        outcome = work(bundle, Path(scratch))
+        record = outcome.stage.model_copy(update={"seconds": round(time.perf_counter() - started, 3)})
+        manifest = bundle.manifest.with_stage(stage, record, **{stage: outcome.section})
+        if stage == "verify":
+            manifest = _swap_evidence(bundle, _refresh_bench_reason(manifest), outcome.files, Path(scratch))
+        bundle = Bundle(bundle.path, manifest)
+        seal(bundle)
+    observer.stage_finished(stage, record)
+    if record.status == "failed":
+        raise StageFailed(f"{record.reason}\nThe evidence is in {bundle.path}.", bundle.path)
+    return bundle
+
+
+def _refresh_bench_reason(manifest: Manifest) -> Manifest:
+    """Why `bench` did not run earlier, such as that there was no GPU, no longer holds."""
+    if manifest.stages["bench"].status != "not_run":
+        return manifest
+    return manifest.with_stage("bench", StageRecord(status="not_run", reason="only verify was asked for"))
+
+
+def _swap_evidence(bundle: Bundle, manifest: Manifest, files: dict[str, str], source: Path) -> Manifest:
+    """Replace an earlier failure's files. At no moment does the manifest on disk name a file that is changing."""
+    earlier = bundle.manifest.verify
+    stale = earlier.fault.files if earlier and earlier.fault else []
+    kept = {name: digest for name, digest in manifest.files.items() if name not in stale}
+    if earlier and stale:
+        disowned = {"files": kept, "verify": earlier.model_copy(update={"fault": None})}
+        seal(Bundle(bundle.path, bundle.manifest.model_copy(update=disowned)))
+        for path in map(bundle.file, stale):
+            path.unlink(missing_ok=True)
+            if not any(path.parent.iterdir()):
+                path.parent.rmdir()
+    for name in files:
+        with replacing(bundle.file(name)) as partial:
+            shutil.copyfile(source / name, partial)
+    return manifest.model_copy(update={"files": kept | files})

@@ -15,7 +15,7 @@ from trt_pipeline import StageFailed, open_bundle
 from trt_pipeline.cli.verify import verify as command
 from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.graph.io import load_model
-from trt_pipeline.pipeline.on_gpu import bench, verify
+from trt_pipeline.pipeline.on_gpu import benchmark, verify
 
 
 def break_gate(model):
@@ -96,12 +96,12 @@ def test_the_verdict_survives_a_debug_build_that_fails(pretend_gpu, bundle, monk
     assert not manifest.verify.passed and "could not be traced to a node: TensorRT could not build" in message
 
 
-@pytest.mark.parametrize("stage", [verify, bench])
+@pytest.mark.parametrize("stage", [verify, benchmark])
 def test_an_engine_that_crashes_fails_the_stage(pretend_gpu, bundle, stage):
     pretend_gpu.next_fault = "an illegal memory access was encountered"
     with pytest.raises(StageFailed, match="illegal memory access"):
         stage(bundle)
-    assert open_bundle(bundle).manifest.failed_stage == stage.__name__
+    assert open_bundle(bundle).manifest.failed_stage == stage.__name__.removesuffix("mark")
 
 
 def test_the_bundle_opens_after_every_step_of_an_update(pretend_gpu, bundle, monkeypatch):
@@ -127,7 +127,7 @@ def test_the_bundle_opens_after_every_step_of_an_update(pretend_gpu, bundle, mon
     assert second.verify.fault.node == "squash" and second.files != first.files and len(steps) > 8
 
 
-@pytest.mark.parametrize("stage", [verify, bench])
+@pytest.mark.parametrize("stage", [verify, benchmark])
 @pytest.mark.parametrize("name", ["model.plan", "golden/profile1-max/output0-y.npy", "graphs/precision.onnx"])
 def test_a_damaged_file_is_named_before_the_host_is_looked_at(no_gpu, bundle, stage, name):
     os.truncate(bundle / name, 100)

@@ -36,7 +36,7 @@ def bench(
     from trt_pipeline.pipeline import on_gpu
 
     work = partial(
-        on_gpu.bench,
+        on_gpu.benchmark,
         bundle,
         batch_sizes=batches or None,
         latency_budget_ms=budget,

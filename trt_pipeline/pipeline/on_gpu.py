@@ -38,7 +38,7 @@ def verify(bundle: str | Path | Bundle, *, observer: Observer | None = None) -> 
     return _perform("verify", _open(bundle), gpu_stages.verify_outcome, observer or Observer())
 
 
-def bench(
+def benchmark(
     bundle: str | Path | Bundle,
     *,
     batch_sizes: Sequence[int] | None = None,

@@ -1,0 +1,62 @@
+# The engine component and the example, where CUDA and TensorRT are found.
+
+find_package(CUDAToolkit QUIET)
+find_path(TENSORRT_INCLUDE_DIR NvInferRuntime.h HINTS ${TENSORRT_ROOT} ENV TENSORRT_ROOT
+          PATH_SUFFIXES include)
+set(rtx_headers "")
+if(EXISTS "${TENSORRT_INCLUDE_DIR}/NvInferVersion.h")
+  file(STRINGS "${TENSORRT_INCLUDE_DIR}/NvInferVersion.h" rtx_headers REGEX "define +TRT_MAJOR_RTX")
+endif()
+set(library_name nvinfer)
+if(rtx_headers)
+  set(library_name tensorrt_rtx)
+endif()
+find_library(TENSORRT_LIBRARY ${library_name} HINTS ${TENSORRT_ROOT} ENV TENSORRT_ROOT
+             PATH_SUFFIXES lib lib64)
+
+set(missing "")
+if(NOT CUDAToolkit_FOUND)
+  list(APPEND missing "the CUDA toolkit (set CUDAToolkit_ROOT)")
+endif()
+if(NOT EXISTS "${TENSORRT_INCLUDE_DIR}/NvInferRuntime.h")
+  list(APPEND missing "TensorRT's headers (set TENSORRT_ROOT)")
+endif()
+if(NOT EXISTS "${TENSORRT_LIBRARY}")
+  list(APPEND missing "lib${library_name}.so (set TENSORRT_ROOT or TENSORRT_LIBRARY)")
+endif()
+if(missing)
+  list(JOIN missing ", " missing)
+  set(severity FATAL_ERROR)
+  if(TRT_PIPELINE_ENGINE STREQUAL AUTO)
+    set(severity STATUS)
+  endif()
+  message(${severity} "trt_pipeline: the engine component cannot be built without ${missing}")
+  return()
+endif()
+
+set(rtx 0)
+if(TENSORRT_LIBRARY MATCHES "tensorrt_rtx[^/]*$")
+  set(rtx 1)
+  if(NOT rtx_headers)
+    message(WARNING "These are classic TensorRT's headers, and the library is TensorRT-RTX. That links, "
+                    "but NVIDIA does not promise that it runs. Set TENSORRT_ROOT to the RTX SDK.")
+  endif()
+endif()
+
+find_package(Threads REQUIRED)
+add_library(trt_pipeline::tensorrt UNKNOWN IMPORTED GLOBAL)
+set_target_properties(trt_pipeline::tensorrt PROPERTIES IMPORTED_LOCATION ${TENSORRT_LIBRARY})
+
+add_component(engine src/context.cpp src/engine.cpp)
+target_compile_definitions(trt_pipeline_engine PRIVATE TRT_PIPELINE_RTX=${rtx})
+target_include_directories(trt_pipeline_engine SYSTEM PRIVATE ${TENSORRT_INCLUDE_DIR})
+target_link_libraries(trt_pipeline_engine PUBLIC trt_pipeline::bundle CUDA::cudart
+                      PRIVATE trt_pipeline::tensorrt Threads::Threads ${CMAKE_DL_LIBS})
+set(has_engine ON)
+
+if(PROJECT_IS_TOP_LEVEL)
+  add_executable(trt-pipeline-self-test examples/self_test.cpp)
+  target_link_libraries(trt-pipeline-self-test PRIVATE trt_pipeline::engine)
+  set_target_properties(trt-pipeline-self-test PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS trt-pipeline-self-test)
+endif()

@@ -1,0 +1,39 @@
+// Running a bundle's golden inputs, and judging the outputs as `trt-pipeline verify` does.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trt_pipeline/bundle.h"
+
+namespace trt_pipeline {
+
+struct Golden {
+  Tensors inputs;   // in the engine's types
+  Tensors outputs;  // the FP32 oracle's
+  // For detectors, the oracle's boxes before suppression, which settle ties between scores.
+  std::optional<Array> candidates;
+};
+
+Golden read_golden(const Bundle& bundle, const GoldenCase& golden_case);
+
+// One output, or one set of detections, against the oracle.
+struct Comparison {
+  std::string output;
+  std::string problem;  // empty if it passed
+
+  bool passed() const { return problem.empty(); }
+};
+
+// Detections are compared as sets, since rounding may reorder them. NaN never passes.
+std::vector<Comparison> compare_outputs(const Golden& expected, const Tensors& actual,
+                                        const Criteria& criteria);
+
+using RunBatch = std::function<Tensors(const Tensors& inputs, int profile)>;
+
+// Passes every golden case to `run`, and throws CheckFailed at the first wrong output.
+void self_test(const Bundle& bundle, const RunBatch& run);
+
+}  // namespace trt_pipeline

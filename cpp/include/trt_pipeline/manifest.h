@@ -1,0 +1,126 @@
+// The parts of manifest.json that a service needs. Fields have the names that they have there.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trt_pipeline/array.h"
+
+namespace trt_pipeline {
+
+enum class Backend { kTensorRt, kRtx };
+enum class HardwareCompatibility { kNone, kSameComputeCapability, kAmperePlus };
+
+struct TensorSpec {
+  std::string name;
+  DType dtype;
+  Shape shape;  // -1 marks a dynamic axis
+};
+
+struct ShapeRange {
+  Shape min, opt, max;
+};
+
+// A range for every input, static ones included.
+using Profile = std::map<std::string, ShapeRange>;
+
+struct PluginLibrary {
+  std::string path;
+  std::string sha256;
+  bool embedded;
+};
+
+struct EngineInfo {
+  std::string sha256;
+  Backend backend;
+  std::string tensorrt_version;
+  std::vector<std::string> gpus;
+  std::optional<std::string> built_on;
+  HardwareCompatibility hardware_compatibility;
+  std::vector<TensorSpec> inputs, outputs;
+  std::vector<Profile> profiles;
+  std::vector<PluginLibrary> plugins;
+  bool standard_plugins;
+};
+
+// How an image becomes an input: resize, order the channels, then (pixel * scale - mean) / std.
+struct Preprocessing {
+  enum class Layout { kNchw, kNhwc };
+  // Bilinear. kLetterbox centres the image on pad_value; kCrop covers the input and cuts the rest.
+  enum class Resize { kLetterbox, kStretch, kCrop };
+  enum class ChannelOrder { kRgb, kBgr, kGrey };
+
+  Layout layout;
+  Resize resize;
+  int pad_value;
+  ChannelOrder channel_order;
+  double scale;
+  std::vector<double> mean, std;
+};
+
+// Limits for one output. Every limit that is set must hold.
+struct Tolerance {
+  std::optional<double> relative, absolute, cosine;
+  std::optional<std::size_t> top_k;
+  double agreement = 1;
+};
+
+// When two detections of one class count as the same, and what share may lack a partner.
+struct DetectionTolerance {
+  double iou, score, unmatched;
+};
+
+// The outputs that together hold detections.
+struct DetectionOutputs {
+  enum class Layout { kPadded, kFlat };
+
+  Layout layout;
+  std::string counts;  // detections per image if padded; each detection's image if flat
+  std::string boxes, scores, classes;
+  std::optional<double> score_threshold;
+  double iou_threshold;
+  std::size_t max_detections;
+};
+
+struct Criteria {
+  Tolerance fallback;  // "default" in the file
+  std::map<std::string, Tolerance> outputs;
+  std::optional<DetectionOutputs> detections;
+  DetectionTolerance detection_tolerance;
+};
+
+// One batch and the oracle's outputs for it, as file names by tensor name.
+struct GoldenCase {
+  std::string name;
+  int profile;
+  std::map<std::string, std::string> inputs, outputs;
+  std::optional<std::string> candidates;
+};
+
+struct StageRecord {
+  enum class Status { kPassed, kFailed, kNotRun };
+
+  Status status;
+  std::string reason;
+};
+
+struct Manifest {
+  std::string name;
+  std::map<std::string, StageRecord> stages;
+  std::map<std::string, std::string> files;  // SHA-256 by path
+  EngineInfo engine;
+  Criteria criteria;
+  std::vector<GoldenCase> golden;
+  std::map<std::string, Preprocessing> preprocessing;  // by input, for those that take images
+  std::vector<std::string> class_names;                // empty if the model has none
+};
+
+// Refuses an unknown format version, a bundle with no engine and one that failed a check.
+// Errors call the file `name`.
+Manifest parse_manifest(std::string_view json, const std::string& name);
+
+}  // namespace trt_pipeline

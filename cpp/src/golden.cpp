@@ -1,0 +1,78 @@
+#include "trt_pipeline/golden.h"
+
+#include <set>
+
+#include "judge.h"
+#include "text.h"
+
+namespace trt_pipeline {
+
+using detail::concat;
+using detail::in_quotes;
+
+Golden read_golden(const Bundle& bundle, const GoldenCase& golden_case) {
+  const auto load = [&](const std::string& name) {
+    return parse_npy(bundle.read(name), (bundle.folder() / name).string());
+  };
+  Golden golden;
+  for (const TensorSpec& input : bundle.manifest().engine.inputs) {
+    const auto file = golden_case.inputs.find(input.name);
+    if (file == golden_case.inputs.end()) {
+      throw InputError(concat("golden case ", golden_case.name, " of ", bundle.folder().string(),
+                              " lacks input ", in_quotes(input.name), ". ", detail::kRestore));
+    }
+    // The .npy format has no bfloat16, so such inputs are stored as float32.
+    golden.inputs.emplace(input.name, load(file->second).cast(input.dtype));
+  }
+  for (const auto& [name, file] : golden_case.outputs) golden.outputs.emplace(name, load(file));
+  if (golden_case.candidates) golden.candidates = load(*golden_case.candidates);
+  return golden;
+}
+
+std::vector<Comparison> compare_outputs(const Golden& expected, const Tensors& actual,
+                                        const Criteria& criteria) {
+  std::vector<Comparison> comparisons;
+  for (const auto& output : expected.outputs) {
+    if (!actual.count(output.first)) comparisons.push_back({output.first, "it is missing"});
+  }
+  if (!comparisons.empty()) return comparisons;
+
+  std::set<std::string> judged;
+  if (const auto& layout = criteria.detections) {
+    judged = {layout->counts, layout->boxes, layout->scores, layout->classes};
+    for (const std::string& name : judged) {
+      if (!expected.outputs.count(name)) return {{name, "the golden outputs lack it"}};
+    }
+    comparisons.push_back({"detections", detail::compare_detections(expected, actual, *layout,
+                                                                    criteria.detection_tolerance)});
+  }
+  for (const auto& [name, wanted] : expected.outputs) {
+    if (judged.count(name)) continue;
+    const auto own = criteria.outputs.find(name);
+    const Tolerance& tolerance = own == criteria.outputs.end() ? criteria.fallback : own->second;
+    comparisons.push_back({name, detail::compare_arrays(wanted, actual.at(name), tolerance)});
+  }
+  return comparisons;
+}
+
+void self_test(const Bundle& bundle, const RunBatch& run) {
+  const Manifest& manifest = bundle.manifest();
+  const auto no_evidence = [&] {
+    return InputError(concat(bundle.folder().string(), " has no golden outputs to test with. ",
+                             detail::kRestore));
+  };
+  if (manifest.golden.empty()) throw no_evidence();
+  for (const GoldenCase& golden_case : manifest.golden) {
+    const Golden golden = read_golden(bundle, golden_case);
+    if (golden.outputs.empty()) throw no_evidence();
+    const Tensors actual = run(golden.inputs, golden_case.profile);
+    for (const Comparison& comparison : compare_outputs(golden, actual, manifest.criteria)) {
+      if (comparison.passed()) continue;
+      throw CheckFailed(concat("the engine differs from the oracle in ",
+                               in_quotes(comparison.output), " (", golden_case.name,
+                               "): ", comparison.problem, "."));
+    }
+  }
+}
+
+}  // namespace trt_pipeline

@@ -1,0 +1,54 @@
+// trt_pipeline/bundle/compatibility.py gives the same reasons, word for word.
+#include "trt_pipeline/host.h"
+
+#include <algorithm>
+
+#include "text.h"
+
+namespace trt_pipeline {
+namespace {
+
+using detail::concat;
+
+constexpr int kAmpere = 80;
+constexpr char kRebuild[] = "Run \"trt-pipeline rebuild\" on this host";
+
+std::string describe(Backend backend, const std::string& version) {
+  return (backend == Backend::kRtx ? "TensorRT-RTX " : "TensorRT ") + version;
+}
+
+}  // namespace
+
+std::optional<std::string> incompatibility(const EngineInfo& engine, const Runtime& runtime) {
+  if (engine.backend == runtime.backend && engine.tensorrt_version == runtime.version) return {};
+  return concat("the plan was built by ", describe(engine.backend, engine.tensorrt_version),
+                ", and this host has ", describe(runtime.backend, runtime.version), ". ", kRebuild,
+                ", or install that version.");
+}
+
+std::optional<std::string> incompatibility(const EngineInfo& engine, const Gpu& gpu) {
+  const std::string architecture = concat("sm_", gpu.compute_capability);
+  const std::string found = concat("this host's ", gpu.name, " is ", architecture);
+  if (engine.hardware_compatibility == HardwareCompatibility::kAmperePlus) {
+    if (gpu.compute_capability >= kAmpere) return {};
+    return concat("the plan was built for sm_", kAmpere, " and later, and ", found, ". ", kRebuild,
+                  ".");
+  }
+  if (std::find(engine.gpus.begin(), engine.gpus.end(), architecture) == engine.gpus.end()) {
+    const char* how = engine.backend == Backend::kRtx
+                          ? " with classic TensorRT, or with this GPU in build.gpus"
+                          : "";
+    return concat("the plan was built for ", detail::join(engine.gpus, ", "), ", and ", found, ". ",
+                  kRebuild, how, ".");
+  }
+  // TensorRT would load it, with only a warning that this is unsupported and can deadlock.
+  if (engine.hardware_compatibility == HardwareCompatibility::kNone &&
+      engine.built_on.value_or(gpu.name) != gpu.name) {
+    return concat("the plan was built for ", *engine.built_on, " alone, and this host has ",
+                  gpu.name, ". ", kRebuild,
+                  ", or build with hardware_compatibility: same_compute_capability.");
+  }
+  return {};
+}
+
+}  // namespace trt_pipeline

@@ -1,4 +1,4 @@
-"""Whether a plan can run on a given host."""
+"""Whether a plan can run on a given host. `cpp/src/host.cpp` gives the same reasons, word for word."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ from trt_pipeline import host
 from trt_pipeline.engine.backends import INSTALL_HINTS, find_backend
 from trt_pipeline.errors import HostError
 from trt_pipeline.records.engine import Backend, EngineRecord, Gpu
+
+_AMPERE = 80
+_REBUILD = 'Run "trt-pipeline rebuild" on this host'
 
 
 def require_runnable(engine: EngineRecord) -> Gpu:
@@ -17,15 +20,28 @@ def require_runnable(engine: EngineRecord) -> Gpu:
 
 
 def incompatibility(engine: EngineRecord, backend: Backend | None, gpu: Gpu) -> str | None:
+    """One sentence on why `engine` cannot run under `backend` on `gpu`, and one on what to do. `None` if it can."""
     needed = Backend(name=engine.backend, version=engine.tensorrt_version)
     if backend is None:
         return f"the plan needs {needed}, which is not installed. {INSTALL_HINTS[needed.name]}"
     if backend != needed:
-        return f"the plan was built by {needed}, and this host has {backend}. Install that version, or rebuild it here."
-    portable = engine.hardware_compatibility == "ampere_plus" and int(gpu.architecture[3:]) >= 80
-    if gpu.architecture not in engine.gpus and not portable:
+        return f"the plan was built by {needed}, and this host has {backend}. {_REBUILD}, or install that version."
+    return _wrong_gpu(engine, gpu)
+
+
+def _wrong_gpu(engine: EngineRecord, gpu: Gpu) -> str | None:
+    found = f"this host's {gpu.name} is {gpu.architecture}"
+    if engine.hardware_compatibility == "ampere_plus":
+        if int(gpu.architecture.removeprefix("sm_")) >= _AMPERE:
+            return None
+        return f"the plan was built for sm_{_AMPERE} and later, and {found}. {_REBUILD}."
+    if gpu.architecture not in engine.gpus:
+        how = " with classic TensorRT, or with this GPU in build.gpus" if engine.backend == "rtx" else ""
+        return f"the plan was built for {', '.join(engine.gpus)}, and {found}. {_REBUILD}{how}."
+    # TensorRT would load it, with only a warning that this is unsupported and can deadlock.
+    if engine.hardware_compatibility == "none" and engine.built_on not in (None, gpu.name):
         return (
-            f"the plan was built for {', '.join(engine.gpus)}, and this host's {gpu.name} is {gpu.architecture}. "
-            "Rebuild it here."
+            f"the plan was built for {engine.built_on} alone, and this host has {gpu.name}. "
+            f"{_REBUILD}, or build with hardware_compatibility: same_compute_capability."
         )
     return None

@@ -12,4 +12,4 @@ profiles:
 #   npz: sentences.npz
 precision: fp16
 check:
-  tolerance: {relative: 1e-2, cosine: 0.999}
+  tolerance: {relative: 0.01, cosine: 0.999}

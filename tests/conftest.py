@@ -31,3 +31,12 @@ def empty_cache(tmp_path, monkeypatch):
     """For tests that must see every stage really run."""
     monkeypatch.setenv("TRT_PIPELINE_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def demo_bundle(tmp_path_factory, _private_cache):
+    """The demo, through a real build. It is shared, so copy it before changing it."""
+    from trt_pipeline import run
+    from trt_pipeline.cli.run import DEMO_RECIPE
+
+    return run(DEMO_RECIPE, tmp_path_factory.mktemp("demo") / "bundle", until="build")

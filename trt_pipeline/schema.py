@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+from pydantic.fields import FieldInfo
 from pydantic_core import PydanticCustomError
 
 from trt_pipeline.errors import suggest
@@ -31,7 +32,19 @@ class Options(BaseModel):
             if key not in known:
                 context = {"key": str(key), "hint": suggest(str(key), known)}
                 raise PydanticCustomError("unknown_key", 'unknown key "{key}". {hint}', context)
+            if isinstance(data[key], bool) and _is_number(cls.model_fields.get(key)):
+                raise ValueError(f"{key} should be a number, not {str(data[key]).lower()}")
         return data
+
+
+def _is_number(field: FieldInfo | None) -> bool:
+    """Pydantic would take `true` for 1."""
+
+    def leaves(annotation: Any) -> set[Any]:
+        arguments = get_args(annotation)[: 1 if get_origin(annotation) is Annotated else None]
+        return set().union(*map(leaves, arguments)) if arguments else {annotation}
+
+    return field is not None and leaves(field.annotation) <= {int, float, type(None)}
 
 
 class Record(BaseModel):

@@ -11,6 +11,7 @@ import numpy as np
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import InputError
 from trt_pipeline.oracle.detections import CANDIDATES
+from trt_pipeline.oracle.files import storable
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.shapes import Array, Tensors
 
@@ -22,9 +23,7 @@ def write_case(
 
     def write(stem: str, values: Array) -> str:
         relative = f"golden/{name}/{stem}.npy"
-        # The npy format has no bfloat16, and float32 holds every such value exactly.
-        storable = values.astype(np.float32) if values.dtype.kind == "V" else values
-        np.save(folder / relative, np.asarray(storable, order="C"), allow_pickle=False)
+        np.save(folder / relative, np.asarray(storable(values), order="C"), allow_pickle=False)
         return relative
 
     def write_all(role: str, tensors: Tensors) -> dict[str, str]:

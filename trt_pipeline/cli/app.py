@@ -4,13 +4,29 @@ from __future__ import annotations
 
 import errno
 import json
+import logging
 import signal
 import sys
 from typing import Annotated, NoReturn
 
 import typer
 
-from trt_pipeline.cli import cache, doctor, inspect, plugins, run, schema
+from trt_pipeline.cli import (
+    bench,
+    cache,
+    compare,
+    doctor,
+    edit,
+    init,
+    inspect,
+    oracle,
+    plugins,
+    rebuild,
+    run,
+    schema,
+    triton,
+    verify,
+)
 from trt_pipeline.errors import HostError, InputError, PipelineError
 from trt_pipeline.version import __version__
 
@@ -25,7 +41,15 @@ app = typer.Typer(
 for command in (
     run.demo,
     run.run,
+    init.init,
     inspect.inspect,
+    edit.edit,
+    oracle.oracle,
+    verify.verify,
+    bench.bench,
+    rebuild.rebuild,
+    compare.compare,
+    triton.triton,
     doctor.doctor,
     schema.schema,
 ):
@@ -49,6 +73,7 @@ def _options(
 def main() -> None:
     # A scheduler's SIGTERM cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _show_log_messages()
     try:
         app(prog_name="trt-pipeline")
     except PipelineError as error:
@@ -57,6 +82,18 @@ def main() -> None:
         _fail(HostError("this host ran out of memory. Lower the largest shape, or use a larger host."))
     except OSError as error:
         _fail(_explain(error))
+
+
+def _show_log_messages() -> None:
+    """Ours say what a long wait is for. They go to whatever stderr is by then, so that a progress bar stays whole."""
+
+    class ToStderr(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            print(record.getMessage(), file=sys.stderr)
+
+    logger = logging.getLogger("trt_pipeline")
+    logger.handlers, logger.propagate = [ToStderr()], False
+    logger.setLevel(logging.INFO)
 
 
 def _explain(error: OSError) -> PipelineError:

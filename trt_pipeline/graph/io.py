@@ -21,9 +21,9 @@ _CHECKPOINT = "Export it to ONNX first, or name it under the recipe's source.tor
 _IMPOSTORS = {
     b"version https://git-lfs": 'a Git LFS pointer. Run "git lfs pull" to get the model itself.',
     b"PK\x03\x04": f"a zip archive, as PyTorch and Keras checkpoints are. {_CHECKPOINT}",
-    b"\x80\x02": f"a pickle, as older PyTorch checkpoints are. {_CHECKPOINT}",
+    **{bytes([0x80, protocol]): f"a pickle, as older checkpoints are. {_CHECKPOINT}" for protocol in range(2, 6)},
     b"\x89HDF": "a Keras HDF5 file. Name it under the recipe's source.tensorflow.",
-    b"ftrt": "a TensorRT plan. Use the ONNX model that it was built from.",
+    **dict.fromkeys((b"ftrt", b"vtrt"), "a TensorRT plan. Use the ONNX model that it was built from."),
     b"<": "a web page, probably from a download that failed. Download the model again.",
 }
 
@@ -62,6 +62,8 @@ def _load(path: Path, reader: WeightReader) -> Model:
     proto = _parse(path)
     try:
         return from_proto(proto, reader)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
     except (ValueError, KeyError, IndexError, TypeError) as error:
         raise InputError(f"{path} is not a valid ONNX model ({error!r}). Export it again.") from error
 

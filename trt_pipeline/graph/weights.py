@@ -48,8 +48,7 @@ class WeightReader:
             return self._read_external(tensor)
         except (ValueError, TypeError, KeyError, OverflowError) as error:
             raise InputError(
-                f'{self._model_path}: the data of weight "{tensor.name}" is damaged or cut short ({error}). '
-                "Copy or export the model again."
+                f'the data of weight "{tensor.name}" is damaged or cut short ({error}). Copy or export the model again.'
             ) from error
 
     def _read_external(self, tensor: onnx.TensorProto) -> Array:
@@ -70,13 +69,11 @@ class WeightReader:
         homes = (self._model_path.parent.resolve(), self._model_path.resolve().parent)
         if Path(location).is_absolute() or not any(path.resolve().is_relative_to(home) for home in homes):
             raise InputError(
-                f'{self._model_path}: its external weights "{location}" are outside the model\'s folder. '
+                f'its external weights "{location}" are outside the model\'s folder. '
                 "Save the model again with its weights beside it."
             )
         if not path.is_file():
-            raise InputError(
-                f'{self._model_path}: its external weights "{location}" are missing. Put that file at {path}.'
-            )
+            raise InputError(f'its external weights "{location}" are missing. Put that file at {path}.')
         with path.open("rb") as file:
             empty = path.stat().st_size == 0
             self.files[path] = b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

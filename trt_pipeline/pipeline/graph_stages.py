@@ -9,8 +9,8 @@ from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.export.stage import export_model, fingerprint
 from trt_pipeline.graph.io import save_model
 from trt_pipeline.graph.lookups import specs
-from trt_pipeline.graph.model import Model
 from trt_pipeline.ops import needs_plugin_library
+from trt_pipeline.oracle.rounding import narrow_type
 from trt_pipeline.pipeline.job import EditedGraph, Job, graph_path
 from trt_pipeline.pipeline.yardstick import Yardstick
 from trt_pipeline.records.precision import PrecisionRecord
@@ -65,7 +65,7 @@ def surgery(job: Job, *, will_build: bool) -> StageRecord:
             outputs=specs(model.graph.outputs),
             unsupported=find_unsupported(model, job.backend) if job.backend and not recipe.build.plugins else [],
             needs_plugin_library=needs_plugin_library(model),
-            narrow_type=_narrow_type(model),
+            narrow_type=narrow_type(model),
         )
 
     key = {
@@ -77,8 +77,8 @@ def surgery(job: Job, *, will_build: bool) -> StageRecord:
     result = job.cached("surgery", key | {"own_plugins": bool(recipe.build.plugins)}, EditedGraph, produce)
     record = result.record
     if will_build and record.unsupported:
-        listing = "".join(f'\n  node "{refusal.node}": {refusal.reason}' for refusal in record.unsupported[:5])
-        more = f"\n  and {len(record.unsupported) - 5} more" if len(record.unsupported) > 5 else ""
+        listing = "".join(f'\nnode "{refusal.node}": {refusal.reason}' for refusal in record.unsupported[:5])
+        more = f"\nand {len(record.unsupported) - 5} more" if len(record.unsupported) > 5 else ""
         raise InputError(f"{job.backend} cannot build this graph:{listing}{more}", key=("surgery",))
     job.edited = record
     job.update(passes=record.passes)
@@ -120,11 +120,6 @@ def precision(job: Job, *, every_case: bool = False) -> StageRecord:
     job.update(precision=record)
     summary = f"{record.type}: {record.weight_coverage:.1%} of weights, {record.node_coverage:.0%} of nodes"
     return StageRecord(status="passed", cached=result.cached, summary=summary if yardstick else "left as it is")
-
-
-def _narrow_type(model: Model) -> str | None:
-    types = {spec.dtype for spec in specs(model.tensors().values())}
-    return "bf16" if "bfloat16" in types else "fp16" if "float16" in types else None
 
 
 def _signature(inputs: list[TensorSpec], outputs: list[TensorSpec]) -> str:

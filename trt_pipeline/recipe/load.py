@@ -32,5 +32,7 @@ def blaming(document: Document | None) -> Iterator[None]:
         yield
     except PipelineError as error:
         if document and error.key:
-            error.args, error.key = (f"{document.locate(error.key)}: {error}",), ()
+            # `batch` is the short form of `profiles`.
+            key = ("batch",) if error.key[0] == "profiles" and ("profiles",) not in document.places else error.key
+            error.args, error.key = (f"{document.locate(key)}: {error}",), ()
         raise

@@ -12,6 +12,8 @@ from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import synthetic_feeds
+from trt_pipeline.oracle.api import convert_feed
+from trt_pipeline.oracle.files import read_npz
 from trt_pipeline.records.source import Preprocessing
 from trt_pipeline.records.surgery import PixelInput
 from trt_pipeline.samples import arrays, images
@@ -92,18 +94,22 @@ class SampleSet:
         return [self._chosen[(start + slot) % len(self)] for slot in range(slots)]
 
     def _load_arrays(self, path: Path) -> dict[str, Array]:
-        found = arrays.read_npz(path)
+        try:
+            return self._fit_arrays(read_npz(path))
+        except InputError as error:
+            message = str(error) if str(path) in str(error) else f"{path}: {error}"
+            raise InputError(message, key=("samples", "npz")) from error
+
+    def _fit_arrays(self, found: dict[str, Array]) -> dict[str, Array]:
         if len(self._specs) == 1 and list(found) == ["arr_0"]:  # numpy.savez(path, array)
             found = dict(zip(self._specs, found.values(), strict=True))
         missing = [name for name in self._specs if name not in found]
         if missing and (not self._options.images or len(missing) == len(self._specs)):
             raise InputError(
-                f"{path} has no array for input {quoted(missing)}; it has {quoted(found)}. "
-                "Name each array after its input.",
-                key=("samples", "npz"),
+                f"no array for input {quoted(missing)}; it has {quoted(found)}. Name each array after its input."
             )
         return {
-            name: arrays.convert(arrays.as_samples(found[name], spec, path), spec, path)
+            name: convert_feed(arrays.as_samples(found[name], spec), spec)
             for name, spec in self._specs.items()
             if name in found
         }

@@ -6,8 +6,6 @@
 // lane / 4: a lane's elements 0 and 1 are in the first row, and 2 and 3 in the second.
 #pragma once
 
-#include <cstring>
-
 #include "attention/tiles.cuh"
 
 namespace trt_pipeline::attention {
@@ -65,8 +63,8 @@ class Products<__half, kHead> {
     for (int key = 0; key < kKeys; key += 16) {
       const float (&left)[4] = weights[key / 8];
       const float (&right)[4] = weights[key / 8 + 1];
-      const uint32_t a[4] = {halves(left[0], left[1]), halves(left[2], left[3]),
-                             halves(right[0], right[1]), halves(right[2], right[3])};
+      const uint32_t a[4] = {to_halves(left[0], left[1]), to_halves(left[2], left[3]),
+                             to_halves(right[0], right[1]), to_halves(right[2], right[3])};
 #pragma unroll
       for (int d = 0; d < kHead; d += 16) {
         uint32_t b[4];
@@ -80,13 +78,6 @@ class Products<__half, kHead> {
   __device__ static int output_column(int f, int e) { return fragment_column(f, e); }
 
  private:
-  __device__ static uint32_t halves(float low, float high) {
-    const __half2_raw pair = __floats2half2_rn(low, high);
-    uint32_t bits;
-    memcpy(&bits, &pair, sizeof bits);
-    return bits;
-  }
-
   uint32_t queries_[kHead / 16][4];
 };
 

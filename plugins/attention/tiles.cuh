@@ -38,15 +38,19 @@ template <class T, int kHead, int kRows>
 __device__ void fetch(Row<T, kHead> (&tile)[kRows], const T* matrix, int rows, int columns) {
   with_widest_piece(matrix, columns, [&](auto bytes) {
     constexpr int kBytes = decltype(bytes)::value;
-    constexpr int kSize = Pack<T, kBytes>::kSize, kPerRow = kHead / kSize;
-#pragma unroll 1
-    for (unsigned piece = threadIdx.x; piece < kRows * kPerRow; piece += kThreads) {
-      const int row = piece / kPerRow, column = piece % kPerRow * kSize;
-      if (row < rows && column < columns) {
-        ptx::copy_async<kBytes>(&tile[row].at[column], matrix + (row * columns + column));
-      } else {
-        Pack<T, kBytes>{}.store(&tile[row].at[column]);
-      }
+    using Piece = Pack<T, kBytes>;
+    // A thread keeps to one column, so each further piece costs it little more than an addition.
+    constexpr int kLanes = ceil_power_of_two(kHead / Piece::kSize), kStep = kThreads / kLanes;
+    static_assert(kRows % kStep == 0);
+    const int first_row = threadIdx.x / kLanes, column = threadIdx.x % kLanes * Piece::kSize;
+    if (column >= kHead) return;
+    const int rows_here = column < columns ? rows : 0;
+    constexpr int kUnroll = kBytes > sizeof(T) ? 8 : 1;
+#pragma unroll kUnroll
+    for (int step = 0; step < kRows; step += kStep) {
+      const int row = first_row + step;
+      ptx::copy_async<kBytes>(&tile[row].at[column], matrix + (row * columns + column),
+                              row < rows_here);
     }
   });
 }

@@ -5,6 +5,7 @@
 
 #include <climits>
 #include <cmath>
+#include <cstring>
 
 #include "common/api.h"
 
@@ -40,6 +41,20 @@ struct alignas(kBytes) Pack {
   __device__ static Pack load(const T* source) { return *reinterpret_cast<const Pack*>(source); }
   __device__ void store(T* target) const { *reinterpret_cast<Pack*>(target) = *this; }
 };
+
+// Two halves in one register. Held as separate variables, they cost a permutation at every move.
+__device__ inline uint32_t to_halves(float low, float high) {
+  const __half2_raw pair = __floats2half2_rn(low, high);
+  uint32_t bits;
+  memcpy(&bits, &pair, sizeof bits);
+  return bits;
+}
+
+__device__ inline float2 from_halves(uint32_t bits) {
+  __half2_raw pair;
+  memcpy(&pair, &bits, sizeof bits);
+  return __half22float2(pair);
+}
 
 // The sum over an aligned group of `lanes` lanes, a power of two. The whole warp must call it.
 template <class T>

@@ -5,6 +5,8 @@
 // halves that are neighbours along the summed axis.
 #pragma once
 
+#include <type_traits>
+
 #include "common/device.cuh"
 
 namespace trt_pipeline::ptx {
@@ -20,26 +22,29 @@ __device__ inline float exp2(float x) {
   return y;
 }
 
-// Starts a copy from global to shared memory. SM 75 has no such instruction and copies at once.
+// Starts a copy from global to shared memory. If the source does not exist, it is not read and
+// zeros are written. SM 75 has no such instruction and copies at once.
 template <int kBytes, class T>
-__device__ void copy_async(T* target, const T* source) {
+__device__ void copy_async(T* target, const T* source, bool exists) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :
-                 : "r"(shared_address(target)), "l"(source)
+                 : "r"(shared_address(target)), "l"(source), "r"(exists ? kBytes : 0)
                  : "memory");
     return;
   }
   if constexpr (kBytes == 8) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 8;"
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;"
                  :
-                 : "r"(shared_address(target)), "l"(source)
+                 : "r"(shared_address(target)), "l"(source), "r"(exists ? kBytes : 0)
                  : "memory");
     return;
   }
 #endif
-  Pack<T, kBytes>::load(source).store(target);
+  using Piece = Pack<std::conditional_t<(kBytes < 4), uint16_t, uint32_t>, kBytes>;
+  const Piece piece = exists ? *reinterpret_cast<const Piece*>(source) : Piece{};
+  *reinterpret_cast<Piece*>(target) = piece;
 }
 
 // Waits for this thread's copies. Other threads see them after a barrier.

@@ -13,6 +13,7 @@
 #include "layer_norm/launch.h"
 
 #include <algorithm>
+#include <type_traits>
 
 #include "common/device.cuh"
 
@@ -41,6 +42,44 @@ struct Moments {
   }
 };
 
+// A pack as it lies in memory.
+using Words = Pack<uint32_t>;
+
+// A pack as numbers.
+template <class T>
+struct Values {
+  static constexpr int kSize = Pack<T>::kSize;
+  float at[kSize];
+
+  __device__ static Values decode(const Words& words) {
+    Values values;
+#pragma unroll
+    for (int w = 0; w < Words::kSize; ++w) {
+      if constexpr (std::is_same_v<T, float>) {
+        values.at[w] = __uint_as_float(words.at[w]);
+      } else {
+        const float2 pair = from_halves(words.at[w]);
+        values.at[2 * w] = pair.x;
+        values.at[2 * w + 1] = pair.y;
+      }
+    }
+    return values;
+  }
+
+  __device__ Words encode() const {
+    Words words;
+#pragma unroll
+    for (int w = 0; w < Words::kSize; ++w) {
+      if constexpr (std::is_same_v<T, float>) {
+        words.at[w] = __float_as_uint(at[w]);
+      } else {
+        words.at[w] = to_halves(at[2 * w], at[2 * w + 1]);
+      }
+    }
+    return words;
+  }
+};
+
 // One thread's view of a row. Unless kRagged, every pack is aligned and wholly inside or outside.
 template <class T, bool kRagged>
 struct Columns {
@@ -53,65 +92,70 @@ struct Columns {
     return first + (slice * kSlicePacks + pack) * stride;
   }
 
+  // These take the start of a pack that does not lie beyond the row.
   __device__ bool has(int start, int i) const {
-    return kRagged ? start + i >= 0 && start + i < width : start < width;
+    return !kRagged || (start + i >= 0 && start + i < width);
   }
 
   __device__ bool is_vector(const T* row, int start) const {
     return has(start, 0) && has(start, kSize - 1) && (!kRagged || is_aligned(row + start));
   }
 
-  __device__ Pack<T> load(const T* row, int start) const {
-    if (is_vector(row, start)) return Pack<T>::load(row + start);
-    Pack<T> pack{};
+  __device__ Words load(const T* row, int start) const {
+    if (is_vector(row, start)) return Words::load(reinterpret_cast<const uint32_t*>(row + start));
+    Values<T> values;
 #pragma unroll
     for (int i = 0; i < kSize; ++i) {
-      if (kRagged && has(start, i)) pack.at[i] = row[start + i];
+      values.at[i] = has(start, i) ? static_cast<float>(row[start + i]) : 0.0f;
     }
-    return pack;
+    return values.encode();
   }
 
-  __device__ void store(T* row, int start, const Pack<T>& pack) const {
-    if (is_vector(row, start)) return pack.store(row + start);
+  __device__ void store(T* row, int start, const Values<T>& values) const {
+    if (is_vector(row, start)) {
+      return values.encode().store(reinterpret_cast<uint32_t*>(row + start));
+    }
 #pragma unroll
     for (int i = 0; i < kSize; ++i) {
-      if (kRagged && has(start, i)) row[start + i] = pack.at[i];
+      if (has(start, i)) row[start + i] = T(values.at[i]);
+    }
+  }
+
+  template <class Visit>
+  __device__ void for_each_pack(int slice, Visit visit) const {
+#pragma unroll
+    for (int p = 0; p < kSlicePacks; ++p) {
+      if (start(slice, p) < width) visit(p, start(slice, p));
     }
   }
 };
 
 template <class T, bool kRagged>
 struct Slice {
-  Pack<T> packs[kSlicePacks];
+  Words packs[kSlicePacks] = {};
 
   __device__ void load(const T* row, const Columns<T, kRagged>& columns, int slice) {
-#pragma unroll
-    for (int p = 0; p < kSlicePacks; ++p) packs[p] = columns.load(row, columns.start(slice, p));
-  }
-
-  template <class Visit>
-  __device__ void for_each(const Columns<T, kRagged>& columns, int slice, Visit visit) const {
-#pragma unroll
-    for (int p = 0; p < kSlicePacks; ++p) {
-#pragma unroll
-      for (int i = 0; i < Pack<T>::kSize; ++i) {
-        if (columns.has(columns.start(slice, p), i)) visit(static_cast<float>(packs[p].at[i]));
-      }
-    }
+    columns.for_each_pack(slice, [&](int p, int start) { packs[p] = columns.load(row, start); });
   }
 
   __device__ Moments moments(const Columns<T, kRagged>& columns, int slice, float origin) const {
+    const auto for_each_value = [&](auto visit) {
+      columns.for_each_pack(slice, [&](int p, int start) {
+        const Values<T> x = Values<T>::decode(packs[p]);
+#pragma unroll
+        for (int i = 0; i < Values<T>::kSize; ++i) {
+          if (columns.has(start, i)) visit(x.at[i] - origin);
+        }
+      });
+    };
     int count = 0;
     float sum = 0, squares = 0;
-    for_each(columns, slice, [&](float x) {
-      sum += x - origin;
+    for_each_value([&](float x) {
+      sum += x;
       ++count;
     });
     const float mean = __fdividef(sum, max(count, 1));
-    for_each(columns, slice, [&](float x) {
-      const float centred = (x - origin) - mean;
-      squares += centred * centred;
-    });
+    for_each_value([&](float x) { squares += (x - mean) * (x - mean); });
     return {static_cast<float>(count), mean, squares};
   }
 };
@@ -141,11 +185,13 @@ __global__ void __launch_bounds__(kMaxTeam, kRagged ? 1 : 2)
                                     static_cast<int>(threadIdx.x % team) * kSize - overhang,
                                     team * kSize};
 
-  const float origin = args.rms ? 0.0f : static_cast<float>(x[0]);
   Slice<T, kRagged> held;
-  Moments own;
+  held.load(x, columns, 0);
+  // Second, so that waiting for this one element does not hold back the loads above.
+  const float origin = args.rms ? 0.0f : static_cast<float>(x[0]);
+  Moments own = held.moments(columns, 0, origin);
 #pragma unroll 1
-  for (int slice = 0; slice < slices; ++slice) {
+  for (int slice = 1; slice < slices; ++slice) {
     held.load(x, columns, slice);
     own.merge(held.moments(columns, slice, origin));
   }
@@ -161,21 +207,19 @@ __global__ void __launch_bounds__(kMaxTeam, kRagged ? 1 : 2)
 #pragma unroll 1
   for (int slice = slices - 1; slice >= 0; --slice) {
     if (slice != slices - 1) held.load(x, columns, slice);
-#pragma unroll
-    for (int p = 0; p < kSlicePacks; ++p) {
-      const int start = columns.start(slice, p);
-      if (start >= columns.width) break;
-      const Pack<T> scale = columns.load(static_cast<const T*>(args.scale), start);
-      const Pack<T> bias =
-          args.bias ? columns.load(static_cast<const T*>(args.bias), start) : Pack<T>{};
-      Pack<T> y;
+    columns.for_each_pack(slice, [&](int p, int start) {
+      const auto weights = [&](const void* row) {
+        return Values<T>::decode(columns.load(static_cast<const T*>(row), start));
+      };
+      const Values<T> scale = weights(args.scale);
+      const Values<T> bias = args.bias ? weights(args.bias) : Values<T>{};
+      Values<T> values = Values<T>::decode(held.packs[p]);
 #pragma unroll
       for (int i = 0; i < kSize; ++i) {
-        const float normal = ((static_cast<float>(held.packs[p].at[i]) - origin) - mean) * gain;
-        y.at[i] = T(normal * static_cast<float>(scale.at[i]) + static_cast<float>(bias.at[i]));
+        values.at[i] = ((values.at[i] - origin) - mean) * gain * scale.at[i] + bias.at[i];
       }
-      columns.store(static_cast<T*>(args.y) + offset, start, y);
-    }
+      columns.store(static_cast<T*>(args.y) + offset, start, values);
+    });
   }
 }
 

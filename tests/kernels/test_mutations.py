@@ -24,11 +24,12 @@ NMS, RANKING, SUPPRESSION = "nms/nms.cu", "nms/ranking.cuh", "nms/suppression.cu
 #: File, the check, what takes its place, and the case that notices.
 BOUNDS = {
     "last row": (NORM, "row < args.rows", "true", "FusedLayerNorm-float16-35x96"),
+    "last pack": (NORM, "if (start(slice, p) < width) ", "", "FusedLayerNorm-float16-35x96"),
     "row's tail": (NORM, " && start + i < width", "", "FusedLayerNorm-float16-9x241"),
     "row's head": (NORM, "start + i >= 0 && ", "", "FusedLayerNorm-float16-9x241"),
     "vector's alignment": (NORM, "!kRagged || is_aligned(row + start)", "true", "FusedLayerNorm-float32-9x241"),
-    "rows read": (TILES, "row < rows && ", "", "FusedAttention-float16-17x67x20"),
-    "columns read": (TILES, " && column < columns", "", "FusedAttention-float16-17x67x20"),
+    "rows read": (TILES, "? rows : 0", "? kRows : 0", "FusedAttention-float16-17x67x20"),
+    "columns read": (TILES, "column < columns ?", "true ?", "FusedAttention-float16-17x67x20"),
     "rows written": (TILES, "row >= rows || ", "", "FusedAttention-float32-17x67x20"),
     "bias read": (ATTENTION, "key < keys_ ?", "true ?", "FusedAttention-float16-5x70x8-bias-2x3x5x70"),
     "last anchor": (NMS, "anchor < args.anchors", "true", "BatchedNms-float32-crowded"),

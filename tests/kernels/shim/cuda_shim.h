@@ -79,6 +79,12 @@ inline unsigned __float_as_uint(float value) {
   return bits;
 }
 
+inline float __uint_as_float(unsigned bits) {
+  float value;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
 inline size_t __cvta_generic_to_shared(const void* pointer) {
   return static_cast<const unsigned char*>(pointer) - shim::shared_base();
 }

@@ -68,7 +68,7 @@ struct Copies {
   struct {
     void* target;
     const void* source;
-    size_t bytes;
+    size_t bytes, source_bytes;
   } pending[kMax];
 } copies[kMaxThreads];
 
@@ -78,14 +78,17 @@ void copy_async(Site site, const Arguments& arguments) {
   if (target % bytes || source % bytes) fail(site, "misaligned cp.async");
   Copies& own = copies[threadIdx.x];
   if (own.count == Copies::kMax) fail(site, "cp.async is never waited for");
-  own.pending[own.count++] = {shared_base() + target, reinterpret_cast<const void*>(source), bytes};
+  own.pending[own.count++] = {shared_base() + target, reinterpret_cast<const void*>(source), bytes,
+                              arguments.bits(3)};
   watched_fill(shared_base() + target, 0xff, bytes);
 }
 
 void wait_all(Site, const Arguments&) {
   Copies& own = copies[threadIdx.x];
   for (int i = 0; i < own.count; ++i) {
-    watched_copy(own.pending[i].target, own.pending[i].source, own.pending[i].bytes);
+    const auto& copy = own.pending[i];
+    watched_fill(copy.target, 0, copy.bytes);
+    watched_copy(copy.target, copy.source, copy.source_bytes);
   }
   own.count = 0;
 }
@@ -133,8 +136,8 @@ const struct {
   void (*run)(Site, const Arguments&);
 } kInstructions[] = {
     {"ex2.approx.ftz.f32", 2, ex2},
-    {"cp.async.ca.shared.global", 3, copy_async},
-    {"cp.async.cg.shared.global", 3, copy_async},
+    {"cp.async.ca.shared.global", 4, copy_async},
+    {"cp.async.cg.shared.global", 4, copy_async},
     {"cp.async.wait_all", 0, wait_all},
     {"ldmatrix.sync.aligned.m8n8.x4.shared.b16", 5, ldmatrix<false>},
     {"ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16", 5, ldmatrix<true>},

@@ -82,10 +82,14 @@ def limits_for(output: str, criteria: Criteria) -> dict[str, float]:
     return {metric: limit for metric, limit in limits.items() if limit is not None}
 
 
-def describe(metric: str, value: float, limit: float | None = None) -> str:
+def spell(metric: str, value: float) -> str:
     # Three digits would show every good similarity as 1.
-    show = "{:.6g}".format if metric in SIMILARITIES else format_number
-    return f"{METRIC_NAMES.get(metric, metric)} {show(value)}" + ("" if limit is None else f" (limit {show(limit)})")
+    return f"{value:.7g}" if metric in SIMILARITIES else format_number(value)
+
+
+def describe(metric: str, value: float, limit: float | None) -> str:
+    text = f"{METRIC_NAMES.get(metric, metric)} {spell(metric, value)}"
+    return text if limit is None else f"{text} (limit {spell(metric, limit)})"
 
 
 def error_chart(record: CheckRecord) -> Markup:
@@ -97,7 +101,7 @@ def error_chart(record: CheckRecord) -> Markup:
         Point(
             position,
             _level(error),
-            f"{error.node} ({error.op}): {_spell(error)}"
+            f"{error.node} ({error.op}): {_error_text(error)}"
             if position % every == 0 or error.tensor in steepest or error.tensor == fault
             else "",
             alarm=error.tensor == fault or error.relative is None,
@@ -129,5 +133,5 @@ def _level(error: TensorError) -> float:
     return math.inf if error.relative is None else error.relative
 
 
-def _spell(error: TensorError) -> str:
+def _error_text(error: TensorError) -> str:
     return "not finite" if error.relative is None else format_number(error.relative)

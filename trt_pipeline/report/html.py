@@ -33,6 +33,7 @@ def _environment() -> Environment:
         "bytes": format_bytes,
         "shape": format_shape,
         "counted": counted,
+        "moment": lambda iso: iso.replace("T", " ").replace("+00:00", " UTC"),
         "percent": "{:.1%}".format,
         "json": functools.partial(json.dumps, indent=2, ensure_ascii=False),
     }

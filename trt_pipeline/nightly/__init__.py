@@ -1,0 +1,1 @@
+"""Regression gates, and suites of recipes for nightly jobs."""

@@ -1,0 +1,56 @@
+"""What `compare` finds."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from trt_pipeline.nightly.options import Gate, Thresholds
+from trt_pipeline.schema import Record
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+class Finding(Record):
+    gate: Gate | Literal["stages"]
+    subject: str = ""
+    """What was compared, where a gate compares several things."""
+    verdict: Verdict | Literal["not_run"]
+    """`not_run` if the baseline has nothing to compare with."""
+    detail: str
+    baseline: float | None = None
+    candidate: float | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.gate}: {self.subject}" if self.subject else self.gate
+
+
+class Difference(Record):
+    """Something that changed. It may explain a regression, and is not one itself."""
+
+    kind: Literal["tool", "recipe", "input", "model", "pass", "engine", "kernel", "gpu"]
+    name: str
+    baseline: str | None
+    candidate: str | None
+
+
+class GateReport(Record):
+    format_version: Literal[1] = 1
+    verdict: Verdict
+    baseline: str
+    candidate: str
+    thresholds: Thresholds
+    findings: list[Finding]
+    differences: list[Difference]
+
+    @property
+    def objections(self) -> list[Finding]:
+        """The findings that keep the verdict from being `pass`, failures first."""
+        counted = ("fail", "inconclusive", "not_run") if self.thresholds.strict else ("fail", "inconclusive")
+        return [finding for verdict in counted for finding in self.findings if finding.verdict == verdict]
+
+    @property
+    def ordered(self) -> list[Finding]:
+        """All the findings, objections first."""
+        objections = self.objections
+        return objections + [finding for finding in self.findings if finding not in objections]

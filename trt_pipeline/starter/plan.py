@@ -93,7 +93,7 @@ def plan_recipe(model: Model, backend: Backend | None) -> Plan:
     ):
         if wanted:
             bench.attempt(name, f"Rebuilds {op} from standard operators.", expected=bench.has(op))
-    bench.attempt("fuse_layer_norm", "Found {count} spelled-out norms. TensorRT runs each as one layer.")
+    bench.attempt("fuse_layer_norm", "Found {count} norms, each to become one layer.")
     bench.attempt("fuse_attention", "Found {count} attention blocks, to be put in the form that TensorRT fuses.")
 
     ranges = choose_ranges(bench.model)

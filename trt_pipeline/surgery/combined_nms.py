@@ -18,7 +18,7 @@ from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
-from trt_pipeline.surgery.editing import evaluate_rest
+from trt_pipeline.surgery.editing import evaluate_if_fed, evaluate_rest
 from trt_pipeline.surgery.nms_nodes import as_outputs, find_nodes, replace_node
 
 #: How many of the best pairs the comparison is shown, to recognise a near tie that rounding decided.
@@ -76,7 +76,8 @@ def reference(options: CombinedNmsOptions, details: Mapping[str, Any], before: E
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
         known, extra = dict(feeds), {}
         for site in details["sites"]:
-            values = evaluate_rest(before, known, site["inputs"])
+            if (values := evaluate_if_fed(before, known, site["inputs"])) is None:
+                continue
             boxes, scores = (values[name].astype(np.float32, copy=False) for name in site["inputs"])
             spec = CombinedNms(**site["node"])
             known = dict(zip(site["outputs"], numpy_combined_nms(boxes, scores, spec), strict=True)) | known

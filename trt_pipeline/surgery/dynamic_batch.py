@@ -16,7 +16,7 @@ from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.batching.placement import place_batch, tensor_places
 from trt_pipeline.surgery.batching.probe import Probe, probe_graph
-from trt_pipeline.surgery.batching.proof import Places, prove, sample_by_sample
+from trt_pipeline.surgery.batching.proof import Places, Proof, prove, sample_by_sample
 from trt_pipeline.surgery.batching.rewrite import free_batch
 from trt_pipeline.surgery.batching.routes import Place
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
@@ -37,19 +37,18 @@ class DynamicBatchOptions(PassOptions):
 class _Freed:
     model: Model
     probe: Probe
-    places: Places
-    rewrote: list[Rewrite]
-    proof: Mapping[str, Any]
+    proof: Proof
+    #: `None` if only the inputs were relabelled.
+    rewrote: list[Rewrite] | None
 
 
 def apply(model: Model, options: DynamicBatchOptions, context: Context) -> Outcome:
     axes = _batch_axes(model, options)
-    fixed = [name for name, axis in axes.items() if static_size(model.tensor(name), axis) is not None]
-    freed = _free(model, axes, options.shapes, declared_fixed=bool(fixed))
-    if not fixed and not freed.rewrote:
+    freed = _free(model, axes, options.shapes)
+    if freed.rewrote is None and not _fixed_inputs(model, axes):
         return Outcome(rewrote=[], declined=[Refusal(node=name, reason="it takes any batch already") for name in axes])
 
-    probe, places = freed.probe, freed.places
+    probe, proof, places = freed.probe, freed.proof, freed.proof.places
     _record_shapes(freed.model, probe, places, recorded_shapes(model))
     notes = ["inlined the model's functions, to reach the batch inside them"] * (model.header != freed.model.header)
     model.graph, model.header, model.node_headers = freed.model.graph, freed.model.header, freed.model.node_headers
@@ -58,19 +57,26 @@ def apply(model: Model, options: DynamicBatchOptions, context: Context) -> Outco
             notes.append(f'output "{tensor.name}" does not depend on the samples, so it has no batch axis')
         elif (size := probe.shape(tensor)[place.axis] // probe.batch) > 1:
             notes.append(f'output "{tensor.name}" has {size} rows for each sample on axis {place.axis}')
+    if not proof.telling:
+        notes.append("every seeded sample gave the same outputs, so its proof is weak. Give the recipe real samples")
     ends = {tensor.name for tensor in (*model.graph.inputs, *model.graph.outputs)}
     unusual = {n: p and list(p) for n, p in places.items() if n in ends or p not in (Place(0), None)}
     return Outcome(
-        rewrote=[Rewrite(node=name, description=f"freed axis {axes[name]}") for name in fixed] + freed.rewrote,
+        rewrote=[Rewrite(node=name, description=f"freed axis {axes[name]}") for name in axes] + (freed.rewrote or []),
         notes=notes,
-        details={"exported_batch": probe.batch, **freed.proof, "places": dict(unusual)},
+        details={
+            "exported_batch": probe.batch,
+            "proved_at": [*proof.batches],
+            "relative_error": proof.relative_error,
+            "places": dict(unusual),
+        },
     )
 
 
-def _free(model: Model, axes: Mapping[str, int], shapes: Mapping[str, Sequence[int]], declared_fixed: bool) -> _Freed:
+def _free(model: Model, axes: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> _Freed:
     """The first way that can be proved. Tracing knows the standard operators, and the others need not."""
     probe = probe_graph(model, axes, shapes)
-    ways = [_traced, _relabelled] if declared_fixed else [_relabelled, _traced]
+    ways = [_traced, _relabelled] if _fixed_inputs(model, axes) else [_relabelled, _traced]
     failures = {}
     for way in ways:
         try:
@@ -81,7 +87,7 @@ def _free(model: Model, axes: Mapping[str, int], shapes: Mapping[str, Sequence[i
         inlined = model.copy()
         inline_functions(inlined)
         if not inlined.header.functions:
-            return _free(inlined, axes, shapes, declared_fixed)
+            return _free(inlined, axes, shapes)
     advice = "Export the model with a dynamic batch, or keep its batch and remove the pass."
     if len(axes) > 1:
         advice += " If an input holds no samples, list those that do under inputs."
@@ -93,15 +99,20 @@ def _traced(model: Model, probe: Probe) -> _Freed:
     routes = place_batch(freed, probe)
     found = tensor_places(probe, routes.values())
     rewrote = free_batch(freed, probe, routes, found)
-    places, proof = prove(model, freed, probe, dict.fromkeys(probe.shapes) | found)
-    return _Freed(freed, probe, places, rewrote, proof)
+    return _Freed(freed, probe, prove(model, freed, probe, dict.fromkeys(probe.shapes) | found), rewrote)
 
 
 def _relabelled(model: Model, probe: Probe) -> _Freed:
     """Only the inputs change, which is enough for a graph that reads its sizes from them."""
     freed = _with_free_inputs(model, probe)
-    places, proof = prove(model, freed, probe, None)
-    return _Freed(freed, probe, places, [], proof)
+    proof = prove(model, freed, probe, None)
+    if not proof.telling and _fixed_inputs(model, probe.axes):
+        raise InputError("the outputs do not show whether the samples are kept apart.")
+    return _Freed(freed, probe, proof, None)
+
+
+def _fixed_inputs(model: Model, axes: Mapping[str, int]) -> bool:
+    return any(static_size(tensor, axes[tensor.name]) for tensor in model.graph.inputs if tensor.name in axes)
 
 
 def _with_free_inputs(model: Model, probe: Probe) -> Model:

@@ -8,6 +8,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.inference import forget_shapes, infer_shapes
 from trt_pipeline.graph.model import Model, all_nodes
+from trt_pipeline.oracle.session import OracleError
 from trt_pipeline.shapes import Array, Shape, Tensors
 from trt_pipeline.surgery.contract import Evaluate
 
@@ -26,6 +27,14 @@ def evaluate_rest(before: Evaluate, known: Tensors, names: Sequence[str]) -> dic
     """The values of `names`, of which only those not already `known` are computed."""
     rest = [name for name in names if name not in known]
     return (before(known, rest) if rest else {}) | {name: known[name] for name in names if name in known}
+
+
+def evaluate_if_fed(before: Evaluate, known: Tensors, names: Sequence[str]) -> dict[str, Array] | None:
+    """`None` if they cannot be computed, as when a later pass cut them off. Whatever needs them then fails too."""
+    try:
+        return evaluate_rest(before, known, names)
+    except OracleError:
+        return None
 
 
 def fixed_shape(tensor: gs.Tensor) -> Shape | None:

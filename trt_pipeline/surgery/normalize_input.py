@@ -18,7 +18,7 @@ from trt_pipeline.records.surgery import Outcome, PixelInput, Rewrite
 from trt_pipeline.schema import AnyCase
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
-from trt_pipeline.surgery.editing import evaluate_rest, rewire
+from trt_pipeline.surgery.editing import evaluate_if_fed, evaluate_rest, rewire
 
 #: For RGB values from 0 to 1.
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -215,11 +215,11 @@ def reference(options: NormalizeInputOptions, details: Mapping[str, Any], before
         return np.ascontiguousarray(np.moveaxis(last, -1, site["channel_axis"]), site["dtype"])
 
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
-        sites = {name: site for name, site in details["tensors"].items() if options.after or name in feeds}
-        raw = evaluate_rest(before, feeds, list(sites))
-        fed = {name: normalise(raw[name], site) for name, site in sites.items()}
+        sites = details["tensors"]
+        raw = {name: found[name] for name in sites if (found := evaluate_if_fed(before, feeds, [name]))}
+        fed = {name: normalise(pixels, sites[name]) for name, pixels in raw.items()}
         values = evaluate_rest(before, {**feeds, **fed}, names)
-        return values | {name: raw[name] for name in names if name in sites}
+        return values | {name: raw[name] for name in names if name in raw}
 
     return evaluate
 

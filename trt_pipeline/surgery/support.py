@@ -58,7 +58,8 @@ _FOREIGN_TYPES = ("int16", "uint16", "uint32", "uint64", "object", "complex64", 
 
 def find_unsupported(model: Model, backend: Backend) -> list[Refusal]:
     """One entry for each node that `backend` cannot build, in functions and subgraphs too."""
-    if model.header.functions or any(t.name and t.dtype is None for n in all_nodes(model.graph) for t in n.outputs):
+    computed = [tensor for node in all_nodes(model.graph) for tensor in node.outputs if tensor.name]
+    if model.header.functions or any(tensor.dtype is None or tensor.shape is None for tensor in computed):
         model = model.copy()
         inline_functions(model)
         infer_shapes(model)

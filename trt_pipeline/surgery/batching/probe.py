@@ -81,15 +81,14 @@ def probe_graph(model: Model, axes: Mapping[str, int], given: Mapping[str, Seque
             "If its dynamic axes need particular sizes, give one shape for each such input under shapes."
         )
     shapes, seen = runs[0]
-    # An integer that is not a sample's may be a size.
-    sized = any(t.name not in axes and np.dtype(t.dtype).kind in "iu" for t in model.graph.inputs)
     return Probe(
         batch=_batch(shapes, axes),
         axes=axes,
         batched=frozenset(batched),
         shapes={name: tuple(seen[output].tolist()) for name, output in shape_outputs.items()},
         values={name: seen[output] for name, output in value_outputs.items()},
-        static=not sized and not any(_free_axes(tensor, axes) for tensor in model.graph.inputs),
+        # An input that holds no samples may hold a size or a scale.
+        static=all(tensor.name in axes and not _free_axes(tensor, axes) for tensor in model.graph.inputs),
         trials=[shapes for shapes, _ in runs],
     )
 
@@ -98,14 +97,15 @@ def _watch(model: Model, batched: set[str]) -> tuple[Model, dict[str, str], dict
     """A copy that gives out shapes and values, and the names of those outputs by tensor."""
     watched = model.copy()
     forget_shapes(watched)
-    for tensor in watched.graph.inputs:  # or ONNX Runtime would fold the shapes and run nothing
+    for tensor in watched.graph.inputs:
         tensor.shape = None
     g = Builder(watched, "probe")
     variables = [t for t in watched.tensors().values() if isinstance(t, gs.Variable) and not isinstance(t.type, bytes)]
     meeting = [t for t in variables if any(out.name in batched for node in t.outputs for out in node.outputs)]
     shapes = {tensor.name: g.shape(g.wrap(tensor)).tensor for tensor in variables}
     values = {t.name: g.op("Identity", g.wrap(t)).tensor for t in meeting if t.name not in batched}
-    watched.graph.outputs = [*shapes.values(), *values.values()]
+    # The outputs stay, or ONNX Runtime would fold the shapes that it can infer and skip their nodes.
+    watched.graph.outputs += [*shapes.values(), *values.values()]
     watched.tidy()
     shape_names, value_names = ({name: out.name for name, out in found.items()} for found in (shapes, values))
     return watched, shape_names, value_names

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,6 +26,15 @@ Places = Mapping[str, Place | None]
 _CHUNK = 64
 
 
+@dataclass(frozen=True)
+class Proof:
+    places: Places
+    batches: list[int]
+    relative_error: float
+    #: Whether the samples gave different outputs. If not, mixing them up would not have shown.
+    telling: bool
+
+
 def sample_by_sample(
     run: Callable[[Tensors], dict[str, Array]], feeds: Tensors, places: Places, exported: int
 ) -> dict[str, Array]:
@@ -45,12 +54,12 @@ def sample_by_sample(
     }
 
 
-def prove(original: Model, freed: Model, probe: Probe, places: Places | None) -> tuple[Places, dict[str, Any]]:
+def prove(original: Model, freed: Model, probe: Probe, places: Places | None) -> Proof:
     """Raise unless `freed` equals `original` on each sample. Without `places`, the outputs' shapes show them."""
     session, reference = _session(freed), _session(original)
     outputs = [tensor.name for tensor in freed.graph.outputs]
     sizes = (3 if probe.batch != 3 else 5, 1)
-    worst = 0.0
+    worst, telling = 0.0, False
     for size, shapes in zip(sizes, (probe.trials[-1], probe.trials[0]), strict=True):
         batch_shapes = {
             name: tuple(size if axis == probe.axes.get(name) else own for axis, own in enumerate(shape))
@@ -62,15 +71,16 @@ def prove(original: Model, freed: Model, probe: Probe, places: Places | None) ->
         except OracleError as error:
             raise InputError(f"a batch of {size} still fails. {error}") from error
         if places is None:
-            places = _grown_axes(reference.run(synthetic_feeds(original, shapes)), actual, probe)
+            places = _grown_axes(reference.run(synthetic_feeds(original, shapes)), actual, probe, size)
         expected = sample_by_sample(reference.run, feeds, places, probe.batch)
         for name in outputs:
             problem, difference = _differ(expected[name], actual[name])
             if problem:
                 raise _first_difference(original, freed, feeds, probe, places, name, problem)
             worst = max(worst, difference)
+        telling = telling or _samples_differ(expected, places, size)
     assert places is not None
-    return places, {"proved_at": sorted(sizes), "relative_error": worst}
+    return Proof(places, sorted(sizes), worst, telling)
 
 
 def _session(model: Model, outputs: Sequence[str] = ()) -> Session:
@@ -87,23 +97,26 @@ def _join(samples: Sequence[Array], place: Place) -> Array:
     return np.stack(parts, place.axis + 1).reshape(*head, size * len(samples), *tail)
 
 
-def _grown_axes(exported: Tensors, actual: Tensors, probe: Probe) -> Places:
-    places: dict[str, Place | None] = {
-        name: Place(probe.axes[name]) if name in probe.axes else None for name in probe.trials[0]
-    }
+def _grown_axes(exported: Tensors, actual: Tensors, probe: Probe, size: int) -> Places:
+    """Each output needs an axis that is the batch and nothing else: `[1,-1]` grows too, but is baked."""
+    places: dict[str, Place | None] = dict.fromkeys([*probe.trials[0], *exported])
+    places |= {name: Place(axis) for name, axis in probe.axes.items()}
     for name, values in exported.items():
-        grown = [
-            axis
-            for axis, sizes in enumerate(zip(values.shape, actual[name].shape, strict=False))
-            if len(set(sizes)) > 1
-        ]
-        if grown and values.shape[grown[0]] % probe.batch == 0:
-            places[name] = Place(grown[0])
+        sizes = list(zip(values.shape, actual[name].shape, strict=False))
+        if (probe.batch, size) in sizes:
+            places[name] = Place(sizes.index((probe.batch, size)))
         elif name in probe.batched:
-            raise InputError(f'output "{name}" does not grow with the batch.')
-        else:
-            places[name] = None
+            raise InputError(f'output "{name}" has no batch axis.')
     return places
+
+
+def _samples_differ(outputs: Tensors, places: Places, size: int) -> bool:
+    return any(
+        not np.array_equal(one_sample(values, place, size, 0), one_sample(values, place, size, sample))
+        for name, values in outputs.items()
+        if (place := places.get(name))
+        for sample in range(1, size)
+    )
 
 
 def _differ(expected: Array, actual: Array) -> tuple[str, float]:

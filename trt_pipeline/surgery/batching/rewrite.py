@@ -6,8 +6,9 @@ put in only where such a result, or a constant, meets the samples.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -36,8 +37,20 @@ _END = np.iinfo(np.int64).max
 class _Editor:
     g: Builder
     probe: Probe
-    #: The batch size at run time, as a vector of one element.
-    batch: Value
+    #: The tensors that the node being edited reads, with where they hold the batch.
+    nearby: Sequence[tuple[gs.Tensor, Place]]
+
+    @cached_property
+    def batch(self) -> Value:
+        """The size at run time, as a vector of one. It is read close by, so that the graph can still be cut."""
+        for tensor, (axis, _) in self.nearby:
+            per_sample = self.probe.shape(tensor)[axis] // self.probe.batch
+            if per_sample == 1:
+                return self.g.size(self.g.wrap(tensor), axis)
+            if per_sample and self.probe.static:
+                return self.g.size(self.g.wrap(tensor), axis) / per_sample
+        name, axis = next(iter(self.probe.axes.items()))
+        return self.g.size(self.g.wrap(next(t for t in self.g.graph.inputs if t.name == name)), axis)
 
     def known(self, tensor: gs.Tensor) -> list[int] | None:
         """An operand's integers, if they are the same in every run."""
@@ -64,11 +77,9 @@ class _Editor:
 
 def free_batch(model: Model, probe: Probe, routes: Mapping[str, Route], places: Mapping[str, Place]) -> list[Rewrite]:
     g = Builder(model, "dynamic_batch")
-    name, axis = next(iter(probe.axes.items()))
-    nodes = list(model.graph.nodes)
-    editor = _Editor(g, probe, g.size(g.wrap(model.tensor(name)), axis))
     rewrote = []
-    for node in nodes:
+    for node in list(model.graph.nodes):
+        editor = _Editor(g, probe, [(tensor, places[tensor.name]) for tensor in node.inputs if tensor.name in places])
         if node.op in SHAPE_OPS and node.inputs[0].name in places:
             _report_exported_size(editor, node, places[node.inputs[0].name])
         elif route := routes.get(node.name):

@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import typer
+from PIL import Image
+from typer.testing import CliRunner
+
+from tests.graphs import run, write
+from tests.starter.test_plan import head
+from tests.surgery.passes import rtx
+from trt_pipeline.cli.init import init
+from trt_pipeline.errors import InputError
+from trt_pipeline.graph.io import load_model, save_model
+from trt_pipeline.recipe.load import load_recipe
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    app = typer.Typer()
+    app.command()(init)
+    return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def run_recipe(*arguments):
+    rtx()
+    command = [sys.executable, "-c", "from trt_pipeline.cli import main; main()", "run", "--json", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_the_recipe_runs_as_it_is_from_another_folder(command, tmp_path):
+    save_model(head(9), tmp_path / "my models/yolo: v8 #1.onnx")
+    assert "yolo_split" in command("my models/yolo: v8 #1.onnx", "-o", "recipes/r.yaml").stdout
+    manifest = run_recipe("recipes/r.yaml")
+    assert manifest["stages"]["build"]["status"] == "passed"
+    assert manifest["engine"]["profiles"][0]["x"]["max"] == [8, 3, 32, 32]
+
+
+def test_every_commented_line_can_be_switched_on(command, tmp_path):
+    save_model(head(9, offset=-5), tmp_path / "m.onnx")
+    command("m.onnx")
+    text = (tmp_path / "m.yaml").read_text().replace("# - ", "- ").replace("# images", "images")
+    (tmp_path / "m.yaml").write_text(text)
+    recipe = load_recipe(tmp_path / "m.yaml")
+    assert [step.name for step in recipe.surgery] == ["dynamic_batch", "yolo_split", "nms", "normalize_input"]
+
+
+def test_gives_each_dynamic_axis_a_range(command, tmp_path):
+    write(
+        tmp_path / "m.onnx",
+        'g (float[N,C,H,W] "in:0", float[N,2] no) => (float[N,C,H,W] y, float[N,2] z) { y = Neg("in:0") z = Neg(no) }',
+    )
+    np.savez("samples.npz")
+    command("m.onnx", "--samples", "samples.npz")
+    recipe = load_recipe(tmp_path / "m.yaml")
+    assert (recipe.profiles[0]["in:0"].min, recipe.batch.max) == ((1, 3, 224, 224), 8)
+    assert recipe.samples.npz == tmp_path / "samples.npz"
+
+
+def test_overwrites_only_a_recipe_and_only_when_told(command, tmp_path):
+    write(tmp_path / "m.onnx", "g (float[1,2] x) => (float[1,2] y) { y = Neg(x) }")
+    (tmp_path / "m.yaml").write_text("mine")
+    with pytest.raises(InputError, match="--force"):
+        command("m.onnx")
+    with pytest.raises(InputError, match="is not a recipe"):
+        command("m.onnx", "-o", "m.onnx", "--force")
+    assert (tmp_path / "m.yaml").read_text() == "mine"
+    command("m.onnx", "--force")
+    assert "source:" in (tmp_path / "m.yaml").read_text()
+
+
+@pytest.mark.slow
+def test_a_static_yolov5_finds_the_expected_objects_at_batch_four(command, test_data, tmp_path):
+    folder = test_data / "yolov5n"
+    command(folder / "yolov5n_static.onnx", "-o", "r.yaml")
+    manifest = run_recipe("r.yaml", "-o", "bundle", "--set", f"samples.images={folder / 'photos'}")
+    assert manifest["stages"]["build"]["status"] == "passed"
+
+    expected = json.loads((folder / "expected.json").read_text())
+    photos = np.stack([Image.open(folder / "photos" / name).convert("RGB") for name in expected])
+    images = np.ascontiguousarray(photos.transpose(0, 3, 1, 2) / np.float32(255))
+    for graph, box_error, score_error in (("surgery", 2e-3, 2e-5), ("precision", 1, 1e-2)):
+        outputs = run(load_model(tmp_path / f"bundle/graphs/{graph}.onnx"), images=images)
+        for slot, objects in enumerate(expected.values()):
+            assert outputs["num_detections"][slot] == len(objects)
+            for row, wanted in enumerate(objects):
+                assert outputs["detection_classes"][slot, row] == wanted["class"]
+                assert outputs["detection_scores"][slot, row] == pytest.approx(wanted["score"], abs=score_error)
+                assert outputs["detection_boxes"][slot, row] == pytest.approx(wanted["box"], abs=box_error)

@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest $(ARGS)
 
-.PHONY: demo test test-slow test-kernels test-exporters test-gpu lint format schemas clean
+.PHONY: demo test test-slow test-kernels test-exporters test-gpu test-image lint format schemas clean
 
 demo: $(VENV)/.installed
 	$(BIN)/trt-pipeline demo
@@ -22,6 +22,10 @@ test-kernels: $(VENV)/.dev-installed
 test-gpu: $(VENV)/.dev-installed
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[gpu]"
 	$(PYTEST) -m gpu
+
+# Builds the CPU image on a debootstrap base and runs the demo in it. Needs root, buildah and debootstrap.
+test-image:
+	docker/test-cpu-image.sh
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
@@ -51,4 +55,6 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.dev-installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	@# The tests read only its protobuf schema, and its own pins would hold ml_dtypes back.
+	$(BIN)/pip install --quiet -c constraints.txt --no-deps tritonclient
 	@touch $@ $(VENV)/.installed

@@ -11,7 +11,15 @@ from trt_pipeline.version import __version__
 
 if TYPE_CHECKING:
     from trt_pipeline.bundle.reader import Bundle, open_bundle
+    from trt_pipeline.bundle.triton import write_triton_model
+    from trt_pipeline.gpu.runner import Runner
+    from trt_pipeline.nightly.gates import compare
+    from trt_pipeline.nightly.suite import run_suite
+    from trt_pipeline.oracle.api import Normalization, Oracle
+    from trt_pipeline.oracle.files import load_tensors, save_tensors
     from trt_pipeline.pipeline.job import Observer, StageFailed
+    from trt_pipeline.pipeline.on_gpu import benchmark, verify
+    from trt_pipeline.pipeline.rebuild import rebuild
     from trt_pipeline.pipeline.run import run
     from trt_pipeline.recipe.load import load_recipe
     from trt_pipeline.recipe.model import Recipe
@@ -21,24 +29,46 @@ __all__ = [
     "CheckFailed",
     "HostError",
     "InputError",
+    "Normalization",
     "Observer",
+    "Oracle",
     "PipelineError",
     "Recipe",
+    "Runner",
     "StageFailed",
     "__version__",
+    "benchmark",
+    "compare",
     "load_recipe",
+    "load_tensors",
     "open_bundle",
+    "rebuild",
     "run",
+    "run_suite",
+    "save_tensors",
+    "verify",
+    "write_triton_model",
 ]
 
 _HOMES = {
     "Bundle": "bundle.reader",
+    "Normalization": "oracle.api",
     "Observer": "pipeline.job",
+    "Oracle": "oracle.api",
     "Recipe": "recipe.model",
+    "Runner": "gpu.runner",
     "StageFailed": "pipeline.job",
+    "benchmark": "pipeline.on_gpu",
+    "compare": "nightly.gates",
     "load_recipe": "recipe.load",
+    "load_tensors": "oracle.files",
     "open_bundle": "bundle.reader",
+    "rebuild": "pipeline.rebuild",
     "run": "pipeline.run",
+    "run_suite": "nightly.suite",
+    "save_tensors": "oracle.files",
+    "verify": "pipeline.on_gpu",
+    "write_triton_model": "bundle.triton",
 }
 
 if not TYPE_CHECKING:

@@ -65,7 +65,10 @@ class Manifest(Record):
     @property
     def warnings(self) -> list[str]:
         found = [
-            warning for record in (self.precision, self.check, self.verify) if record for warning in record.warnings
+            warning
+            for record in (self.precision, self.check, self.verify, self.bench)
+            if record
+            for warning in record.warnings
         ]
         return list(dict.fromkeys(found))
 

@@ -25,7 +25,7 @@ class Original:
         relaxed = not all(self._fits(name, feeds[name]) for name in fed)
         key = (fed, tuple(names), relaxed)
         if key not in self._sessions:
-            model = self._without_shapes(fed) if relaxed else self._model
+            model = self._taking({name: feeds[name] for name in fed}, relaxed)
             self._sessions[key] = Session(model, names, inputs=fed, threads=self._threads)
         return self._sessions[key].run(feeds)
 
@@ -36,9 +36,16 @@ class Original:
         same_rank = len(spec.shape) == values.ndim
         return same_rank and all(size in (-1, given) for size, given in zip(spec.shape, values.shape, strict=True))
 
-    def _without_shapes(self, fed: Sequence[str]) -> Model:
+    def _taking(self, feeds: Tensors, relaxed: bool) -> Model:
+        untyped = [name for name in feeds if self._tensors[name].dtype is None]  # such as a custom node's output
+        if not (relaxed or untyped):
+            return self._model
         model = self._model.copy()
-        forget_shapes(model)
-        for name in fed:
-            model.tensor(name).shape = None
+        tensors = model.tensors()
+        for name in untyped:
+            tensors[name].dtype = feeds[name].dtype
+        if relaxed:
+            forget_shapes(model)
+            for name in feeds:
+                tensors[name].shape = None
         return model

@@ -24,6 +24,7 @@ from trt_pipeline.cli import (
     rebuild,
     run,
     schema,
+    suite,
     triton,
     verify,
 )
@@ -49,6 +50,7 @@ for command in (
     bench.bench,
     rebuild.rebuild,
     compare.compare,
+    suite.suite,
     triton.triton,
     doctor.doctor,
     schema.schema,

@@ -72,5 +72,5 @@ def verdict(bundle: Bundle) -> str:
     lines = [f"Bundle: {bundle.path}"]
     lines += [f"Not run: {', '.join(stages)} ({reason})." for reason, stages in skipped.items()]
     if bundle.manifest.engine and bundle.manifest.stages["verify"].status == "not_run":
-        lines.append(f'The engine has never been executed. On a GPU host, run "trt-pipeline verify {bundle.path}".')
+        lines.append(f'The engine has not been verified. On a GPU host, run "trt-pipeline verify {bundle.path}".')
     return "\n".join(lines)

@@ -96,9 +96,10 @@ def _follow(line: str, transcript: Transcript, on_progress: OnProgress | None) -
 
 
 def _failure(transcript: Transcript, status: int) -> HostError | InputError:
-    cause = " ".join(error[:600] for error in transcript.errors[:2])
+    cause = " ".join([error[:600] for error in transcript.errors if "cudaError 35" not in error][:1])
     if refusal := transcript.ending.get("message"):
-        message = refusal if "cannot parse" in refusal else f"{refusal} {cause}".strip()
+        explained = "cannot parse" in refusal and not refusal.endswith(": ")
+        message = refusal if explained else f"{refusal.strip()} {cause}".strip()
         lacking = transcript.ending["host"] or "out of memory" in cause.lower()
         return HostError(message) if lacking else InputError(message)
     how = signal.Signals(-status).name if status < 0 else f"exit status {status}"

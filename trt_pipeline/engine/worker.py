@@ -88,7 +88,9 @@ def parse(trt: Any, builder: Any, logger: Any, path: str) -> tuple[Any, Any]:
             raise Refused("TensorRT's parser refused the graph.")
         error = parser.get_error(0)
         where = f'node "{error.node_name()}" ({error.node_operator()})' if error.node_name() else "the graph"
-        raise Refused(f"TensorRT cannot parse {where}: {' '.join(error.desc().split())}")
+        # With no GPU, the parser's own text for an ordinary fault is about the CUDA driver. The log has the cause.
+        cause = "" if "cudaError" in error.desc() else " ".join(error.desc().split())
+        raise Refused(f"TensorRT cannot parse {where}: {cause}")
     emit("parsed")
     return network, parser
 

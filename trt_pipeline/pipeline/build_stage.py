@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from trt_pipeline import host
+from trt_pipeline.bench.cases import plan_workloads
 from trt_pipeline.bundle.manifest import StageRecord
 from trt_pipeline.engine.build import build_engine
 from trt_pipeline.pipeline.job import Job, graph_path
@@ -17,6 +18,7 @@ def build(job: Job) -> StageRecord:
     recipe, backend = job.recipe, job.backend
     assert backend
     profiles = resolve_profiles(job.edited.inputs, recipe.batch, recipe.profiles)
+    plan_workloads(profiles, recipe.bench)  # a wrong bench section is a mistake on a host with no GPU too
     libraries = [plugin_library(backend)] if job.edited.needs_plugin_library else []
     plugins = {f"plugins/{path.name}": sha256_file(path) for path in (*libraries, *recipe.build.plugins)}
     job.models.clear()  # the builder needs the memory more

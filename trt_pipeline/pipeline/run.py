@@ -79,16 +79,26 @@ def _run_stages(job: Job, stages: tuple[Stage, ...], require_gpu: bool) -> None:
         "precision": graph_stages.precision,
         "check": check_stage.check,
         "build": build_stage.build,
-        "verify": gpu_stages.verify,
-        "bench": gpu_stages.bench,
+        "verify": partial(_on_gpu, gpu_stages.verify, require_gpu),
+        "bench": partial(_on_gpu, gpu_stages.bench, require_gpu),
     }
     for stage in stages:
-        reason = f"the {job.manifest.failed_stage} stage failed" if job.manifest.failed_stage else None
-        if stage in ("verify", "bench") and not reason:
-            reason = gpu_stages.why_not_runnable(job)
-            if reason and require_gpu:
-                raise HostError(reason)
-        job.perform(stage, partial(_skip, reason=reason) if reason else work[stage])
+        if failed := job.manifest.failed_stage:
+            job.perform(stage, partial(_skip, reason=f"the {failed} stage failed"))
+        else:
+            job.perform(stage, work[stage])
+
+
+def _on_gpu(work: Callable[[Job], StageRecord], required: bool, job: Job) -> StageRecord:
+    """What the host lacks, from a GPU to enough of its memory, is no reason to lose the plan."""
+    try:
+        if reason := gpu_stages.why_not_runnable(job):
+            raise HostError(reason)
+        return work(job)
+    except HostError as error:
+        if required:
+            raise
+        return _skip(job, str(error))
 
 
 def _skip(job: Job, reason: str) -> StageRecord:

@@ -46,7 +46,7 @@ class PretendGpu(cuda.Device):
         """Nothing can run a plan without a GPU, so the graph that it was built from stands in."""
         from trt_pipeline.graph.io import load_model
 
-        model = load_model(next(folder.glob("*.onnx"), folder / "graphs" / "precision.onnx"))
+        model = load_model(folder / ("debug.onnx" if (folder / "debug.onnx").exists() else "graphs/precision.onnx"))
         self.tamper(model)
         self.plans[record.sha256] = model, record
 

@@ -49,30 +49,34 @@ def make_bundle(folder, text=MODEL, weights=None, until="build", **recipe):
     return trt_pipeline.run(folder / "recipe.yaml", folder / "bundle", until=until).path
 
 
-@contextmanager
-def pretend_execution(folder, text, **ranges):
+def pretend_engine(folder, text, backend="tensorrt", profiles=1, **ranges):
     """For graphs that only classic TensorRT builds. `ranges` are (min, max) shapes by input name."""
-    graphs.write(folder / "model.onnx", text)
+    graphs.write(folder / "debug.onnx", text)
     (folder / "model.plan").write_text(text)
     graph = graphs.parse(text).graph
     record = EngineRecord(
         sha256=hashlib.sha256(text.encode()).hexdigest(),
         size_bytes=len(text),
-        backend="tensorrt",
+        backend=backend,
         tensorrt_version="10.3.0.26",
         gpus=["sm_89"],
         built_on=None,
         hardware_compatibility="none",
         inputs=specs(graph.inputs),
         outputs=specs(graph.outputs),
-        profiles=[{name: {"min": low, "opt": high, "max": high} for name, (low, high) in ranges.items()}],
+        profiles=[{name: {"min": low, "opt": high, "max": high} for name, (low, high) in ranges.items()}] * profiles,
         plugins=[],
         kernels=[],
         fused_attentions=0,
         activation_bytes=None,
         weight_bytes=None,
     )
-    with open_engine(folder, record) as engine, closing(Execution(engine)) as execution:
+    return open_engine(folder, record)
+
+
+@contextmanager
+def pretend_execution(folder, text, **ranges):
+    with pretend_engine(folder, text, **ranges) as engine, closing(Execution(engine)) as execution:
         yield execution
 
 

@@ -11,7 +11,8 @@ import typer
 from typer.testing import CliRunner
 
 from tests.gpu.bundles import make_bundle, snapshot
-from trt_pipeline import StageFailed, open_bundle
+from trt_pipeline import StageFailed, open_bundle, run
+from trt_pipeline.cli.run import DEMO_RECIPE
 from trt_pipeline.cli.verify import verify as command
 from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.graph.io import load_model
@@ -163,3 +164,22 @@ def test_without_a_gpu_the_stage_is_not_run_and_nothing_is_written(no_gpu, bundl
 def test_json_is_all_that_reaches_stdout(pretend_gpu, bundle):
     result = invoke(bundle, "--json")
     assert result.exit_code == 0 and json.loads(result.stdout)["stages"]["verify"]["status"] == "passed"
+
+
+def test_detections_are_verified_as_sets_and_a_fault_in_an_fp16_detector_is_traced(pretend_gpu, tmp_path):
+    bundle = run(DEMO_RECIPE, tmp_path / "demo", until="verify", overrides=["batch={min: 1, opt: 1, max: 2}"])
+    trials = bundle.manifest.verify.trials
+    assert [[item.output for item in trial.comparisons] for trial in trials] == [["detections"]] * 2
+    assert all(trial.passed and not trial.comparisons[0].empty for trial in trials)
+
+    victim = [node.name for node in load_model(bundle.path / "graphs/precision.onnx").graph.nodes if node.op == "Conv"][
+        5
+    ]
+
+    def negate_weights(model):
+        for node in model.graph.nodes:
+            if node.name == victim:
+                node.inputs[1].values = -node.inputs[1].values
+
+    pretend_gpu.tamper = negate_weights
+    assert failed_verify(bundle.path)[1].verify.fault.node == victim

@@ -159,7 +159,7 @@ def _shape(node: gs.Node, inputs: Sequence[Fact]) -> Dims | None:
 
 
 SHAPE_RULES: dict[str, ShapeRule] = {
-    **dict.fromkeys([*ELEMENTWISE, "Max", "Min"], _broadcast),
+    **dict.fromkeys(ELEMENTWISE, _broadcast),
     **dict.fromkeys(["Cast", "CastLike", "Erf", "Identity", "Relu", "Sigmoid", "Softmax", "Tanh"], same_shape),
     "Concat": _concat,
     "ConstantOfShape": _filled,

@@ -6,6 +6,7 @@ A value that depends on a dynamic axis is an array of objects, each an int or a 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "GreaterOrEqual": np.greater_equal,
     "Less": np.less,
     "LessOrEqual": np.less_equal,
+    "Max": lambda *values: reduce(np.maximum, values),
+    "Min": lambda *values: reduce(np.minimum, values),
     "Mul": np.multiply,
     "Neg": np.negative,
     "Not": np.logical_not,
@@ -57,6 +60,8 @@ def evaluate(node: gs.Node, inputs: Sequence[Array], shape: tuple[int, ...], dty
         result = np.full(shape, fill_value(node))
     elif node.op == "Concat":
         result = np.concatenate(inputs, node.attrs["axis"])
+    elif node.op == "ReduceProd" and first.ndim == 1 and first.dtype.kind in "iO" and shape in ((), (1,)):
+        result = np.full(shape, sizes.product(first.tolist()), object)
     elif node.op == "Transpose":
         result = first.transpose(node.attrs.get("perm"))
     elif node.op == "Where" and first.dtype != object:
@@ -67,7 +72,7 @@ def evaluate(node: gs.Node, inputs: Sequence[Array], shape: tuple[int, ...], dty
         start, end, *rest = (value.item() for value in inputs[1:])
         if not any(isinstance(bound, Size) for bound in (start, end, *rest)):
             result = first[start : end : rest[1] if len(rest) > 1 else 1]
-    elif symbolic and node.op in _SYMBOLIC:
+    elif symbolic and node.op in _SYMBOLIC and len(inputs) == 2:
         result = np.frompyfunc(_SYMBOLIC[node.op], 2, 1)(*(value.astype(object) for value in inputs))
     elif not symbolic and node.op in ELEMENTWISE:
         with np.errstate(all="ignore"):
@@ -100,10 +105,18 @@ def _equal(left: Dim, right: Dim) -> bool | None:
     return False if len(known) == 2 or any(dim < 0 for dim in known) else None
 
 
+def _extreme(choose: Callable[[int, int], int], left: Dim, right: Dim) -> Dim:
+    if isinstance(left, int) and isinstance(right, int):
+        return choose(left, right)
+    return left if left == right else sizes.opaque(choose.__name__, left, right)
+
+
 _SYMBOLIC: dict[str, Callable[[Dim, Dim], object]] = {
     "Add": sizes.add,
     "Div": sizes.quotient,
     "Equal": _equal,
+    "Max": lambda left, right: _extreme(max, left, right),
+    "Min": lambda left, right: _extreme(min, left, right),
     "Mul": lambda left, right: sizes.product([left, right]),
     "Sub": sizes.subtract,
 }

@@ -18,7 +18,7 @@ from trt_pipeline.ops.attention import MAX_HEAD_SIZE, fused_attention
 from trt_pipeline.records.surgery import Outcome
 from trt_pipeline.surgery.contract import Context, Pass
 from trt_pipeline.surgery.fusion.attentions import find_attentions
-from trt_pipeline.surgery.fusion.bias import build_bias, may_hide_everything, split_causal
+from trt_pipeline.surgery.fusion.bias import apply_term, build_bias, may_hide_everything, sees_any_key, split_causal
 from trt_pipeline.surgery.fusion.block import Attention, Term
 from trt_pipeline.surgery.fusion.layout import Declined, Layout
 from trt_pipeline.surgery.fusion.operands import Operands, choose_rows, gather_operands
@@ -29,13 +29,12 @@ from trt_pipeline.surgery.fusion.rewriting import (
     prepare,
     rehearse,
     rewrite_all,
-    working_type,
 )
 
 
 def apply(model: Model, options: FusionOptions, context: Context) -> Outcome:
     matcher = prepare(model)
-    rewriter = _Rewriter(matcher, options.target == "plugin")
+    rewriter = _Rewriter(matcher, options.target == "plugin", context.precision == "fp16")
     return rewrite_all(model, matcher, find_attentions(model, matcher), rewriter.build, options.target)
 
 
@@ -48,16 +47,15 @@ def survey(model: Model, target: Target = "native") -> Outcome:
 class _Rewriter:
     matcher: Matcher
     plugin: bool
+    #: Whether the precision stage will make the graph FP16.
+    half: bool
     #: Layers usually share their masks, and then they share a bias too.
     biases: dict[object, Value | None] = field(default_factory=dict)
 
     def build(self, layout: Layout, block: Attention) -> Replacement:
         _, rows = choose_rows(block)
-        found = gather_operands(self.matcher, layout, block, rows)
-        parts = (found.query, found.key, found.value)
-        dtype = working_type(layout.facts, [*(part.tensor for part in parts), block.result], self.plugin)
-        query, key, value = (layout.convert(part, dtype) for part in parts)
-        operands = Operands(query, key, value, found.scale)
+        operands = gather_operands(self.matcher, layout, block, rows, self.plugin)
+        query, value = operands.query, operands.value
         result, form = (self._as_plugin if self.plugin else self._as_native)(layout, block, operands)
 
         width = layout.shape(value)[-1]
@@ -78,20 +76,29 @@ class _Rewriter:
                 raise Declined(f"its head size is {size}, and the plugin takes at most {MAX_HEAD_SIZE}")
         terms, causal = split_causal(layout.facts, block.terms, block.rows[-1], layout.shape(key)[2])
         bias = self._bias(layout, block, terms, query.dtype)
+        if bias is not None and (self.half or query.dtype == np.float16):
+            # A mask that replaces every score spreads the query evenly. No FP16 bias is large enough to swamp
+            # the scores in the same way, so such a query is zeroed.
+            sighted = sees_any_key(layout, terms, bias)
+            query = query if sighted is None else layout.g.where(sighted, query, 0)
         result = fused_attention(layout.g, query, key, value, bias, scale=given.scale, causal=causal)
         result.tensor.shape = None
-        layout.record(result.tensor)
+        for tensor in (*result.tensor.inputs[0].inputs, result.tensor):
+            layout.record(tensor)
         extras = [name for name, used in (("causal", causal), ("with a bias", bias is not None)) if used]
         return result, ", ".join(["FusedAttention", *extras])
 
     def _as_native(self, layout: Layout, block: Attention, given: Operands) -> tuple[Value, str]:
         g, dtype = layout.g, given.query.dtype
         query = given.query if given.scale == 1 else given.query * given.scale
-        scores = query @ layout.transpose(given.key, [0, 1, 3, 2])
-        if (bias := self._bias(layout, block, block.terms, dtype)) is not None:
+        scores = query @ given.key
+        if not all(term.kind == "add" for term in block.terms):
+            for term in block.terms:
+                scores = apply_term(layout, term, scores, choose_rows(block)[1], dtype)
+        elif (bias := self._bias(layout, block, block.terms, dtype)) is not None:
             scores = scores + bias
         weights = g.op("Softmax", scores, axis=3)
-        terms, _ = split_causal(layout.facts, block.terms, block.rows[-1], layout.shape(given.key)[2])
+        terms, _ = split_causal(layout.facts, block.terms, block.rows[-1], layout.shape(given.key)[3])
         if block.guarded and may_hide_everything(layout.facts, terms, dtype):
             weights = g.where(g.op("IsNaN", weights, dtype=np.bool_), g.like(0, weights), weights)
         return weights @ given.value, "MatMul, Softmax and MatMul"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 import numpy as np
@@ -10,12 +11,12 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.opset import opset_obstacle, raise_opset
-from trt_pipeline.graph.sizes import Dims, broadcast, padded
+from trt_pipeline.graph.sizes import broadcast, padded, product
 from trt_pipeline.ops.layer_norm import fused_layer_norm
 from trt_pipeline.records.surgery import Outcome
 from trt_pipeline.surgery.contract import Context, Pass
 from trt_pipeline.surgery.fusion.layout import Declined, Layout, inverse, shape_of
-from trt_pipeline.surgery.fusion.norms import Norm, find_norms
+from trt_pipeline.surgery.fusion.norms import NORM_OPS, Norm, find_norms
 from trt_pipeline.surgery.fusion.rewriting import (
     FusionOptions,
     Replacement,
@@ -37,7 +38,7 @@ def apply(model: Model, options: FusionOptions, context: Context) -> Outcome:
     if options.target == "plugin":
         return rewrite_all(model, matcher, found, _as_plugin, "plugin")
     obstacle = opset_obstacle(model, _LAYER_NORM_OPSET)
-    if not obstacle and any(isinstance(norm, Norm) and not norm.rms for norm in found):
+    if not obstacle and any(isinstance(norm, Norm) and _has_operator(norm) for norm in found):
         raise_opset(model, _LAYER_NORM_OPSET)
     backend = context.backend
     has_rms = backend is not None and (backend.name == "rtx" or backend.release >= _RMS_RELEASE)
@@ -50,67 +51,79 @@ def survey(model: Model, target: Target = "native") -> Outcome:
 
 
 def _as_plugin(layout: Layout, norm: Norm) -> Replacement:
-    x, perm = _rows(layout, norm, plugin=True)
-    scale, bias = _weights(layout, norm, x.dtype, flat=True)
-    y = fused_layer_norm(layout.g, x, scale, bias, axis=-len(norm.axes), epsilon=norm.epsilon, rms=norm.rms)
+    rank = len(norm.shape)
+    perm = sorted(range(rank), key=lambda axis: axis - rank in norm.axes)
+    if perm != sorted(perm):
+        shape_of(layout.facts, norm.x)
+    x = layout.transpose(_input(layout, norm, plugin=True), perm)
+    size = math.prod(_extent(layout, norm))
+    scale, *bias = _weights(layout, norm, x.dtype, (size,))
+    y = fused_layer_norm(layout.g, x, scale, *bias, axis=-len(norm.axes), epsilon=norm.epsilon, rms=norm.rms)
     layout.record(y.tensor)
     return Replacement(f"{_described(norm)} became FusedLayerNorm", layout.transpose(y, inverse(perm)))
 
 
 def _as_native(obstacle: str | None, has_rms: bool, layout: Layout, norm: Norm) -> Replacement:
     g, op = layout.g, norm.anchor.op
-    if (op == "LayerNormalization" and g.model.opset >= _LAYER_NORM_OPSET) or (op == "RMSNormalization" and has_rms):
+    if (op == "LayerNormalization" and not obstacle) or (op == "RMSNormalization" and has_rms):
         return Replacement(f"{_described(norm)} is {op} already")
-    if norm.rms and len(norm.nodes) > 1:
-        return Replacement(f"{_described(norm)} is spelled out as TensorRT fuses it")
+    if op not in NORM_OPS and not _has_operator(norm):
+        return Replacement(f"{_described(norm)} stays spelled out, which TensorRT fuses into one kernel")
     if obstacle and not norm.rms:
         raise Declined(f"LayerNormalization needs opset {_LAYER_NORM_OPSET}, and {obstacle.removesuffix('.')}")
-    x, perm = _rows(layout, norm, plugin=False)
-    scale, bias = _weights(layout, norm, x.dtype, flat=False)
+    x = _input(layout, norm, plugin=False)
+    weights = _weights(layout, norm, x.dtype, _extent(layout, norm))
     if norm.rms:
         wide = x.astype(np.float32)
         spread = g.op("Sqrt", g.reduce("Mean", wide * wide, *norm.axes, keepdims=True) + norm.epsilon)
-        return Replacement(f"{_described(norm)} was spelled out", (wide / spread).astype(x.dtype) * scale)
-    weights = [scale] if bias is None else [scale, bias]
+        return Replacement(f"{_described(norm)} was spelled out", (wide / spread).astype(x.dtype) * weights[0])
     y = g.op("LayerNormalization", x, *weights, axis=-len(norm.axes), epsilon=float(norm.epsilon))
-    return Replacement(f"{_described(norm)} became LayerNormalization", layout.transpose(y, inverse(perm)))
+    return Replacement(f"{_described(norm)} became LayerNormalization", y)
 
 
-def _rows(layout: Layout, norm: Norm, plugin: bool) -> tuple[Value, list[int]]:
-    """The input with its normalised axes last, and the permutation that put them there."""
-    rank = len(norm.shape)
-    perm = sorted(range(rank), key=lambda axis: axis - rank in norm.axes)
-    if perm != sorted(perm):
-        shape_of(layout.facts, norm.x)
-    x = layout.value(norm.x).astype(working_type(layout.facts, [norm.x, norm.result], plugin))
-    return layout.transpose(x, perm), perm
+def _has_operator(norm: Norm) -> bool:
+    """Whether the native form is `LayerNormalization`.
+
+    Between transposes, a channels-first norm can cost TensorRT a second kernel. `RMSNormalization` would take the
+    whole model to opset 23, which older releases cannot parse.
+    """
+    return not norm.rms and norm.axes[0] == -len(norm.axes)
 
 
-def _weights(layout: Layout, norm: Norm, dtype: np.dtype, flat: bool) -> tuple[Value, Value | None]:
-    """The scale and any bias, each with one element for each of those normalised together."""
-    given = [weight for weight in (norm.scale, norm.bias) if weight is not None]
-    shapes = [shape_of(layout.facts, weight) for weight in given]
+def _input(layout: Layout, norm: Norm, plugin: bool) -> Value:
+    return layout.value(norm.x).astype(working_type(layout.facts, [norm.x, norm.result], plugin))
+
+
+def _extent(layout: Layout, norm: Norm) -> tuple[int, ...]:
+    """The sizes of the normalised axes. The weights give any that the input's shape does not."""
+    shapes = [shape_of(layout.facts, weight) for weight in (norm.scale, norm.bias) if weight is not None]
     whole = broadcast(norm.shape, *shapes)
-    dims = tuple(whole[axis] for axis in norm.axes)
-    fixed = tuple(dim for dim in dims if isinstance(dim, int))
-    if fixed != dims:
+    fixed = tuple(size for axis in norm.axes if isinstance(size := whole[axis], int))
+    if len(fixed) != len(norm.axes):
         raise Declined("the axes that it normalises have no fixed size")
+    return fixed
+
+
+def _weights(layout: Layout, norm: Norm, dtype: np.dtype, shape: tuple[int, ...]) -> list[Value]:
+    """The scale and any bias, each with one element for each of those that are normalised together."""
+    extent = _extent(layout, norm)
 
     def laid_out(weight: gs.Tensor) -> Value:
-        shape = padded(shape_of(layout.facts, weight), len(whole))
-        if any(dim != 1 and axis not in norm.axes for axis, dim in enumerate(shape, -len(shape))):
-            raise Declined(f'its weight "{weight.name}" varies along axes that it does not normalise')
-        own: Dims = tuple(shape[axis] for axis in norm.axes)
-        values = layout.facts.constant(weight)
-        if values is None or (own == dims and isinstance(weight, gs.Constant)):
-            full = layout.value(weight) if own == dims else layout.expand(layout.value(weight), dims)
-        else:
-            full = layout.g.constant(np.broadcast_to(values.reshape(own), fixed).copy())
-        return layout.convert(layout.reshape(full, [int(np.prod(fixed))] if flat else dims), dtype)
+        given = shape_of(layout.facts, weight)
+        own = tuple(padded(given, len(norm.shape))[axis] for axis in norm.axes)
+        values, x = layout.facts.constant(weight), layout.value(weight)
+        # Paddle flattens the weights of a norm over several axes.
+        whole = own == extent or given == (math.prod(extent),)
+        if product(own) != product(given) or not (whole or broadcast(own, extent) == extent):
+            raise Declined(f'its weight "{weight.name}" does not fit the axes that it normalises')
+        if values is not None and not (whole and isinstance(weight, gs.Constant)):
+            x = layout.g.constant(values if whole else np.broadcast_to(values.reshape(own), extent).copy())
+        elif not whole:
+            x = layout.expand(x, extent)
+        return layout.convert(layout.reshape(x, shape), dtype)
 
-    ones = np.ones(fixed, dtype)
-    scale = layout.g.constant(ones.ravel() if flat else ones) if norm.scale is None else laid_out(norm.scale)
-    return scale, None if norm.bias is None else laid_out(norm.bias)
+    scale = layout.g.constant(np.ones(shape, dtype)) if norm.scale is None else laid_out(norm.scale)
+    return [scale] if norm.bias is None else [scale, laid_out(norm.bias)]
 
 
 def _described(norm: Norm) -> str:

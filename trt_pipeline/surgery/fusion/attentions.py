@@ -49,6 +49,8 @@ def _around(matcher: Matcher, softmax: gs.Node, opset: int) -> Attention | None:
     after, backs = path_on(matcher, softmax), list(paths_back(matcher, softmax))
     befores = [path for path in backs if path.complete]
     if not (after.complete and is_computed(after)):
+        if befores and after.complete and len(shape_of(matcher.facts, softmax.inputs[0])) > 3:
+            raise Declined("a learned layer mixes its weights before they meet the values")
         if not any(map(is_computed, befores)):
             return None
         reader = describe(after.end) if after.end else "an output of the graph"

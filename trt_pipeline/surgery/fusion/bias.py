@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -55,29 +56,42 @@ def may_hide_everything(facts: Facts, terms: Sequence[Term], dtype: np.dtype) ->
 
 
 def build_bias(layout: Layout, terms: Sequence[Term], rows: Dims, dtype: np.dtype) -> Value | None:
-    """The sum of the terms, with the rank of `[*rows, keys]`."""
+    """What the terms add to the scores, with the rank of `[*rows, keys]`."""
     _check(layout.facts, terms)
-    g, bias = layout.g, None
+    bias = None
     for term in terms:
-        if term.operand is None:
-            bias = None if bias is None else g.maximum(bias, term.number)
+        if term.kind == "floor" and bias is None:
             continue
-        operand = layout.regroup(arranged(layout, term.operand), term.rows, rows)
-        if term.kind == "add":
-            operand = layout.convert(operand, dtype)
-            operand = operand if term.number == 1 else operand * term.number
-            bias = operand if bias is None else bias + operand
-        else:
-            choices = [g.constant(_fill(term, dtype), dtype), g.constant(0, dtype) if bias is None else bias]
-            bias = g.where(operand, *(choices if term.kind == "hide" else reversed(choices)))
+        bias = apply_term(layout, replace(term, number=_fill(term, dtype)) if term.selects else term, bias, rows, dtype)
     return bias
+
+
+def apply_term(layout: Layout, term: Term, scores: Value | None, rows: Dims, dtype: np.dtype) -> Value:
+    """`scores` are grouped as `rows`. `None` stands for zeros."""
+    g = layout.g
+    before = g.constant(0, dtype) if scores is None else scores
+    if term.operand is None:
+        return g.maximum(before, term.number)
+    operand = layout.regroup(arranged(layout, term.operand), term.rows, rows)
+    if term.selects:
+        fill = layout.convert(g.constant(term.number), dtype)
+        return g.where(operand, fill, before) if term.kind == "hide" else g.where(operand, before, fill)
+    operand = layout.convert(operand, dtype)
+    operand = operand if term.number == 1 else operand * term.number
+    return operand if scores is None else scores + operand
+
+
+def sees_any_key(layout: Layout, terms: Sequence[Term], bias: Value) -> Value | None:
+    """For each query, whether a key is left that no finite fill has replaced. `None` if there are no such fills."""
+    fills = [_fill(term, bias.dtype) for term in terms if term.selects and term.number != -math.inf]
+    return layout.g.reduce("Max", bias, 3, keepdims=True) > max(fills) / 2 if fills else None
 
 
 def _check(facts: Facts, terms: Sequence[Term]) -> None:
     for term in terms:
         if term.kind == "floor" and term.number > _ABSORBING:
             raise Declined(f"it raises the scores to at least {term.number:g}")
-        if term.kind not in ("hide", "show") or term.number <= _ABSORBING:
+        if not term.selects or term.number <= _ABSORBING:
             continue
         if term.number > HIDDEN:
             raise Declined(f"it sets masked scores to {term.number:g}, which is too high to hide them")

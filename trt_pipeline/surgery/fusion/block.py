@@ -43,6 +43,10 @@ class Term:
     operand: View | None = None
     rows: Dims = ()
 
+    @property
+    def selects(self) -> bool:
+        return self.kind in ("hide", "show")
+
 
 @dataclass(frozen=True)
 class Attention(Site):

@@ -46,6 +46,8 @@ class Layout:
 
     def record(self, tensor: gs.Tensor) -> None:
         """Write the tensor's type and shape into the model, where ONNX's inference could not."""
+        if isinstance(tensor, gs.Constant):
+            return
         fact = self.facts[tensor]
         tensor.dtype = fact.dtype
         if fact.shape is not None:
@@ -103,7 +105,7 @@ class Layout:
             if all(dim == 1 for dim in part):
                 full, dims = full + [1] * len(part), dims + [1] * len(new_rows[new])
             elif len(part) == len(new_rows[new]) == 1:
-                full, dims = full + [1], dims + part
+                full, dims = [*full, 1], dims + part
             else:
                 full += [size if dim == 1 else 1 for dim, size in zip(part, rows[old], strict=True)]
                 dims += new_rows[new]

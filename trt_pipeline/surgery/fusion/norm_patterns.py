@@ -52,4 +52,6 @@ variance = mean(square(centred)) | shifted_variance(x) | shifted_variance(centre
 
 LAYER_NORM = normalised(centred, variance) | folded(inverse_root(variance) * scale) | folded(inverse_root(variance))
 RMS_NORM = normalised(x, mean(square(x)))
+#: A common slip, which computes something else.
+LATE_EPSILON = tensor("numerator") / (root(variance | mean(square(x))) + scalar())
 SCALED, BIASED = x * scale, x + bias

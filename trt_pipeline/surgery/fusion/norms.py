@@ -14,7 +14,7 @@ from trt_pipeline.graph.pattern import Match, Matcher, Miss
 from trt_pipeline.graph.sizes import Dims, opaque, padded, product
 from trt_pipeline.records.surgery import Refusal
 from trt_pipeline.surgery.fusion.layout import Declined, shape_of
-from trt_pipeline.surgery.fusion.norm_patterns import BIASED, LAYER_NORM, RMS_NORM, SCALED
+from trt_pipeline.surgery.fusion.norm_patterns import BIASED, LATE_EPSILON, LAYER_NORM, RMS_NORM, SCALED
 from trt_pipeline.surgery.fusion.rewriting import Site
 
 #: Whether each operator is an RMS norm. The last is ONNX Runtime's, which it keeps in the standard domain.
@@ -90,6 +90,9 @@ def _from_node(matcher: Matcher, node: gs.Node) -> Norm | Refusal:
 
 def _spelled_out(matcher: Matcher, result: gs.Tensor, miss: Miss) -> Iterator[tuple[Norm | Refusal, gs.Node]]:
     """A refused LayerNorm is not offered again as the RMS norm of its centred input."""
+    if late := matcher.first(LATE_EPSILON, result):
+        root = late.noted("root")[0].inputs[0]
+        yield Refusal(node=root.name, reason="it adds epsilon after the square root"), root
     layer_norms = list(matcher.matches(LAYER_NORM, result, miss))
     for match in layer_norms or matcher.matches(RMS_NORM, result, miss):
         root = match.noted("root")[0].inputs[0]

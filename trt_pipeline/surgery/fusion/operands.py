@@ -14,6 +14,7 @@ from trt_pipeline.graph.sizes import Dims, product
 from trt_pipeline.surgery.fusion.bias import arranged
 from trt_pipeline.surgery.fusion.block import Attention, View
 from trt_pipeline.surgery.fusion.layout import Declined, Layout, shape_of
+from trt_pipeline.surgery.fusion.rewriting import working_type
 
 x = tensor("x")
 _SCALED = x * scalar("factor") | x / scalar("divisor")
@@ -24,34 +25,48 @@ _SWAPPED = op("Reshape", op("Transpose", op("Reshape", x)))
 @dataclass(frozen=True)
 class Operands:
     query: Value
+    #: `[B,H,Lk,D]` for the plugin, and `[B,H,D,Lk]` for a product.
     key: Value
     value: Value
-    #: The block's scale, with any that was on Q or K.
+    #: The block's scale, with any that was taken off Q or K.
     scale: float
 
 
-def gather_operands(matcher: Matcher, layout: Layout, block: Attention, rows: Dims) -> Operands:
-    """`rows` is `[B,H,Lq]`."""
-    query_view, query_scale = _unscaled(matcher, block.query)
-    key_view, key_scale = _unscaled(matcher, block.key)
+def gather_operands(matcher: Matcher, layout: Layout, block: Attention, rows: Dims, plugin: bool) -> Operands:
+    """`rows` is `[B,H,Lq]`.
+
+    For the native form, whatever makes Q and K stays as it is: TensorRT fuses it into the layers before, and
+    tidying it can cost kernels.
+    """
+    if plugin:
+        (query_view, query_scale), (key_view, key_scale) = (
+            _unscaled(matcher, block.query),
+            _unscaled(matcher, block.key),
+        )
+    else:
+        *lead_axes, length, size = block.key.axes
+        query_view, key_view = block.query, View(block.key.tensor, (*lead_axes, size, length))
+        query_scale = key_scale = 1.0
     for view in (query_view, key_view, block.value):
         if (node := producer(view.tensor)) is not None and node.op.endswith("DequantizeLinear"):
             raise Declined("its operands are quantised, and TensorRT fuses that form only as it is")
-    query, key, value = (arranged(layout, view) for view in (query_view, key_view, block.value))
+    dtype = working_type(layout.facts, [query_view.tensor, key_view.tensor, block.value.tensor, block.result], plugin)
+    query, key, value = (layout.convert(arranged(layout, view), dtype) for view in (query_view, key_view, block.value))
     for gain, divides in block.gains:
-        factor = layout.convert(arranged(layout, gain), query.dtype)
+        factor = layout.convert(arranged(layout, gain), dtype)
         query = query / factor if divides else query * factor
+    scale = block.scale * query_scale * key_scale
+    if not plugin and rows == block.rows == block.result_rows:
+        return Operands(query, key, value, scale)
 
-    lead = block.rows[:-1]
     query, key = _spread(layout, query, key), _spread(layout, key, query)
     measured = Layout(layout.g, layout.facts, (query.tensor, *layout.sources))
     value = measured.expand(value, [*block.result_rows[:-1], 1, 1])
 
     def as_heads(x: Value, own: Dims) -> Value:
-        return x if own == rows[:-1] else measured.reshape(x, [*rows[:-1], *layout.shape(x)[-2:]])
+        return x if own == rows else measured.reshape(x, [*rows[:-1], *layout.shape(x)[-2:]])
 
-    heads = as_heads(query, lead), as_heads(key, lead), as_heads(value, block.result_rows[:-1])
-    return Operands(*heads, block.scale * query_scale * key_scale)
+    return Operands(as_heads(query, block.rows), as_heads(key, block.rows), as_heads(value, block.result_rows), scale)
 
 
 def choose_rows(block: Attention) -> tuple[Dims, Dims]:

@@ -171,9 +171,34 @@ def test_an_fp32_graph_is_never_handed_over_as_fp16():
 
 
 def test_judges_against_the_given_outputs():
-    goal = Goal([{"x": X}], Criteria(default=Tolerance(relative=1e-2)), expected=lambda feeds: {"y": X})
+    exact = run(mlp(), x=X)["y"]
+    rounded = run(lower(mlp(), {"x": X}).model, x=X)["y"]
+    limit = Criteria(default=Tolerance(absolute=1.1 * float(np.abs(rounded - exact).max())))
+    options = PrecisionOptions(max_promoted=0)
+    lower_precision(mlp(), options, Goal([{"x": X}], limit))
     with pytest.raises(CheckFailed, match='misses the tolerance in "y"'):
-        lower_precision(mlp(), PrecisionOptions(), goal)
+        lower_precision(mlp(), options, Goal([{"x": X}], limit, expected=lambda _: {"y": 2 * exact - rounded}))
+
+
+def test_rounding_is_not_blamed_for_a_fault_of_the_fp32_graph():
+    goal = Goal([{"x": X}], Criteria(default=Tolerance(relative=1e-2)), expected=lambda _: {"y": X})
+    record = lower_precision(mlp(), PrecisionOptions(), goal)[1]
+    assert "the FP32 graph itself fails" in record.warnings[0]
+    with pytest.raises(CheckFailed, match=r"FP32 graph itself fails.*NaN"):
+        lower(mlp(), {"x": X * np.nan})
+
+
+def test_warns_when_most_layers_stay_fp32():
+    [warning] = lower(mlp(), {"x": X}, keep_fp32={"ops": ["MatMul"]}).record.warnings
+    assert "100% of the weights stay FP32" in warning
+
+
+def test_an_operator_that_tensorrt_cannot_build_in_bf16_stays_fp32():
+    text = "g (float[1,4,8] x) => (float[1,4,8] y) { a = Conv(x, w)  [up] y = ConvTranspose(a, w) }"
+    model, feeds = parse(text, w=normal(4, 4, 1)), {"x": normal(1, 4, 8)}
+    assert lower(model, feeds, type="bf16").kept == {"y": "TensorRT has no BF16 ConvTranspose"}
+    with pytest.raises(InputError, match='node "up" cannot be BF16'):
+        lower(model, feeds, type="bf16", force={"nodes": ["up"]})
 
 
 def test_describes_an_fp32_graph():

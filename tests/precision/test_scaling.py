@@ -36,3 +36,15 @@ def test_a_residual_stream_past_the_limit_is_fp32_and_its_layers_are_not():
     assert [result.dtype(name) for name in ("r1", "r2", "h1")] == ["float32", "float32", "float16"]
     assert result.record.weight_coverage > 0.99
     assert len(result.record.rescaled) == 3
+
+
+@pytest.mark.parametrize("size", [1e6, 1e-7])
+def test_a_tied_embedding_stays_narrow_at_any_magnitude(size):
+    model = parse(
+        """g (int64[4] ids) => (float[4,32] y) {
+            e = Gather(table, ids)  n = Div(e, size)  t = Transpose(table)  y = MatMul(n, t) }""",
+        table=W * np.float32(size),
+        size=np.float32(size),
+    )
+    result = lower(model, {"ids": np.arange(4)}, tolerance=1e-3)
+    assert (len(result.record.rescaled), result.record.weight_coverage > 0.99) == (2, True)

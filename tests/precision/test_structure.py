@@ -93,7 +93,8 @@ def test_rotary_angles_hold_far_beyond_the_sampled_positions():
 def test_an_embedding_table_is_narrow_even_before_an_fp32_island():
     model = parse(
         """g (int64[4] ids) => (float[4,32] y) {
-            e = Gather(table, ids)  l = ReduceL2<axes=[-1]>(e)  n = Div(e, l)  t = Transpose(table)  y = MatMul(n, t) }""",
+            e = Gather(table, ids)  l = ReduceL2<axes=[-1]>(e)  n = Div(e, l)  t = Transpose(table)
+            y = MatMul(n, t) }""",
         table=W,
     )
     assert lower(model, {"ids": np.arange(4)}).record.weight_coverage == 1
@@ -131,3 +132,17 @@ def test_nms_that_came_with_the_source_stays_fp32_with_its_boxes():
     result = lower(model, {"x": normal(1, 6, 32)})
     assert result.kept.keys() == {"boxes", "s", "scores", "picks", "y"}
     assert result.dtype("w") == "float16"
+
+
+def test_counting_matrices_and_anchor_tables_are_part_of_the_decoding():
+    model = parse(
+        """g (float[4,32] x, int64[4] cell) => (float[4,32] y) {
+            raw = MatMul(x, w)  anchor = Gather(anchors, cell)  box = Add(raw, anchor)
+            earlier = Cast<to=1>(triangle)  rank = MatMul(box, earlier)  y = MatMul(rank, order) }""",
+        w=W,
+        anchors=W * 640,
+        triangle=np.tri(32, dtype=bool),
+        order=np.eye(32, dtype=np.float32)[::-1],
+    )
+    result = lower(model, {"x": X, "cell": np.arange(4)}, exact=["y"])
+    assert result.kept.keys() == {"anchor", "box", "earlier", "rank", "y"}

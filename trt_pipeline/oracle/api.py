@@ -131,6 +131,9 @@ def _choose_tensors(
         _check_tap(model, name)
         if chosen.setdefault(alias, name) != name:
             raise InputError(f'the alias "{alias}" is also the name of an output. Choose another.')
+    tensors = model.tensors()
+    if other := [name for name in chosen.values() if isinstance(tensors[name].type, bytes)]:
+        raise InputError(f'"{other[0]}" is a sequence, a map or an optional. Choose outputs and taps that are tensors.')
     if not chosen:
         raise InputError("there is nothing to compute. Name an output or a tap.")
     return chosen

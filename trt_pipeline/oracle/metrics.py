@@ -9,6 +9,8 @@ from trt_pipeline.records.comparison import Comparison, Criteria, Tolerance
 from trt_pipeline.shapes import Array, Tensors, format_shape
 
 _CHUNK = 1 << 20
+#: Masks are filled with this or less.
+_FILL = -1e4
 
 
 def compare_outputs(expected: Tensors, actual: Tensors, criteria: Criteria) -> list[Comparison]:
@@ -47,9 +49,7 @@ def compare_arrays(name: str, expected: Array, actual: Array, tolerance: Toleran
         if limit is not None and metric in metrics and not sign * metrics[metric] <= sign * limit
     ]
     empty = not (expected.any() or actual.any())
-    return Comparison(
-        output=name, passed=not problems, metrics=metrics, problem="; ".join(problems), empty=empty
-    )
+    return Comparison(output=name, passed=not problems, metrics=metrics, problem="; ".join(problems), empty=empty)
 
 
 def relative_error(expected: Array, actual: Array) -> float:
@@ -88,10 +88,11 @@ def _distances(expected: Array, actual: Array) -> tuple[float, float]:
     error = norm = largest = 0.0
     expected, actual = expected.reshape(-1), actual.reshape(-1)
     for start in range(0, expected.size, _CHUNK):
-        wanted, got = (
-            _finite(array[start : start + _CHUNK].astype(np.float64)) for array in (expected, actual)
-        )
+        wanted, got = (_finite(array[start : start + _CHUNK].astype(np.float64)) for array in (expected, actual))
         got -= wanted
+        if wanted.min() <= _FILL:
+            # Masked logits that agree would swell the norm until no error in the others could show.
+            wanted[(wanted == wanted.min()) & (got == 0)] = 0
         error += float(np.einsum("i,i", got, got))
         norm += float(np.einsum("i,i", wanted, wanted))
         largest = max(largest, float(got.max()), -float(got.min()))

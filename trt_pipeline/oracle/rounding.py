@@ -8,6 +8,7 @@ its declared type. TensorRT's fusions and its order of accumulation are not mode
 from __future__ import annotations
 
 from collections import ChainMap
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -17,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from trt_pipeline.graph.model import Model, all_nodes, subgraphs
 
-NARROW_TYPES = {"fp16": np.dtype(np.float16), "bf16": np.dtype(ml_dtypes.bfloat16)}
+NARROW_TYPES: dict[str, np.dtype[Any]] = {"fp16": np.dtype(np.float16), "bf16": np.dtype(ml_dtypes.bfloat16)}
 
 #: Operators that give every element of their first input a new place, and nothing else.
 REARRANGING_OPS = frozenset(
@@ -39,7 +40,8 @@ def is_narrow(tensor: gs.Tensor) -> bool:
 
 def narrow_type(model: Model) -> str | None:
     """The coarsest narrow type in the graph, if any. Each starts at an input, a constant or an attribute."""
-    dtypes, codes = set(), set()
+    dtypes: set[np.dtype[Any]] = set()
+    codes: set[int] = set()
     for node in all_nodes(model.graph):
         values = [value for value in node.attrs.values() if isinstance(value, gs.Constant)]
         dtypes.update(np.dtype(t.dtype) for t in (*node.inputs, *node.outputs, *values) if t.dtype is not None)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from trt_pipeline.oracle.rounding import NARROW_TYPES
+
+_LARGEST = {"fp16": 65504.0, "bf16": 255 * 2.0**120}
+_SMALLEST = {"fp16": 2.0**-14, "bf16": 2.0**-126}
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,12 @@ class Format:
 
     @property
     def largest(self) -> float:
-        return float(ml_dtypes.finfo(self.dtype).max)
+        return _LARGEST[self.name]
 
     @property
     def smallest(self) -> float:
         """The smallest normal number. Below it digits are lost, and soon all of them."""
-        return float(ml_dtypes.finfo(self.dtype).smallest_normal)
+        return _SMALLEST[self.name]
 
     def too_large(self, peak: float) -> bool:
         return peak * self.headroom > self.largest

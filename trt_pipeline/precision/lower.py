@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from trt_pipeline.errors import CheckFailed, InputError
 from trt_pipeline.graph.builder import MIN_OPSET
 from trt_pipeline.graph.functions import inline_functions
@@ -46,16 +48,43 @@ def lower_precision(model: Model, options: PrecisionOptions, goal: Goal) -> tupl
     if not chosen:
         return _without_narrow_nodes(plan, narrow)
     result = plan.converter.convert(chosen)
-    judge = Judge(model, goal)
+    judge, miss, warnings = _judge_fairly(model, result, goal)
     promoted: list[str] = []
-    if miss := judge.first_miss(result):
+    if miss:
         promoted = find_promotions(plan, judge, options.max_promoted) or []
         if not promoted:
             raise CheckFailed(_explain(model, result, miss, goal, options), key=("precision",))
         chosen = plan.narrow_nodes(promoted)
         result = plan.converter.convert(chosen)
-    details = {"kept_fp32": _kept(plan, chosen, promoted), "rescaled": plan.rescaled, "promoted": promoted}
+
+    kept = _kept(plan, chosen, promoted)
+    warnings += _coverage_warnings(plan, kept, narrow)
+    details = {"kept_fp32": kept, "rescaled": plan.rescaled, "promoted": promoted, "warnings": warnings}
     return result, measure_coverage(result, narrow.name).model_copy(update=details)
+
+
+def _judge_fairly(model: Model, result: Model, goal: Goal) -> tuple[Judge, Miss | None, list[str]]:
+    """Rounding is not to blame for what the FP32 graph gets wrong too, and no promotion could mend that."""
+    judge = Judge(model, goal)
+    if not (miss := judge.first_miss(result)) or not (own := judge.first_miss(model)):
+        return judge, miss, []
+    fault = f'the FP32 graph itself fails in "{own.comparison.output}": {own.comparison.problem}.'
+    if goal.expected is None:
+        raise CheckFailed(f"{fault} Check the samples and their scaling.", key=("samples",))
+    judge, miss, _ = _judge_fairly(model, result, replace(goal, expected=None))
+    return judge, miss, [f"{fault} The result was held to that graph's outputs instead."]
+
+
+def _coverage_warnings(plan: Plan, kept: list[KeptNode], narrow: Format) -> list[str]:
+    layers = [node for node in kept if node.node in plan.layer_sizes]
+    wide, total = sum(plan.layer_sizes[node.node] for node in layers), sum(plan.layer_sizes.values())
+    if wide <= total / 2:
+        return []
+    largest = max(layers, key=lambda node: plan.layer_sizes[node.node])
+    return [
+        f"layers with {wide / total:.0%} of the weights stay FP32, so expect little of {narrow}'s speed. "
+        f'The largest, "{largest.node}", does because {largest.reason}.'
+    ]
 
 
 def _typed_copy(model: Model) -> Model:

@@ -20,6 +20,8 @@ LAYER_OPS = ATTENTION_OPS | {"Conv", "ConvTranspose", "DeformConv", "Einsum", "G
 NMS_OPS = frozenset({"BatchedNms", "CombinedNonMaxSuppression", "EfficientNMS_TRT", "NonMaxSuppression"})
 
 _FP16_PLUGINS = ("FusedAttention", "FusedLayerNorm")
+#: ONNX allows these in BF16, but TensorRT-RTX 1.7 does not build them or TensorRT 10 does not list them.
+_NO_BF16_IN_TENSORRT = ("ConvTranspose", "DeformConv", "GRU", "GridSample", "Mish", "NonZero", "RNN", "RoiAlign")
 #: Inputs that hold a setting rather than data, and have a type of their own.
 _SETTINGS = {"Dropout": (1,), "OneHot": (0, 1), "Resize": (1, 2), "Upsample": (1,)}
 
@@ -64,6 +66,8 @@ def obstacle(node: gs.Node, opset: int, narrow: Format) -> str | None:
         return None if narrow.name == "fp16" else f"the plugin has no {narrow} kernel"
     if node.domain or not onnx.defs.has(node.op, opset):
         return "it is not a standard operator"
+    if narrow.name == "bf16" and node.op in _NO_BF16_IN_TENSORRT:
+        return f"TensorRT has no BF16 {node.op}"
     inputs, outputs = _accepting(node.op, opset, narrow.dtype.name)
     slots = [(inputs, index) for index in data_inputs(node)]
     slots += [(outputs, index) for index, tensor in enumerate(node.outputs) if is_fp32(tensor)]

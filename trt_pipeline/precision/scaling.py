@@ -13,13 +13,15 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder, Value
-from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.graph.lookups import constant_value, producer
 from trt_pipeline.graph.model import Model, all_graphs
+from trt_pipeline.graph.weights import is_large
 from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.operators import data_inputs
 from trt_pipeline.precision.ranges import Range, Ranges
+from trt_pipeline.shapes import Array
 
-_LINEAR_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_LINEAR_OPS = ("Conv", "ConvTranspose", "Gather", "Gemm", "MatMul")
 #: Weights are scaled down no further than this peak, so that the small ones among them keep their digits.
 _LEAST_WEIGHT_PEAK = 2.0**-4
 
@@ -42,7 +44,9 @@ def rescale_layers(model: Model, ranges: Ranges, narrow: Format, skip: Container
 def _choose_factors(node: gs.Node, ranges: Ranges, narrow: Format) -> list[float] | None:
     """A factor for each input, if the layer needs any and they bring everything into range."""
     tensors = list(data_inputs(node).values())
-    fixed = [constant_value(tensor) is not None for tensor in tensors]
+    fixed = [_stored(tensor) is not None for tensor in tensors]
+    if node.op == "Gather":
+        return _for_table(tensors[0], ranges, narrow) if fixed == [True] else None
     if sorted(fixed[:2]) != [False, True] or not all(fixed[2:]):
         return None
     peaks = [ranges.get(tensor.name, Range()).peak for tensor in tensors]
@@ -51,14 +55,8 @@ def _choose_factors(node: gs.Node, ranges: Ranges, narrow: Format) -> list[float
     if all(map(narrow.fits, (data, weights, result))):
         return None
 
-    def into_range(peak: float) -> float:
-        if narrow.fits(peak):
-            return 1.0
-        target = narrow.largest / narrow.headroom if narrow.too_large(peak) else 1.0
-        return float(2.0 ** math.floor(math.log2(target / peak)))
-
-    for_data, for_weights = into_range(data), into_range(weights)
-    rest = into_range(result * for_data * for_weights)
+    for_data, for_weights = _into_range(data, narrow), _into_range(weights, narrow)
+    rest = _into_range(result * for_data * for_weights, narrow)
     if _LEAST_WEIGHT_PEAK <= weights * for_weights * rest <= narrow.largest / narrow.headroom:
         for_weights *= rest
     else:
@@ -67,7 +65,35 @@ def _choose_factors(node: gs.Node, ranges: Ranges, narrow: Format) -> list[float
     factors = [for_weights if constant else for_data for constant in fixed[:2]] + [both] * len(fixed[2:])
     scaled = [peak * factor for peak, factor in zip(peaks, factors, strict=True)]
     fits = all(map(narrow.fits, (*scaled[:2], result * both))) and not any(map(narrow.too_large, scaled))
-    return factors if fits and all(abs(math.log2(factor)) < 100 for factor in (*factors, both)) else None
+    return factors if fits and all(map(_is_moderate, (*factors, both))) else None
+
+
+def _for_table(table: gs.Tensor, ranges: Ranges, narrow: Format) -> list[float] | None:
+    """A table without positive values may well be a mask, whose size is all that matters about it."""
+    found, values = ranges[table.name], _stored(table)
+    factor = _into_range(found.peak, narrow)
+    is_table = values is not None and is_large(values) and found.high > 0
+    return [factor] if is_table and factor != 1 and _is_moderate(factor) else None
+
+
+def _into_range(peak: float, narrow: Format) -> float:
+    if narrow.fits(peak):
+        return 1.0
+    target = narrow.largest / narrow.headroom if narrow.too_large(peak) else 1.0
+    return float(2.0 ** math.floor(math.log2(target / peak)))
+
+
+def _is_moderate(factor: float) -> bool:
+    """Whether FP32 holds the factor, its inverse and their products."""
+    return abs(math.log2(factor)) < 64
+
+
+def _stored(tensor: gs.Tensor) -> Array | None:
+    """The value of a constant, or of a transposed one such as a tied embedding."""
+    node = producer(tensor)
+    if node is not None and node.op == "Transpose" and (values := constant_value(node.inputs[0])) is not None:
+        return values.transpose(node.attrs.get("perm"))
+    return constant_value(tensor)
 
 
 def _rescale(
@@ -85,7 +111,7 @@ def _rescale(
     for (index, tensor), factor in zip(data_inputs(node).items(), factors, strict=True):
         if factor == 1:
             continue
-        if (values := constant_value(tensor)) is None:
+        if (values := _stored(tensor)) is None:
             node.inputs[index] = multiply(tensor, factor).tensor
         else:
             if (tensor.name, factor) not in scaled_weights:
@@ -94,7 +120,7 @@ def _rescale(
             node.inputs[index] = scaled_weights[tensor.name, factor]
         ranges[node.inputs[index].name] = ranges[tensor.name].times(factor)
 
-    if (both := factors[0] * factors[1]) != 1:
+    if (both := math.prod(factors[:2])) != 1:
         result = node.outputs[0]
         node.outputs[0] = gs.Variable(g.model.fresh_name(f"{result.name}/scaled"), result.dtype, result.shape)
         ranges[node.outputs[0].name] = ranges[result.name].times(both)

@@ -15,6 +15,8 @@ from trt_pipeline.precision.operators import ATTENTION_OPS, LAYER_OPS, NMS_OPS, 
 #: A node that stays FP32, and why.
 Pin = tuple[gs.Node, str]
 
+#: This many weights show whether they were trained, without reading them all.
+_TELLING = 256
 _SUMS = ("ReduceMean", "ReduceSum", "GlobalAveragePool")
 
 
@@ -35,10 +37,11 @@ class Roles:
         return tensor.name not in self._varying
 
     def is_learned(self, node: gs.Node) -> bool:
-        if node.op in ATTENTION_OPS or _is_table(node):
-            return True
+        if node.op in ATTENTION_OPS or node.op not in LAYER_OPS:
+            return node.op in ATTENTION_OPS
         weights = [tensor for tensor in reads(node)[:2] if self.is_weight(tensor)]
-        return node.op in LAYER_OPS and any(not _counts_bins(tensor) for tensor in weights)
+        sources = weights + [tensor for step in self.flow.upstream(weights) for tensor in reads(step)]
+        return any(isinstance(tensor, gs.Constant) and _looks_trained(tensor) for tensor in sources)
 
     def back_to_layers(self, tensors: Sequence[gs.Tensor]) -> list[gs.Node]:
         """The arithmetic between the last learned layers and `tensors`."""
@@ -98,12 +101,11 @@ def _norm_statistics(roles: Roles) -> Iterator[Pin]:
         if square is not None and _is_square(square):
             sums.append(node)
             squares.append(square)
-    for node in list(squares):
-        centring = flow.writer.get(node.inputs[0].name)
+    for square in squares:
         # The mean is taken before the subtraction or, in the form E[x^2] - E[x]^2, beside the square.
-        centred = centring is not None and centring.op == "Sub"
-        nearby = flow.readers[node.inputs[0].name] + (flow.readers[centring.inputs[0].name] if centred else [])
-        sums += [mean for mean in nearby if mean.op in _SUMS]
+        centring = flow.writer.get(square.inputs[0].name)
+        sources = [square.inputs[0], *(centring.inputs[:1] if centring is not None and centring.op == "Sub" else [])]
+        sums += [mean for source in sources for mean in flow.readers[source.name] if mean.op in _SUMS]
 
     statistics = {node.outputs[0].name for node in sums}
     # TensorRT spells these out itself, in the type of their input.
@@ -162,10 +164,10 @@ def _is_table(node: gs.Node) -> bool:
     return constant_value(node.inputs[0]) is not None and _is_matrix(node.inputs[0])
 
 
-def _counts_bins(tensor: gs.Tensor) -> bool:
-    """Whether these weights are 0, 1, 2..., with which YOLOv8 and its kin turn a distribution into a distance."""
-    values = constant_value(tensor)
-    if values is None or _is_matrix(tensor) or values.size < 3:
+def _looks_trained(weights: gs.Constant) -> bool:
+    """Zeros and ones select or count, and 0, 1, 2... is how YOLOv8 turns a distribution into a distance."""
+    if np.dtype(weights.dtype).kind in "biu":
         return False
-    ramp = values.reshape(-1).astype(np.float64)
-    return bool(ramp[1] > 0 and np.allclose(ramp, ramp[1] * np.arange(ramp.size), rtol=1e-3))
+    start = weights.values.flat[:_TELLING].astype(np.float64)
+    is_ramp = start.size > 2 and start[1] > 0 and np.allclose(start, start[1] * np.arange(start.size), rtol=1e-3)
+    return not is_ramp and not (np.isin(start, (0, 1)).all() and np.isin(weights.values, (0, 1)).all())

@@ -9,6 +9,7 @@ class KeptNode(Record):
     node: str
     op: str
     reason: str
+    """Completes "it stays FP32 because"."""
 
 
 class PrecisionRecord(Record):

@@ -26,13 +26,11 @@ class Verdict:
 def render_report(bundle: Bundle) -> str:
     manifest = bundle.manifest
     engine = manifest.engine
-    others = [part for part in (manifest.precision, manifest.bench) if part]
     return render(
         "bundle.html",
         m=manifest,
         verdict=verdict(manifest),
         not_run=not_run(manifest),
-        warnings=list(dict.fromkeys([*manifest.warnings, *(text for part in others for text in part.warnings)])),
         tiles=_tiles(manifest),
         pictures=sample_pictures(bundle),
         accuracy=accuracy,

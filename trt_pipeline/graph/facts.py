@@ -160,8 +160,11 @@ class Facts:
         if tensor.shape is not None and shape is None:
             shape = tuple(_recorded(tensor, axis) for axis in range(len(tensor.shape)))
         elif tensor.shape is not None and shape is not None and len(shape) == len(tensor.shape):
-            pairs = zip(shape, tensor.shape, strict=True)
-            shape = tuple(size if isinstance(size, int) and isinstance(dim, Size) else dim for dim, size in pairs)
+            # Recorded sizes go stale when an input is made dynamic by hand, so they only fill gaps.
+            shape = tuple(
+                size if isinstance(size, int) and isinstance(dim, Size) and dim.is_opaque else dim
+                for dim, size in zip(shape, tensor.shape, strict=True)
+            )
         fixed = _fixed(shape)
         if value is None and dtype == np.int64 and fixed is not None and len(fixed) < 2 and sum(fixed) <= _MAX_RANK:
             symbols = [sizes.opaque(tensor.name, "item", index) for index in range(math.prod(fixed))]

@@ -13,6 +13,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+_OPAQUE = "~"
+
 
 @dataclass(frozen=True)
 class Size:
@@ -25,6 +27,10 @@ class Size:
     #: The length that a slice asked for, of which this is all unless the axis was shorter.
     wanted: Dim | None = field(default=None, compare=False, repr=False)
 
+    @property
+    def is_opaque(self) -> bool:
+        return any(symbol.startswith(_OPAQUE) for symbol in self.symbols)
+
     def __str__(self) -> str:
         return "*".join(self.symbols if self.factor == 1 else (str(self.factor), *self.symbols))
 
@@ -35,7 +41,7 @@ Dims = tuple[Dim, ...]
 
 def opaque(*expression: object) -> Size:
     text = " ".join(map(str, expression))
-    return Size((f"size_{hashlib.blake2b(text.encode(), digest_size=8).hexdigest()}",))
+    return Size((f"{_OPAQUE}{hashlib.blake2b(text.encode(), digest_size=8).hexdigest()}",))
 
 
 def product(dims: Iterable[Dim]) -> Dim:

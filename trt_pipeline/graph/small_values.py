@@ -72,6 +72,8 @@ def evaluate(node: gs.Node, inputs: Sequence[Array], shape: tuple[int, ...], dty
         start, end, *rest = (value.item() for value in inputs[1:])
         if not any(isinstance(bound, Size) for bound in (start, end, *rest)):
             result = first[start : end : rest[1] if len(rest) > 1 else 1]
+    elif symbolic and node.op == "Equal" and not _tidies_a_shape(node):
+        result = None
     elif symbolic and node.op in _SYMBOLIC and len(inputs) == 2:
         result = np.frompyfunc(_SYMBOLIC[node.op], 2, 1)(*(value.astype(object) for value in inputs))
     elif not symbolic and node.op in ELEMENTWISE:
@@ -97,8 +99,15 @@ def fill_value(node: gs.Node) -> Array:
     return value.reshape(())
 
 
+def _tidies_a_shape(node: gs.Node) -> bool:
+    """Whether an `Equal` only picks the sizes for an `Expand`. Other integers than sizes can well be -1."""
+    readers = node.outputs[0].outputs
+    return all(
+        reader.op == "Where" and all(user.op == "Expand" for user in reader.outputs[0].outputs) for reader in readers
+    )
+
+
 def _equal(left: Dim, right: Dim) -> bool | None:
-    """Exporters compare sizes with -1, which no size is."""
     if left == right:
         return True
     known = [dim for dim in (left, right) if isinstance(dim, int)]

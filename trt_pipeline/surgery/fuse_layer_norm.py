@@ -53,12 +53,14 @@ def survey(model: Model, target: Target = "native") -> Outcome:
 def _as_plugin(layout: Layout, norm: Norm) -> Replacement:
     rank = len(norm.shape)
     perm = sorted(range(rank), key=lambda axis: axis - rank in norm.axes)
+    x = _input(layout, norm, plugin=True)
     if perm != sorted(perm):
-        shape_of(layout.facts, norm.x)
-    x = layout.transpose(_input(layout, norm, plugin=True), perm)
+        shape_of(layout.facts, norm.x)  # a permutation needs the true rank
+        x = layout.g.transpose(x, perm)
     size = math.prod(_extent(layout, norm))
     scale, *bias = _weights(layout, norm, x.dtype, (size,))
     y = fused_layer_norm(layout.g, x, scale, *bias, axis=-len(norm.axes), epsilon=norm.epsilon, rms=norm.rms)
+    layout.record(x.tensor)
     layout.record(y.tensor)
     return Replacement(f"{_described(norm)} became FusedLayerNorm", layout.transpose(y, inverse(perm)))
 

@@ -23,24 +23,17 @@ from trt_pipeline.surgery.fusion.steps import Path, Step, path_on, paths_back
 def find_attentions(model: Model, matcher: Matcher) -> list[Attention | Refusal]:
     """In graph order. A block goes by the name of its softmax."""
     nodes = [node for node in all_nodes(model.graph) if node.op in ("Attention", "Softmax") and not node.domain]
-    found: list[Attention | Refusal] = []
-    for node in nodes:
+    found: dict[int, Attention | Refusal | None] = {}
+    # Reading an Attention node adds nodes, which the walks from the softmaxes must not see.
+    for node in sorted(nodes, key=lambda node: node.op == "Attention"):
         try:
-            if node.op == "Softmax" and (block := _around(matcher, node, model.opset)):
-                found.append(block)
+            found[id(node)] = (from_attention_node if node.op == "Attention" else _around)(model, matcher, node)
         except Declined as refusal:
-            found.append(Refusal(node=node.name, reason=str(refusal)))
-    # These add nodes as they are read, which the walks above must not see.
-    for node in nodes:
-        try:
-            if node.op == "Attention":
-                found.append(from_attention_node(model, matcher, node))
-        except Declined as refusal:
-            found.append(Refusal(node=node.name, reason=str(refusal)))
-    return found
+            found[id(node)] = Refusal(node=node.name, reason=str(refusal))
+    return [block for node in nodes if (block := found[id(node)])]
 
 
-def _around(matcher: Matcher, softmax: gs.Node, opset: int) -> Attention | None:
+def _around(model: Model, matcher: Matcher, softmax: gs.Node) -> Attention | None:
     """`None` for a softmax that has nothing to do with attention, such as a classifier's."""
 
     def is_computed(path: Path) -> bool:
@@ -61,7 +54,7 @@ def _around(matcher: Matcher, softmax: gs.Node, opset: int) -> Attention | None:
     refusals = []
     for before in sorted(befores, key=lambda path: (not is_computed(path), len(path.steps))):
         try:
-            return _block(matcher, before, softmax, after, opset)
+            return _block(matcher, before, softmax, after, model.opset)
         except Declined as refusal:
             refusals.append(refusal)
     raise refusals[0]
@@ -99,10 +92,9 @@ def _block(matcher: Matcher, before: Path, softmax: gs.Node, after: Path, opset:
     if state.frame.rows[-1] != frame.rows[-1]:
         raise Declined("its two products do not group the queries alike")
 
-    steps = (*before.steps, *after.steps)
-    inner = [first, softmax, second, *(node for step in steps for node in step.match.nodes)]
-    passed = [first.outputs[0], softmax.outputs[0], *(step.result for step in steps)]
-    nodes = (*inner, *(node for reader in inner for source in passed for node in matcher.route(source, reader)))
+    stages = [node for step in before.steps for node in reversed(step.match.nodes)]
+    stages += [softmax, *(node for step in after.steps for node in reversed(step.match.nodes)), second]
+    nodes = _carrying_scores(matcher, first, stages)
     if problem := matcher.obstacle(nodes, second.outputs[0]):
         raise Declined(problem)
     made = {id(node) for node in nodes}
@@ -125,6 +117,16 @@ def _block(matcher: Matcher, before: Path, softmax: gs.Node, after: Path, opset:
         terms=tuple(state.terms),
         guarded=state.guarded,
     )
+
+
+def _carrying_scores(matcher: Matcher, product: gs.Node, stages: Sequence[gs.Node]) -> tuple[gs.Node, ...]:
+    """The block's own nodes. A step may also have matched some that prepare a mask, which others can share."""
+    nodes = {id(product): product}
+    for stage in stages:
+        for source, between in map(matcher.upstream, stage.inputs):
+            if any(id(node) in nodes for node in source.inputs):
+                nodes.update((id(node), node) for node in (*between, stage))
+    return tuple(nodes.values())
 
 
 def _before_softmax(matcher: Matcher, state: _Scores, step: Step, start: Frame) -> None:

@@ -51,8 +51,8 @@ def may_hide_everything(facts: Facts, terms: Sequence[Term], dtype: np.dtype) ->
         if term.kind == "add":
             lowest += _lowest_added(facts, term)
         else:
-            lowest = max(lowest, term.number) if term.kind == "floor" else min(lowest, _fill(term, dtype))
-    return lowest < float(ml_dtypes.finfo(dtype).min)
+            lowest = max(lowest, term.number) if term.kind == "floor" else min(lowest, term.number)
+    return lowest < _lowest(dtype)
 
 
 def build_bias(layout: Layout, terms: Sequence[Term], rows: Dims, dtype: np.dtype) -> Value | None:
@@ -71,10 +71,10 @@ def apply_term(layout: Layout, term: Term, scores: Value | None, rows: Dims, dty
     g = layout.g
     before = g.constant(0, dtype) if scores is None else scores
     if term.operand is None:
-        return g.maximum(before, term.number)
+        return g.maximum(before, max(term.number, _lowest(dtype)))
     operand = layout.regroup(arranged(layout, term.operand), term.rows, rows)
     if term.selects:
-        fill = layout.convert(g.constant(term.number), dtype)
+        fill = g.constant(term.number if math.isinf(term.number) else max(term.number, _lowest(dtype)), dtype)
         return g.where(operand, fill, before) if term.kind == "hide" else g.where(operand, before, fill)
     operand = layout.convert(operand, dtype)
     operand = operand if term.number == 1 else operand * term.number
@@ -83,7 +83,9 @@ def apply_term(layout: Layout, term: Term, scores: Value | None, rows: Dims, dty
 
 def sees_any_key(layout: Layout, terms: Sequence[Term], bias: Value) -> Value | None:
     """For each query, whether a key is left that no finite fill has replaced. `None` if there are no such fills."""
-    fills = [_fill(term, bias.dtype) for term in terms if term.selects and term.number != -math.inf]
+    fills = [
+        max(_fill(term, bias.dtype), _lowest(bias.dtype)) for term in terms if term.selects and term.number > -math.inf
+    ]
     return layout.g.reduce("Max", bias, 3, keepdims=True) > max(fills) / 2 if fills else None
 
 
@@ -106,10 +108,11 @@ def _check(facts: Facts, terms: Sequence[Term]) -> None:
 
 def _fill(term: Term, dtype: np.dtype) -> float:
     """A fill that would not absorb the scores gives way to one that does."""
-    lowest = float(ml_dtypes.finfo(dtype).min)
-    if term.number == -math.inf:
-        return term.number
-    return max(term.number, lowest) if term.number <= _ABSORBING else lowest
+    return term.number if term.number <= _ABSORBING else _lowest(dtype)
+
+
+def _lowest(dtype: np.dtype) -> float:
+    return float(ml_dtypes.finfo(dtype).min)
 
 
 def _lowest_added(facts: Facts, term: Term) -> float:

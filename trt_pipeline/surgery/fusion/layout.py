@@ -107,7 +107,7 @@ class Layout:
             elif len(part) == len(new_rows[new]) == 1:
                 full, dims = [*full, 1], dims + part
             else:
-                full += [size if dim == 1 else 1 for dim, size in zip(part, rows[old], strict=True)]
+                full += [1 if dim == size else size for dim, size in zip(part, rows[old], strict=True)]
                 dims += new_rows[new]
         return self.reshape(self.expand(x, [*full, 1]), [*dims, last])
 

@@ -16,7 +16,7 @@ from trt_pipeline.shapes import Array
 #: A score this low gets no weight in FP32 beside any ordinary one. Older models mask with exactly this.
 HIDDEN = -1e4
 #: How far back to look. Masks are a few nodes deep, and the limit keeps the work linear.
-_DEPTH = 8
+_DEPTH = 10
 _MOVES = (*RESHAPES, "Cast", "CastLike", "Expand")
 _PICKS = (*_MOVES, "Gather", "GatherElements", "GatherND", "Slice", "Tile", "Transpose")
 
@@ -76,8 +76,8 @@ def lowest_value(facts: Facts, tensor: gs.Tensor, depth: int = _DEPTH) -> float:
         return 0.0
     if node.op in (*_PICKS, "Trilu"):
         return lowest_value(facts, node.inputs[0], depth - 1)
-    if node.op in ("Add", "Concat", "Where"):
-        bounds = [lowest_value(facts, operand, depth - 1) for operand in node.inputs]
+    if node.op in ("Add", "Concat", "Pad", "Where"):
+        bounds = [lowest_value(facts, operand, depth - 1) for operand in node.inputs if operand.name]
         return sum(bounds) if node.op == "Add" else min(bounds)
     factor = facts.scalar(node.inputs[-1]) if node.op in ("Div", "Mul") else None
     if factor is not None and factor > 0:

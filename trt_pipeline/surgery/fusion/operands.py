@@ -50,7 +50,9 @@ def gather_operands(matcher: Matcher, layout: Layout, block: Attention, rows: Di
     for view in (query_view, key_view, block.value):
         if (node := producer(view.tensor)) is not None and node.op.endswith("DequantizeLinear"):
             raise Declined("its operands are quantised, and TensorRT fuses that form only as it is")
-    dtype = working_type(layout.facts, [query_view.tensor, key_view.tensor, block.value.tensor, block.result], plugin)
+    added = [term.operand for term in block.terms if term.kind == "add" and term.operand]
+    typed = [view.tensor for view in (query_view, key_view, block.value, *added)]
+    dtype = working_type(layout.facts, [*typed, block.result], plugin)
     query, key, value = (layout.convert(arranged(layout, view), dtype) for view in (query_view, key_view, block.value))
     for gain, divides in block.gains:
         factor = layout.convert(arranged(layout, gain), dtype)

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from trt_pipeline.bundle.reader import Bundle, open_bundle
     from trt_pipeline.bundle.triton import write_triton_model
     from trt_pipeline.gpu.runner import Runner
+    from trt_pipeline.nightly.findings import GateReport
     from trt_pipeline.nightly.gates import compare
+    from trt_pipeline.nightly.options import Thresholds
+    from trt_pipeline.nightly.results import SuiteResult
     from trt_pipeline.nightly.suite import run_suite
     from trt_pipeline.oracle.api import Normalization, Oracle
     from trt_pipeline.oracle.files import load_tensors, save_tensors
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Bundle",
     "CheckFailed",
+    "GateReport",
     "HostError",
     "InputError",
     "Normalization",
@@ -36,6 +40,8 @@ __all__ = [
     "Recipe",
     "Runner",
     "StageFailed",
+    "SuiteResult",
+    "Thresholds",
     "__version__",
     "benchmark",
     "compare",
@@ -52,12 +58,15 @@ __all__ = [
 
 _HOMES = {
     "Bundle": "bundle.reader",
+    "GateReport": "nightly.findings",
     "Normalization": "oracle.api",
     "Observer": "pipeline.job",
     "Oracle": "oracle.api",
     "Recipe": "recipe.model",
     "Runner": "gpu.runner",
     "StageFailed": "pipeline.job",
+    "SuiteResult": "nightly.results",
+    "Thresholds": "nightly.options",
     "benchmark": "pipeline.on_gpu",
     "compare": "nightly.gates",
     "load_recipe": "recipe.load",

@@ -41,6 +41,7 @@ def test_v8_is_transposed_and_may_have_other_channels():
 @pytest.mark.parametrize(("layout", "shape"), [("v5", "B,N,8"), ("v5", "B,N,C"), ("v8", "B,8,60"), ("v8", "B,C,N")])
 def test_nms_after_the_split_is_greedy_nms_of_the_full_product(method, multi_label, layout, shape):
     rows = np.random.default_rng(0).random((2, 60, 8), np.float32) * np.array([9] * 4 + [1] * 4, np.float32)
+    rows[1, :, 4] = 0  # in v5, an image with no object
     head = rows if layout == "v5" else rows.transpose(0, 2, 1).copy()
     plain, fused = head_model(shape, 11), head_model(shape, 11)
     options = {"max_candidates": 20, "multi_label": multi_label}
@@ -51,17 +52,26 @@ def test_nms_after_the_split_is_greedy_nms_of_the_full_product(method, multi_lab
     assert_greedy(run(fused, x=head), pair["boxes"], pair["scores"], **options)
 
 
-@pytest.mark.parametrize("shape", ["1,25200,85", "1,84,8400"])
-def test_per_class_work_is_done_on_candidates_only(shape):
+@pytest.mark.parametrize(
+    ("shape", "method", "expected"),
+    [("1,25200,85", "onnx", []), ("1,25200,85", "portable", ["Slice"]), ("1,84,8400", "onnx", ["Slice"])],
+)
+def test_per_class_work_is_done_on_candidates_only(shape, method, expected):
     model = head_model(shape)
-    split(model, Step.of("nms", method="onnx"))
+    split(model, Step.of("nms", method=method))
     infer_shapes(model)
     wide = [
         node.op
         for node in model.graph.nodes
         if {80, 25200} <= (s := set(node.outputs[0].shape or ())) or {80, 8400} <= s
     ]
-    assert wide == ["Slice"]
+    assert wide == expected
+
+
+def test_a_batch_with_no_object_at_all():
+    model = head_model("B,N,7")
+    split(model, Step.of("nms", method="onnx"))
+    assert run(model, x=np.zeros((2, 5, 7), np.float32))["num_detections"].tolist() == [[0], [0]]
 
 
 def test_a_half_precision_head_is_decoded_in_fp32():

@@ -72,6 +72,7 @@ def run_worker(request: dict[str, Any], scratch: Path, log: Path, on_progress: O
 def _follow(line: str, transcript: Transcript, on_progress: OnProgress | None) -> str:
     """Take note of one line, and return what belongs in the log."""
     stray, mark, payload = line.partition(worker.MARK)
+    event: dict[str, Any]
     try:
         event = json.loads(payload) if mark else {"event": "stray"}
     except json.JSONDecodeError:  # cut short by a crash

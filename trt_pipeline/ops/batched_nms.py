@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -27,7 +27,7 @@ def batched_nms(g: Builder, boxes: Value, scores: Value, settings: NmsSettings) 
 
 def expand(g: Builder, node: gs.Node) -> list[Value]:
     attrs = {field.name: node.attrs[field.name] for field in fields(NmsSettings)}
-    settings = NmsSettings(**attrs | {"max_per_class": attrs["max_per_class"] or None})
+    settings = replace(NmsSettings(**attrs), max_per_class=attrs["max_per_class"] or None)
     boxes, scores = map(g.wrap, node.inputs)
     candidates = pick_candidates(g, boxes, Scores(scores), settings)
     return pack_padded(g, candidates, survive_by_matrix(g, candidates, settings), settings)

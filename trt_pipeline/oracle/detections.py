@@ -142,6 +142,6 @@ def _assign(worth: Array) -> tuple[Array, Array]:
     return rows[paired], columns[paired]
 
 
-def _describe(detections: Detections, row: int) -> str:
+def _describe(detections: Detections, row: np.intp) -> str:
     corners = ", ".join(f"{value:.4g}" for value in detections.boxes[row])
     return f"class {int(detections.classes[row])} with score {detections.scores[row]:.3f} at ({corners})"

@@ -28,7 +28,7 @@ class Yardstick:
         self.profiles = resolve_profiles(job.edited.inputs, recipe.batch, recipe.profiles)
         self.promises = collect_promises(job.manifest.passes, self._outputs)
         # A graph that came in FP16, or that may use TF32, rounds like FP16 whatever the recipe's precision.
-        rounding = recipe.precision.type
+        rounding: str = recipe.precision.type
         if rounding == "fp32":
             rounding = job.edited.narrow_type or ("fp16" if recipe.build.tf32 else "fp32")
         self.criteria = final_criteria(recipe.check, rounding, self._outputs, self.promises.detections)

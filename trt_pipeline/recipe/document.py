@@ -120,7 +120,8 @@ def _require_shallow(text: str, label: str) -> None:
     for event in yaml.parse(text, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise InputError(f"{label}:{event.start_mark.line + 1}: values are nested more than {MAX_DEPTH} deep.")
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            raise InputError(f"{label}:{line}: values are nested more than {MAX_DEPTH} deep.")
 
 
 @dataclass

@@ -30,7 +30,7 @@ def _has_shorthand(model: type[BaseModel]) -> bool:
 
 def recipe_schema() -> dict[str, Any]:
     passes = {name: find_pass(name).options for name in PASS_NAMES}
-    models = [Recipe, *passes.values()]
+    models: list[type[BaseModel]] = [Recipe, *passes.values()]
     references, document = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_WithShorthands
     )

@@ -14,7 +14,7 @@ from trt_pipeline.shapes import Array, Point, Profile, Shape, Tensors, shapes_at
 class Case:
     name: str
     profile: int
-    shapes: Mapping[str, Shape]
+    shapes: dict[str, Shape]
     #: The number of the sample in the first slot.
     start: int
 
@@ -28,7 +28,8 @@ class Case:
 
 def batch_size(shapes: Mapping[str, Shape]) -> int:
     """The first axis of the input with the most axes."""
-    return next(iter(max(shapes.values(), key=len, default=())), 1)
+    longest: Shape = max(shapes.values(), key=len, default=())
+    return longest[0] if longest else 1
 
 
 def corner_cases(profiles: Sequence[Profile]) -> list[Case]:

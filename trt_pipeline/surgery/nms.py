@@ -9,12 +9,14 @@ import numpy as np
 from pydantic import PositiveInt, model_validator
 
 from trt_pipeline.graph.builder import Builder, Value
+from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops import batched_nms, efficient_nms
-from trt_pipeline.ops.nms.candidates import pick_candidates, to_corners
+from trt_pipeline.ops.nms.candidates import pick_best, pick_candidates, to_corners
 from trt_pipeline.ops.nms.packing import flatten, pack_padded, padded_shapes
 from trt_pipeline.ops.nms.settings import FLAT_OUTPUTS, PADDED_OUTPUTS, NmsSettings
 from trt_pipeline.ops.nms.suppression import survive_by_matrix, survive_by_operator
+from trt_pipeline.ops.nms.yolo_head import head_predictions
 from trt_pipeline.oracle import nms as numpy_nms
 from trt_pipeline.oracle.detections import CANDIDATES, pack_candidates
 from trt_pipeline.records.comparison import DetectionOutputs, Fraction
@@ -23,7 +25,7 @@ from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
-from trt_pipeline.surgery.nms_inputs import NmsInputs, factored_scores, find_inputs, unrelated_outputs
+from trt_pipeline.surgery.nms_inputs import NmsInputs, find_inputs, unrelated_outputs, untransposed_scores, yolo_v5_head
 
 Method = Literal["portable", "onnx", "efficient", "plugin"]
 
@@ -161,7 +163,13 @@ def _build(g: Builder, inputs: NmsInputs, method: Method, options: NmsOptions) -
         scores = g.wrap(inputs.scores).astype(np.float32)
         scores = scores if inputs.class_axis == 2 else g.transpose(scores, [0, 2, 1])
         return batched_nms.batched_nms(g, boxes, scores, settings)
-    candidates = pick_candidates(g, boxes, factored_scores(g, inputs), settings)
+    if (head := yolo_v5_head(inputs)) is not None and options.box_format == "corners":
+        # Only `NonMaxSuppression` has a shape that depends on the data anyway.
+        prefilter = settings.score_threshold if method == "onnx" else None
+        predictions = head_predictions(g, g.wrap(head), static_size(inputs.scores, 2), prefilter)
+        candidates = pick_best(g, predictions, settings)
+    else:
+        candidates = pick_candidates(g, boxes, untransposed_scores(g, inputs), settings)
     if method == "efficient":
         return efficient_nms.efficient_nms(g, candidates, settings)
     if method == "onnx":

@@ -48,19 +48,26 @@ def find_inputs(model: Model, boxes_name: str | None, scores_name: str | None, l
     return NmsInputs(boxes, scores, class_axis)
 
 
-def factored_scores(g: Builder, inputs: NmsInputs) -> Scores:
-    """The scores before their last product or transpose, which NMS then applies to its candidates only."""
-    node = producer(inputs.scores)
-    if node is not None and inputs.scores.dtype == np.float32:
-        # Only in a YOLO head is the second factor known not to be negative.
-        if node.op == "Mul" and node.name.startswith(f"{yolo_split.SCOPE}/") and inputs.class_axis == 2:
-            return Scores(g.wrap(node.inputs[0]), objectness=g.wrap(node.inputs[1]))
-        if node.op == "Transpose" and node.attrs.get("perm") == [0, 2, 1]:
-            node.inputs[0].dtype = inputs.scores.dtype
-            return Scores(g.wrap(node.inputs[0]), 3 - inputs.class_axis)
-    scores = g.wrap(inputs.scores).astype(np.float32)
-    scores.tensor.shape = inputs.scores.shape
-    return Scores(scores, inputs.class_axis)
+def yolo_v5_head(inputs: NmsInputs) -> gs.Tensor | None:
+    """The FP32 head, if `yolo_split` made both the boxes and the scores from one in the v5 layout."""
+    decode, product = producer(inputs.boxes), producer(inputs.scores)
+    if decode is None or product is None or (decode.op, product.op, inputs.class_axis) != ("Concat", "Mul", 2):
+        return None
+    cut = producer(product.inputs[0])
+    ours = all(node and node.name.startswith(f"{yolo_split.SCOPE}/") for node in (decode, product, cut))
+    return cut.inputs[0] if ours and cut and cut.op == "Slice" else None
+
+
+def untransposed_scores(g: Builder, inputs: NmsInputs) -> Scores:
+    """The scores before any last transpose, which NMS then applies to its candidates only."""
+    tensor, class_axis = inputs.scores, inputs.class_axis
+    node = producer(tensor)
+    if node is not None and node.op == "Transpose" and node.attrs.get("perm") == [0, 2, 1]:
+        tensor, class_axis = node.inputs[0], 3 - class_axis
+    scores = g.wrap(tensor).astype(np.float32)
+    if scores.tensor is not tensor:
+        scores.tensor.shape = tensor.shape
+    return Scores(scores, class_axis)
 
 
 def unrelated_outputs(model: Model, inputs: NmsInputs) -> list[gs.Tensor]:

@@ -56,13 +56,9 @@ def apply(model: Model, options: YoloSplitOptions, context: Context) -> Outcome:
     raw = g.wrap(head).astype(np.float32)
     batch, count = (head.shape[0], head.shape[3 - _CHANNEL_AXIS[layout]]) if head.shape else (None, None)
     if layout == "v5":
-        geometry, factor = raw[..., :4], raw[..., class_channels]
-        factor.tensor.shape = [batch, count, classes]
-        scores = factor * raw[..., 4:5]
+        geometry, scores = raw[..., :4], raw[..., class_channels] * raw[..., 4:5]
     else:
-        geometry, factor = g.transpose(raw[:, :4], [0, 2, 1]), raw[:, class_channels]
-        factor.tensor.shape = [batch, classes, count]
-        scores = g.transpose(factor, [0, 2, 1])
+        geometry, scores = (g.transpose(part, [0, 2, 1]) for part in (raw[:, :4], raw[:, class_channels]))
     corners = to_corners(g, geometry)
 
     others = [tensor for tensor in model.graph.outputs if tensor is not head]

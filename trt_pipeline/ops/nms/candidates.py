@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,17 +14,24 @@ from trt_pipeline.ops.nms.settings import NmsSettings
 
 @dataclass(frozen=True)
 class Scores:
-    """Class scores in factors, so that only the chosen rows are ever multiplied or transposed."""
-
     values: Value
-    #: 2 for `[B,N,C]`, 1 for `[B,C,N]`.
+    #: 2 for `[B,N,C]`, 1 for `[B,C,N]`. Only the chosen rows are ever transposed.
     class_axis: int = 2
-    #: `[B,N,1]` and never negative, so that it cannot change which class is best.
-    objectness: Value | None = None
 
-    @property
-    def box_axis(self) -> int:
-        return 3 - self.class_axis
+
+@dataclass(frozen=True)
+class Predictions:
+    """Each box's best score, and ways to get the rest for chosen boxes only."""
+
+    best: Value  # [B,N]
+    #: From box indices `[B,K]` to their scores `[B,K,C]`.
+    scores_at: Callable[[Value], Value]
+    #: From box indices and classes, both `[B,K]`, to corners `[B,K,4]`.
+    boxes_at: Callable[[Value, Value], Value]
+    class_count: Value  # [1]
+    #: N and C, where they are fixed.
+    fixed_boxes: int | None
+    fixed_classes: int | None
 
 
 @dataclass(frozen=True)
@@ -40,45 +48,45 @@ class Candidates:
 
 def pick_candidates(g: Builder, boxes: Value, scores: Scores, settings: NmsSettings) -> Candidates:
     """`boxes` is `[B,N,4]`, or `[B,N,C,4]` with a box for each class."""
-    total, classes_known = (static_size(scores.values.tensor, axis) for axis in (scores.box_axis, scores.class_axis))
-    box_count = min(total or settings.max_candidates, settings.max_candidates)
-    class_count = g.size(scores.values, scores.class_axis)
+    values, class_axis = scores.values, scores.class_axis
+    class_count = g.size(values, class_axis)
 
-    best = g.reduce("Max", scores.values, scores.class_axis)
-    if scores.objectness is not None:
-        best = best * g.squeeze(scores.objectness, 2)
-    best = _eligible(g, best, settings)
-    if total is None:  # there may be fewer boxes than TopK asks for
-        best = g.op("Pad", best, g.ints([0, 0, 0, box_count]), g.constant(-np.inf, np.float32))
-    best, index = g.top_k(best, box_count)
+    def scores_at(index: Value) -> Value:
+        if class_axis == 2:
+            return take_rows(g, values, index, class_count)
+        return g.transpose(g.take_along(values, g.expand(g.unsqueeze(index, 1), [1, class_count, 1]), 2), [0, 2, 1])
 
+    def boxes_at(index: Value, classes: Value) -> Value:
+        if boxes.tensor.shape is None or len(boxes.tensor.shape) == 3:
+            return take_rows(g, boxes, index, 4)
+        per_box = g.size(boxes, 2)
+        return take_rows(g, g.reshape(boxes, [0, -1, 4]), index * per_box + g.where(classes < per_box, classes, 0), 4)
+
+    fixed = (static_size(values.tensor, axis) for axis in (3 - class_axis, class_axis))
+    return pick_best(
+        g, Predictions(g.reduce("Max", values, class_axis), scores_at, boxes_at, class_count, *fixed), settings
+    )
+
+
+def pick_best(g: Builder, predictions: Predictions, settings: NmsSettings) -> Candidates:
+    limit, class_count = settings.max_candidates, predictions.class_count
+    size = min(predictions.fixed_boxes or limit, limit)
+    best, index = _top(g, _eligible(g, predictions.best, settings), size, enough=bool(predictions.fixed_boxes))
     if settings.multi_label:
         # The best pairs all belong to the best boxes. Those go back into index order, which settles ties.
-        _, order = g.top_k(index.astype(np.float32), box_count, largest=False)
+        _, order = g.top_k(index.astype(np.float32), size, largest=False)
         best, index = g.take_along(best, order, 1), g.take_along(index, order, 1)
-    real = best > -np.inf
-    index = g.where(real, index, 0)
-    rows = _score_rows(g, scores, index, class_count)
+    rows = predictions.scores_at(index)
 
-    size = box_count
     if settings.multi_label:
-        pairs = g.reshape(g.where(g.unsqueeze(real, 2), _eligible(g, rows, settings), -np.inf), [0, -1])
-        size = min(settings.max_candidates, box_count * (classes_known or settings.max_candidates))
-        if classes_known is None and size > box_count:
-            pairs = g.op("Pad", pairs, g.ints([0, 0, 0, size]), g.constant(-np.inf, np.float32))
-        best, pair = g.top_k(pairs, size)
-        real = best > -np.inf
-        pair = g.where(real, pair, 0)
+        pairs = g.where(g.unsqueeze(best > -np.inf, 2), _eligible(g, rows, settings), -np.inf)
+        size = min(limit, size * (predictions.fixed_classes or limit))
+        best, pair = _top(g, g.reshape(pairs, [0, -1]), size, enough=bool(predictions.fixed_classes))
         row = pair / class_count
         index, classes = g.take_along(index, row, 1), pair - row * class_count
     else:
         classes = g.op("ArgMax", rows, dtype=np.int64, axis=2, keepdims=0)
-
-    if boxes.tensor.shape is not None and len(boxes.tensor.shape) == 4:
-        per_box = g.size(boxes, 2)
-        index = index * per_box + g.where(classes < per_box, classes, 0)
-        boxes = g.reshape(boxes, [0, -1, 4])
-    return Candidates(take_rows(g, boxes, index, 4), best, classes, real, size, class_count)
+    return Candidates(predictions.boxes_at(index, classes), best, classes, best > -np.inf, size, class_count)
 
 
 def to_corners(g: Builder, boxes: Value) -> Value:
@@ -89,7 +97,7 @@ def to_corners(g: Builder, boxes: Value) -> Value:
 
 
 def take_rows(g: Builder, table: Value, index: Value, width: Value | int) -> Value:
-    """`table[b, index[b, k], :]`, for a table that is `width` wide."""
+    """`table[b, index[b, k], :width]`."""
     return g.take_along(table, g.expand(g.unsqueeze(index, 2), [1, 1, width]), 1)
 
 
@@ -98,11 +106,9 @@ def _eligible(g: Builder, scores: Value, settings: NmsSettings) -> Value:
     return g.where(scores > settings.score_threshold, scores, -np.inf)
 
 
-def _score_rows(g: Builder, scores: Scores, index: Value, class_count: Value) -> Value:
-    """The finished scores `[B,K,C]` of the chosen boxes."""
-    if scores.class_axis == 2:
-        rows = take_rows(g, scores.values, index, class_count)
-    else:
-        columns = g.take_along(scores.values, g.expand(g.unsqueeze(index, 1), [1, class_count, 1]), 2)
-        rows = g.transpose(columns, [0, 2, 1])
-    return rows if scores.objectness is None else rows * take_rows(g, scores.objectness, index, 1)
+def _top(g: Builder, scores: Value, count: int, enough: bool) -> tuple[Value, Value]:
+    """TopK that also works when there may not be `enough` scores. Rows to spare point at the first box."""
+    if not enough:
+        scores = g.op("Pad", scores, g.ints([0, 0, 0, count]), g.constant(-np.inf, np.float32))
+    best, index = g.top_k(scores, count)
+    return best, g.where(best > -np.inf, index, 0)

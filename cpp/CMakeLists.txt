@@ -1,8 +1,6 @@
 cmake_minimum_required(VERSION 3.21)
 
-file(STRINGS ../trt_pipeline/version.py version REGEX "__version__")
-string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
-project(trt_pipeline VERSION ${version} LANGUAGES CXX)
+project(trt_pipeline VERSION 0.1.0 LANGUAGES CXX)
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
@@ -29,7 +27,7 @@ function(add_component name)
   install(EXPORT ${name}-targets NAMESPACE trt_pipeline:: DESTINATION ${package_dir})
 endfunction()
 
-find_package(nlohmann_json 3.7 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 add_component(bundle src/array.cpp src/bundle.cpp src/detections.cpp src/golden.cpp src/host.cpp
               src/manifest.cpp src/metrics.cpp src/npy.cpp src/profiles.cpp)

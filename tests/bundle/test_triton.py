@@ -85,7 +85,7 @@ def test_a_damaged_bundle_is_exit_2_with_the_files_name(classic, tmp_path):
 def test_a_bundle_that_failed_verification_is_not_served(classic, export):
     with editing(classic) as manifest:
         manifest["stages"]["verify"] |= {"status": "failed", "reason": "it differs"}
-    with pytest.raises(CheckFailed, match="failed its verify stage.*it differs"):
+    with pytest.raises(CheckFailed, match=r"failed its verify stage.*it differs"):
         export(classic)
 
 

@@ -142,7 +142,7 @@ def test_the_output_cannot_be_inside_the_bundle_or_hold_it(bundle):
 def test_a_graph_made_for_classic_tensorrt_is_refused_by_node(tmp_path, no_gpu):
     pytest.importorskip("tensorrt_rtx")
     text = "g (float[8] x) => (int64[1,N] y) { [find] y = NonZero(x) }"
-    with pytest.raises(InputError, match='cannot build the graph.*node "find"'):
+    with pytest.raises(InputError, match=r'cannot build the graph.*node "find"'):
         rebuild(make_bundle(tmp_path / "b", text, {}, until="check"))
 
 

@@ -1,0 +1,285 @@
+// A strict stand-in for two GPUs and TensorRT. Its engine answers each golden input of the bundle
+// in DOUBLE_BUNDLE with the golden output. Work runs only when its stream is synchronised, device
+// memory is on the heap where AddressSanitizer watches it, and any misuse aborts.
+// DOUBLE_MODE lists departures from that, such as a call that fails.
+#include <NvInferRuntime.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <iostream>
+#include <mutex>
+
+namespace tp = trt_pipeline;
+
+namespace {
+
+thread_local int current_device = 0;
+
+void require(bool holds, const char* rule) {
+  if (holds) return;
+  std::cerr << "misuse: " << rule << '\n';
+  std::abort();
+}
+
+bool mode(const char* word) {
+  const char* words = std::getenv("DOUBLE_MODE");
+  return words && std::strstr(words, word);
+}
+
+struct Heap {
+  ~Heap() { require(devices.empty(), "device memory is freed"); }
+
+  void require_ours(const void* memory) {
+    const std::lock_guard lock(mutex);
+    const auto found = devices.find(memory);
+    require(found != devices.end() && found->second == current_device, "memory is this device's");
+  }
+
+  std::mutex mutex;
+  std::map<const void*, int> devices;
+} heap;
+
+bool fail(nvinfer1::IRuntime& runtime, const char* message) {
+  runtime.logger.log(nvinfer1::ILogger::Severity::kERROR, message);
+  runtime.logger.log(nvinfer1::ILogger::Severity::kERROR, "a consequence");
+  return false;
+}
+
+void require_device(const nvinfer1::IRuntime& runtime) {
+  require(runtime.device == current_device, "the engine's device is current");
+}
+
+const tp::TensorSpec* find(const std::vector<tp::TensorSpec>& specs, const std::string& name) {
+  const auto found =
+      std::find_if(specs.begin(), specs.end(), [&](const auto& spec) { return spec.name == name; });
+  return found == specs.end() ? nullptr : &*found;
+}
+
+nvinfer1::Dims to_dims(const tp::Shape& shape) {
+  nvinfer1::Dims dims{static_cast<int>(shape.size()), {}};
+  std::copy(shape.begin(), shape.end(), dims.d);
+  return dims;
+}
+
+}  // namespace
+
+struct Stream {
+  ~Stream() { require(queue.empty(), "queued work is waited for"); }
+  std::vector<std::function<void()>> queue;
+};
+
+cudaStream_t stream_of_this_thread() {
+  thread_local Stream stream;
+  return &stream;
+}
+
+static void submit(cudaStream_t stream, std::function<void()> work) {
+  require(stream == stream_of_this_thread(), "work goes on the caller's stream");
+  stream->queue.push_back(std::move(work));
+}
+
+const char* cudaGetErrorString(cudaError_t status) {
+  constexpr const char* kTexts[] = {"no error", "out of memory", "no device", "launch failure"};
+  return kTexts[status];
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = 2;
+  return mode("no_gpu") ? cudaErrorNoDevice : cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
+  *properties = mode("hopper") ? cudaDeviceProp{"H100", 9, 0} : cudaDeviceProp{"L4", 8, 9};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  current_device = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
+  const std::lock_guard lock(heap.mutex);
+  const bool full = mode("full") || (mode("one_buffer") && !heap.devices.empty());
+  if (full || posix_memalign(memory, 256, bytes)) return cudaErrorMemoryAllocation;
+  std::memset(*memory, 0xff, bytes);
+  heap.devices[*memory] = current_device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFree(void* memory) {
+  if (memory) heap.require_ours(memory);
+  const std::lock_guard lock(heap.mutex);
+  heap.devices.erase(memory);
+  std::free(memory);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  heap.require_ours(kind == cudaMemcpyHostToDevice ? to : from);
+  submit(stream, [=] { std::memcpy(to, from, bytes); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  for (const auto& work : stream->queue) work();
+  stream->queue.clear();
+  return mode("crash") ? cudaErrorLaunchFailure : cudaSuccess;
+}
+
+int getInferLibMajorVersion() { return 1; }
+int getInferLibMinorVersion() { return 2; }
+int getInferLibPatchVersion() { return 3; }
+int getInferLibBuildVersion() { return 4; }
+
+namespace nvinfer1 {
+
+IRuntime* createInferRuntime(ILogger& logger) { return new IRuntime{logger, current_device}; }
+
+IRuntime::~IRuntime() { require(engines == 0, "a runtime outlives its engines"); }
+
+void* IRuntime::loadLibrary(const char* path) {
+  return libraries.insert(std::filesystem::path(path).filename()).second ? this : nullptr;
+}
+
+ICudaEngine* IRuntime::deserializeCudaEngine(const void* plan, std::size_t bytes) {
+  require_device(*this);
+  const tp::Bundle bundle(std::getenv("DOUBLE_BUNDLE"));
+  require(bundle.read_plan() == std::string_view(static_cast<const char*>(plan), bytes),
+          "the plan is passed whole");
+  const auto& plugins = bundle.manifest().engine.plugins;
+  bool embeds = false;
+  for (const tp::PluginLibrary& plugin : plugins) {
+    embeds |= plugin.embedded;
+    require(libraries.count(std::filesystem::path(plugin.path).filename()) != plugin.embedded,
+            "a library is loaded before the plan, unless the plan has it");
+  }
+  require(host_code == embeds, "host code is allowed only if the plan has some");
+  if (mode("bad_plan") && !fail(*this, "the first cause")) return nullptr;
+  auto* engine = new ICudaEngine{*this, bundle.manifest()};
+  for (const auto& each : bundle.manifest().golden)
+    engine->cases.push_back(read_golden(bundle, each));
+  ++engines;
+  return engine;
+}
+
+ICudaEngine::~ICudaEngine() {
+  require_device(runtime);
+  require(contexts == 0, "an engine outlives its contexts");
+  --runtime.engines;
+}
+
+int ICudaEngine::getNbIOTensors() const {
+  return static_cast<int>(manifest.engine.inputs.size() + manifest.engine.outputs.size());
+}
+
+TensorIOMode ICudaEngine::getTensorIOMode(const char* name) const {
+  if (find(manifest.engine.inputs, name)) return TensorIOMode::kINPUT;
+  return find(manifest.engine.outputs, name) ? TensorIOMode::kOUTPUT : TensorIOMode::kNONE;
+}
+
+DataType ICudaEngine::getTensorDataType(const char* name) const {
+  const auto* input = find(manifest.engine.inputs, name);
+  const std::string dtype = to_string((input ? input : find(manifest.engine.outputs, name))->dtype);
+  const std::vector<std::string> order{"bool",  "uint8",   "int8",     "int32",
+                                       "int64", "float16", "bfloat16", "float32"};
+  return static_cast<DataType>(std::find(order.begin(), order.end(), dtype) - order.begin());
+}
+
+IExecutionContext* ICudaEngine::createExecutionContext() {
+  require_device(runtime);
+  ++contexts;
+  return new IExecutionContext{*this};
+}
+
+IExecutionContext::~IExecutionContext() {
+  require_device(engine.runtime);
+  --engine.contexts;
+}
+
+bool IExecutionContext::setOptimizationProfileAsync(int number, cudaStream_t stream) {
+  submit(stream, [] {});
+  profile = number;
+  shapes.clear();
+  addresses.clear();
+  return true;
+}
+
+bool IExecutionContext::setInputShape(const char* name, const Dims& dims) {
+  shapes[name].assign(dims.d, dims.d + dims.nbDims);
+  return true;
+}
+
+const tp::Golden* IExecutionContext::matching_case() const {
+  for (std::size_t number = 0; number < engine.cases.size(); ++number) {
+    tp::Shapes golden;
+    for (const auto& [name, array] : engine.cases[number].inputs) golden[name] = array.shape();
+    if (golden == shapes && engine.manifest.golden[number].profile == profile) {
+      return &engine.cases[number];
+    }
+  }
+  return nullptr;
+}
+
+int IExecutionContext::inferShapes(int, const char**) {
+  return matching_case() || fail(engine.runtime, "no golden case has these shapes") ? 0 : -1;
+}
+
+Dims IExecutionContext::getTensorShape(const char* name) const {
+  Dims dims = to_dims(matching_case()->outputs.at(name).shape());
+  if (mode("data_dependent")) dims.d[0] = -1;
+  return dims;
+}
+
+bool IExecutionContext::setTensorAddress(const char* name, void* memory) {
+  addresses[name] = memory;
+  return true;
+}
+
+bool IExecutionContext::setOutputAllocator(const char* name, IOutputAllocator* allocator) {
+  allocators[name] = allocator;
+  return true;
+}
+
+bool IExecutionContext::enqueueV3(cudaStream_t stream) {
+  require_device(engine.runtime);
+  const tp::Golden* golden = matching_case();
+  require(golden, "shapes are set");
+  if (mode("no_launch")) return fail(engine.runtime, "the first cause");
+  for (const auto& input : golden->inputs) {
+    const void* memory = addresses[input.first];
+    heap.require_ours(memory);
+    submit(stream, [memory, &array = input.second] {
+      require(!std::memcmp(memory, array.data(), array.size_bytes()), "inputs arrive first");
+    });
+  }
+  for (const tp::TensorSpec& spec : engine.manifest.engine.outputs) {
+    const tp::Array answer = golden->outputs.at(spec.name).cast(spec.dtype);
+    const char* name = spec.name.c_str();
+    void* memory = addresses[name];
+    if (mode("data_dependent")) {
+      require(allocators[name], "an output of unknown shape has an allocator");
+      memory =
+          allocators[name]->reallocateOutputAsync(name, memory, answer.size_bytes(), 256, stream);
+      if (!memory) return fail(engine.runtime, "the allocator returned null");
+      allocators[name]->notifyShape(name, to_dims(answer.shape()));
+    }
+    heap.require_ours(memory);
+    if (mode("zeros")) {
+      submit(stream, [=] { std::memset(memory, 0, answer.size_bytes()); });
+    } else {
+      submit(stream, [=] { std::memcpy(memory, answer.data(), answer.size_bytes()); });
+    }
+  }
+  return true;
+}
+
+}  // namespace nvinfer1

@@ -1,0 +1,103 @@
+// Uses of Engine and Context that the example does not make: engine_cases CASE BUNDLE.
+#include <trt_pipeline/engine.h>
+#include <trt_pipeline/golden.h>
+
+#include <future>
+#include <iostream>
+#include <set>
+
+namespace tp = trt_pipeline;
+
+namespace {
+
+template <typename Call>
+void print_refusal(Call call) {
+  try {
+    call();
+    std::cout << "accepted\n";
+  } catch (const tp::Error& error) {
+    std::cout << error.exit_code() << ' ' << error.what() << '\n';
+  }
+}
+
+void pass_self_test(const tp::Bundle& bundle, tp::Context& context) {
+  tp::self_test(bundle, [&](const tp::Tensors& inputs, int profile) {
+    return context.run(inputs, cudaStreamPerThread, profile);
+  });
+}
+
+// On the second GPU, from threads whose current device is the first, and outliving the Engine.
+void threads(const tp::Bundle& bundle) {
+  std::vector<std::future<int>> workers;
+  {
+    const tp::Engine engine(bundle, 1);
+    for (int count = 0; count < 4; ++count) {
+      workers.push_back(std::async(std::launch::async, [&bundle, copy = engine]() mutable {
+        tp::Context first{tp::Engine(std::move(copy))};
+        tp::Context context = std::move(first);
+        for (int round = 0; round < 3; ++round) pass_self_test(bundle, context);
+        int device = -1;
+        cudaGetDevice(&device);
+        return device;
+      }));
+    }
+  }
+  for (auto& worker : workers) std::cout << "device " << worker.get() << '\n';
+}
+
+void steps(const tp::Bundle& bundle) {
+  tp::Context context{tp::Engine(bundle)};
+  const cudaStream_t stream = cudaStreamPerThread;
+  std::set<void*> addresses;
+  tp::self_test(bundle, [&](const tp::Tensors& inputs, int profile) {
+    const tp::Array& x = inputs.at("x");
+    context.set_shapes({{"x", x.shape()}}, stream, profile);
+    addresses.insert(context.input("x").data);
+    cudaMemcpyAsync(context.input("x").data, x.data(), x.size_bytes(), cudaMemcpyHostToDevice,
+                    stream);
+    context.enqueue(stream);
+    const tp::DeviceTensor y = context.output("y");
+    tp::Array result(y.dtype, y.shape);
+    cudaMemcpyAsync(result.data(), y.data, result.size_bytes(), cudaMemcpyDeviceToHost, stream);
+    cudaStreamSynchronize(stream);
+    return tp::Tensors{{"y", result}};
+  });
+  std::cout << addresses.size() << " input address\n";
+}
+
+// Each mistake is refused, and the context works afterwards.
+void mistakes(const tp::Bundle& bundle) {
+  tp::set_log_handler([](std::string_view line) { std::cerr << "handled: " << line << '\n'; });
+  tp::Context context{tp::Engine(bundle)};
+  const cudaStream_t stream = cudaStreamPerThread;
+  const auto run = [&](tp::DType dtype, tp::Shape shape) {
+    context.run({{"x", tp::Array(dtype, shape)}}, stream);
+  };
+  print_refusal([&] { tp::Engine(bundle, 2); });
+  print_refusal([&] { context.enqueue(stream); });
+  print_refusal([&] { run(tp::DType::kFloat32, {99, 4, 8}); });
+  print_refusal([&] { run(tp::DType::kFloat64, {2, 4, 8}); });
+  print_refusal([&] { context.output("z"); });
+  print_refusal([&] { context.output("y"); });
+  print_refusal([&] { run(tp::DType::kFloat32, {3, 3, 8}); });
+  print_refusal([&] { context.enqueue(stream); });
+  print_refusal([&] { pass_self_test(bundle, context); });
+}
+
+// A second bundle takes the first one's place, as a deployment would put it there.
+void reload(const tp::Bundle& bundle) {
+  const tp::Engine first(bundle), again(bundle);
+  const std::string folder = bundle.folder().string();
+  std::filesystem::rename(folder, folder + ".old");
+  std::filesystem::rename(folder + ".new", folder);
+  print_refusal([&] { tp::Engine{bundle}; });
+  print_refusal([&] { tp::Engine{tp::Bundle(folder)}; });
+}
+
+}  // namespace
+
+int main(int, char** argv) {
+  const std::map<std::string, void (*)(const tp::Bundle&)> cases{
+      {"threads", threads}, {"steps", steps}, {"mistakes", mistakes}, {"reload", reload}};
+  cases.at(argv[1])(tp::Bundle(argv[2]));
+}

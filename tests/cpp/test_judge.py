@@ -1,0 +1,160 @@
+"""The C++ judge gives the Python one's verdicts, on seeded outputs that are damaged to about the limits."""
+
+import hashlib
+import re
+
+import numpy as np
+import pytest
+
+from tests.bundle.editing import editing
+from trt_pipeline.bundle.golden import read_case
+from trt_pipeline.oracle.detections import CANDIDATES
+from trt_pipeline.oracle.metrics import compare_outputs
+from trt_pipeline.oracle.nms import pairwise_iou
+from trt_pipeline.records.comparison import Criteria, DetectionOutputs, DetectionTolerance, Tolerance
+
+pytestmark = pytest.mark.slow
+NAMES = {"counts": "counts", "boxes": "boxes", "scores": "scores", "classes": "classes"}
+THRESHOLD, OVERLAP, ROWS = 0.25, 0.45, 6
+
+
+def kind(problem):
+    """A problem without its figures, which the two languages print differently."""
+    return re.sub(r"[-+]?(\d[\d.,]*(e[-+]?\d+)?|inf\b)", "#", problem)
+
+
+@pytest.fixture
+def judge_both(programs, bundle):
+    def judge(pairs, criteria):
+        """Returns Python's problems, once C++ has found the same."""
+        with editing(bundle) as manifest:
+            manifest["check"]["criteria"] = criteria.model_dump()
+            inputs, manifest["golden"] = manifest["golden"][0]["inputs"], []
+            for number, tensors in enumerate(side for pair in pairs for side in pair):
+                files = {name: f"golden/{number}-{index}.npy" for index, name in enumerate(tensors)}
+                for name, file in files.items():
+                    np.save(bundle / file, tensors[name])
+                    manifest["files"][file] = hashlib.sha256((bundle / file).read_bytes()).hexdigest()
+                case = {"name": "", "profile": 0, "inputs": inputs, "candidates": files.pop(CANDIDATES, None)}
+                manifest["golden"].append(case | {"outputs": files})
+        lines = (line.split("\t") for line in programs.probe("judge", bundle).splitlines())
+        ours = {(int(number), output): kind(problem) for number, output, problem in lines}
+        theirs = {
+            (number, comparison.output): kind(comparison.problem)
+            for number, pair in enumerate(pairs)
+            for comparison in compare_outputs(*pair, criteria)
+        }
+        assert ours == theirs
+        return list(theirs.values())
+
+    return judge
+
+
+def assert_both_verdicts_are_common(problems):
+    assert 0.15 < problems.count("") / len(problems) < 0.85
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [{"relative": 0.03}, {"absolute": 0.1}, {"cosine": 0.999}, {"top_k": 2}, {"top_k": 3, "agreement": 0.9}],
+    ids=str,
+)
+def test_floats(judge_both, limits):
+    rng, pairs = np.random.default_rng(0), []
+    for _ in range(60):
+        expected = rng.normal(size=[(7,), (4, 9), (2, 3, 5), ()][rng.integers(4)]).astype(np.float32)
+        actual = expected + rng.normal(size=expected.shape) * 10 ** rng.uniform(-2.5, 1)
+        pairs.append(({"y": expected}, {"y": np.asarray(actual, np.float32)}))
+    assert_both_verdicts_are_common(judge_both(pairs, Criteria(default=Tolerance(**limits))))
+
+
+def test_special_values_and_integers(judge_both):
+    nan, inf = np.nan, np.inf
+    floats = [[1, nan], [1, inf], [1, -inf], [1, 2], [2, 2], [0, 0], [1e-6, 0], [[1, 2]], []]
+    pairs = [({"y": np.float32(a)}, {"y": np.float32(b)}) for a in floats for b in floats]
+    for name in ("exact", "near", "most"):
+        for dtype, base in (("int64", 2**40), ("uint8", 0), ("bool", 0)):
+            for error in ([0, 0, 0, 0], [1, 0, 0, 0], [1, 2, 0, 0]):
+                wanted = np.full(4, base, np.int64)
+                pairs.append(({name: wanted.astype(dtype)}, {name: (wanted + error).astype(dtype)}))
+    pairs.append(({"exact": np.int64([2**60])}, {"exact": np.int64([2**60 + 1])}))
+    pairs.append(({"exact": np.int64([5])}, {"exact": np.int32([5])}))
+    pairs.append(({"y": np.float32([1.001])}, {"y": np.float16([1.001])}))
+    pairs.append(({"y": np.float32([1]), "z": np.float32([1])}, {"z": np.float32([1])}))
+    outputs = {"exact": Tolerance(), "near": Tolerance(absolute=1), "most": Tolerance(agreement=0.75)}
+    criteria = Criteria(default=Tolerance(relative=1e-2, cosine=0.99), outputs=outputs)
+    assert_both_verdicts_are_common(judge_both(pairs, criteria))
+
+
+def suppress(rows):
+    """Greedy NMS over rows of corners, score and class."""
+    kept = []
+    for row in rows[np.argsort(-rows[:, 4])]:
+        rivals = [other[:4] for other in kept if other[5] == row[5]]
+        if row[4] > THRESHOLD and not (rivals and (pairwise_iou(row[None, :4], np.array(rivals)) > OVERLAP).any()):
+            kept.append(row)
+    return np.array(kept[:ROWS], np.float32).reshape(-1, 6)
+
+
+def as_outputs(images, layout):
+    if layout == "flat":
+        rows = np.concatenate(images)
+        counts = np.repeat(np.arange(len(images)), [len(image) for image in images])
+    else:
+        rows = np.stack([np.pad(image, ((0, ROWS - len(image)), (0, 0))) for image in images])
+        counts = np.array([[len(image)] for image in images])
+    columns = counts.astype(np.int32), rows[..., :4].copy(), rows[..., 4].copy(), rows[..., 5].astype(np.int32)
+    return dict(zip(NAMES, columns, strict=True))
+
+
+def crowded_scene(rng, layout):
+    """Clusters of boxes with close scores, before and after an error of about the tolerance."""
+    corners = rng.integers(0, 3, (2, 10, 1)) * 60 + rng.normal(size=(2, 10, 2)) * rng.choice([0.3, 5])
+    scores = rng.uniform(0.2, rng.choice([0.3, 0.4]), (2, 10, 1))
+    seen = np.concatenate([corners, corners + 40, scores, rng.integers(0, 2, (2, 10, 1))], axis=-1, dtype=np.float32)
+    error = rng.normal(size=seen.shape) * [20, 20, 20, 20, 1, 0] * 10 ** rng.uniform(-2.7, -1.3)
+    expected, actual = (as_outputs([suppress(image) for image in side], layout) for side in (seen, seen + error))
+    return expected | ({CANDIDATES: seen} if rng.random() < 0.7 else {}), actual
+
+
+def detection_criteria(layout, **tolerance):
+    limits = {"score_threshold": THRESHOLD, "iou_threshold": OVERLAP, "max_detections": ROWS}
+    outputs = DetectionOutputs(layout=layout, **NAMES, **limits)
+    return Criteria(default=Tolerance(), detections=outputs, detection_tolerance=DetectionTolerance(**tolerance))
+
+
+@pytest.mark.parametrize(("layout", "tolerance"), [("padded", {}), ("flat", {}), ("padded", {"unmatched": 0.2})])
+def test_detections(judge_both, layout, tolerance):
+    rng = np.random.default_rng(1)
+    pairs = [crowded_scene(rng, layout) for _ in range(120)]
+    assert_both_verdicts_are_common(judge_both(pairs, detection_criteria(layout, **tolerance)))
+
+
+def test_the_pairing_is_the_best_one_not_the_greedy_one(judge_both):
+    def row_of_boxes(shift):
+        return [np.float32([[4 * place + shift, 0, 4 * place + shift + 100, 9, 0.9, 0] for place in range(ROWS)])]
+
+    # Each box's closest partner is its neighbour's, and only the other one leaves nobody over.
+    pairs = [tuple(as_outputs(row_of_boxes(shift), "padded") for shift in (0, 3))]
+    criteria = detection_criteria("padded")
+    criteria = criteria.model_copy(update={"detections": criteria.detections.model_copy(update={"max_detections": 9})})
+    assert judge_both(pairs, criteria) == [""]
+
+
+def test_the_demos_real_detections_and_breaches_of_the_contract(judge_both, demo_bundle):
+    demo = demo_bundle
+    case, criteria = demo.manifest.golden[0], demo.manifest.check.criteria
+    expected = read_case(demo, case)[1]
+    counts, boxes, scores, classes = criteria.detections.names
+
+    def changed(name=None, index=(), value=None):
+        actual = {tensor: np.load(demo.file(file)) for tensor, file in case.actual.items()}
+        if name:
+            actual[name][index] = value
+        return expected, actual
+
+    faults = [(counts, 0, -1), (counts, 0, 999), (counts, 0, 0), (boxes, (0, 0), np.nan), (boxes, (0, 0), 5)]
+    faults += [(classes, (0, 0), 77), (classes, (0, -1), 1), (scores, (0, 0), 0.01)]
+    cut = (expected, changed()[1] | {boxes: expected[boxes][:, 1:]})
+    first, *rest = judge_both([changed(), *(changed(*fault) for fault in faults), cut], criteria)
+    assert first == "" and all(rest)

@@ -40,13 +40,17 @@ def is_narrow(tensor: gs.Tensor) -> bool:
 
 def narrow_type(model: Model) -> str | None:
     """The coarsest narrow type in the graph, if any. Each starts at an input, a constant or an attribute."""
-    dtypes: set[np.dtype[Any]] = set()
+    dtypes: set[Any] = set()
     codes: set[int] = set()
     for node in all_nodes(model.graph):
-        values = [value for value in node.attrs.values() if isinstance(value, gs.Constant)]
-        dtypes.update(np.dtype(t.dtype) for t in (*node.inputs, *node.outputs, *values) if t.dtype is not None)
-        codes.update(node.attrs[key] for key in _TYPE_ATTRIBUTES if isinstance(node.attrs.get(key), int))
-    found = [name for name, dtype in NARROW_TYPES.items() if dtype in dtypes or type_code(dtype) in codes]
+        dtypes.update([tensor.dtype for tensor in (*node.inputs, *node.outputs)])
+        for key, value in node.attrs.items():
+            if isinstance(value, gs.Constant):
+                dtypes.add(value.dtype)
+            elif key in _TYPE_ATTRIBUTES and isinstance(value, int):
+                codes.add(value)
+    codes.update(type_code(dtype) for dtype in dtypes if dtype is not None)
+    found = [name for name, dtype in NARROW_TYPES.items() if type_code(dtype) in codes]
     return found[-1] if found else None
 
 

@@ -71,7 +71,7 @@ class Session:
         self.outputs = [tensor.name for tensor in part.graph.outputs]
         # Fusions reach across Casts and skip their rounding. Around Q/DQ nodes they pick integer kernels that
         # saturate on some CPUs, and drop a Relu before an FP8 node.
-        literal |= bool(narrow_type(part)) or any(node.op in QUANTISING_OPS for node in all_nodes(part.graph))
+        literal = literal or bool(narrow_type(part)) or any(node.op in QUANTISING_OPS for node in all_nodes(part.graph))
         self._types = make_runnable(part)
         self._names = [tensor.name for tensor in part.graph.outputs]
 

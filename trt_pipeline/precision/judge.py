@@ -47,6 +47,11 @@ class Judge:
         #: Trials start with the batch that failed last, which is the likeliest to fail again.
         self._hardest = 0
 
+    def offer(self, batch: int, outputs: Tensors) -> None:
+        """Take the FP32 graph's outputs from someone who has run it anyway."""
+        if self._goal.expected is None:
+            self._remember(batch, outputs)
+
     def first_miss(self, candidate: Model) -> Miss | None:
         session = Session(candidate, threads=self._goal.threads)
         for batch in sorted(range(len(self._goal.batches)), key=lambda index: index != self._hardest):
@@ -71,9 +76,12 @@ class Judge:
         if self._reference is None:
             self._reference = Session(self._model, threads=self._goal.threads, literal=True).run
         outputs = self._reference(feeds)
+        self._remember(batch, outputs)
+        return outputs
+
+    def _remember(self, batch: int, outputs: Tensors) -> None:
         if (size := sum(values.nbytes for values in outputs.values())) <= self._room:
             self._cache[batch], self._room = outputs, self._room - size
-        return outputs
 
 
 def _damage(comparison: Comparison, criteria: Criteria) -> float:

@@ -43,12 +43,13 @@ def lower_precision(model: Model, options: PrecisionOptions, goal: Goal) -> tupl
         return work, measure_coverage(work, narrow.name).model_copy(update={"warnings": [warning]})
 
     _raise_opset_if_useful(work, narrow)
-    plan = make_plan(work, options, goal.batches, goal.exact_outputs, goal.threads)
+    judge = Judge(model, goal)
+    plan = make_plan(work, options, goal, judge)
     chosen = plan.narrow_nodes()
     if not chosen:
         return _without_narrow_nodes(plan, narrow)
     result = plan.converter.convert(chosen)
-    judge, miss, warnings = _judge_fairly(model, result, goal)
+    judge, miss, warnings = _judge_fairly(judge, model, result, goal)
     promoted: list[str] = []
     if miss:
         promoted = find_promotions(plan, judge, options.max_promoted) or []
@@ -63,15 +64,15 @@ def lower_precision(model: Model, options: PrecisionOptions, goal: Goal) -> tupl
     return result, measure_coverage(result, narrow.name).model_copy(update=details)
 
 
-def _judge_fairly(model: Model, result: Model, goal: Goal) -> tuple[Judge, Miss | None, list[str]]:
+def _judge_fairly(judge: Judge, model: Model, result: Model, goal: Goal) -> tuple[Judge, Miss | None, list[str]]:
     """Rounding is not to blame for what the FP32 graph gets wrong too, and no promotion could mend that."""
-    judge = Judge(model, goal)
     if not (miss := judge.first_miss(result)) or not (own := judge.first_miss(model)):
         return judge, miss, []
     fault = f'the FP32 graph itself fails in "{own.comparison.output}": {own.comparison.problem}.'
     if goal.expected is None:
         raise CheckFailed(f"{fault} Check the samples and their scaling.", key=("samples",))
-    judge, miss, _ = _judge_fairly(model, result, replace(goal, expected=None))
+    goal = replace(goal, expected=None)
+    judge, miss, _ = _judge_fairly(Judge(model, goal), model, result, goal)
     return judge, miss, [f"{fault} The result was held to that graph's outputs instead."]
 
 

@@ -16,6 +16,7 @@ from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.convert import Converter
 from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.islands import choose_narrow
+from trt_pipeline.precision.judge import Goal, Judge
 from trt_pipeline.precision.magnitudes import Magnitudes
 from trt_pipeline.precision.masks import find_masks
 from trt_pipeline.precision.operators import LAYER_OPS, obstacle, operands
@@ -24,7 +25,6 @@ from trt_pipeline.precision.overrides import chosen_ends, named_nodes, typed_nod
 from trt_pipeline.precision.ranges import measure_ranges
 from trt_pipeline.precision.scaling import rescale_layers
 from trt_pipeline.precision.structure import Pin, Roles, promised_pins, structural_pins
-from trt_pipeline.shapes import Tensors
 
 
 @dataclass(frozen=True)
@@ -50,23 +50,17 @@ class Plan:
         return choose_narrow(self.model, {*self.pins, *promoted}, self.anchors, self.narrow_ends)
 
 
-def make_plan(
-    model: Model,
-    options: PrecisionOptions,
-    batches: Iterable[Tensors],
-    exact_outputs: Sequence[str],
-    threads: int | None,
-) -> Plan:
+def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge) -> Plan:
     """`model` must have its types inferred, and is edited."""
     narrow = Format(options.type, options.headroom)
     roles = Roles(Flow(model))
     narrow_ends = {
         *chosen_ends(model.graph.inputs, options.narrow_inputs, "narrow_inputs"),
-        *chosen_ends(model.graph.outputs, options.narrow_outputs, "narrow_outputs", spared=exact_outputs),
+        *chosen_ends(model.graph.outputs, options.narrow_outputs, "narrow_outputs", spared=goal.exact_outputs),
     }
-    pins, inevitable, forced = _before_measuring(roles, options, narrow, exact_outputs)
+    pins, inevitable, forced = _before_measuring(roles, options, narrow, goal.exact_outputs)
 
-    ranges = measure_ranges(model, batches, threads)
+    ranges = measure_ranges(model, goal.batches, goal.threads, judge.offer)
     for name in sorted(narrow_ends):
         if name in ranges and ranges[name].peak > narrow.largest:
             raise CheckFailed(

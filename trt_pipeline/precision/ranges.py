@@ -7,7 +7,7 @@ ordinary run, however many tensors and samples there are.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,15 +47,22 @@ _Probes = dict[tuple[str, str], gs.Variable]
 _NEUTRAL = {"Min": math.inf, "Max": -math.inf}
 
 
-def measure_ranges(model: Model, batches: Iterable[Tensors], threads: int | None) -> Ranges:
+def measure_ranges(
+    model: Model,
+    batches: Iterable[Tensors],
+    threads: int | None,
+    on_outputs: Callable[[int, Tensors], None] = lambda batch, outputs: None,
+) -> Ranges:
+    """`on_outputs` is shown the graph's own outputs for each batch, which saves running it again for them."""
     probed = model.copy()
     probes = _probe_graph(probed, probed.graph)
     ends = {key: _NEUTRAL[key[1]] for key in probes}
     if probes:
-        probed.graph.outputs = list(probes.values())
+        probed.graph.outputs += probes.values()
         session = Session(probed, threads=threads, literal=True)
-        for feeds in batches:
+        for batch, feeds in enumerate(batches):
             results = session.run(feeds)
+            on_outputs(batch, {tensor.name: results[tensor.name] for tensor in model.graph.outputs})
             for key, probe in probes.items():
                 ends[key] = float((np.fmin if key[1] == "Min" else np.fmax)(ends[key], results[probe.name]))
 

@@ -52,6 +52,7 @@ class Hub(Site):
     def __init__(self):
         super().__init__()
         self.revisions = {}
+        self.absent = {"X-Error-Code": "EntryNotFound"}
 
     def push(self, files, branch="main"):
         commit = hashlib.sha1(repr(files).encode()).hexdigest()
@@ -66,7 +67,7 @@ class Hub(Site):
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
         commit, files = self.revisions[revision]
         if name not in files:
-            return 404, {"X-Error-Code": "EntryNotFound"}, b""
+            return 404, self.absent, b""
         return 200, {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(files[name]).hexdigest()}"'}, files[name]
 
 

@@ -34,6 +34,12 @@ def test_new_commit_may_have_other_files(hub, required):
     assert fetch(required) == (commit, [*required, "model.safetensors", "processor.json"])
 
 
+def test_mirror_that_answers_a_bare_404(hub):
+    hub.absent = {}
+    commit = hub.push({"config.json": b"{}", "pytorch_model.bin": b"pickle"})
+    assert fetch() == (commit, ["config.json", "pytorch_model.bin"])
+
+
 def test_repository_without_weights(hub):
     hub.push({"config.json": b"{}"})
     with pytest.raises(InputError, match=r'has none of "model.safetensors"'):

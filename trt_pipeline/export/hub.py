@@ -47,7 +47,7 @@ def fetch(file: HubFile, *, refresh: bool = False) -> Path:
     except errors.HFValidationError as error:
         raise InputError(f'"{file.repo}" is not the name of a repository. Write owner/repo.') from error
     except errors.LocalEntryNotFoundError as error:
-        raise InputError(_unreachable(file, error.__cause__ or "the hub cannot be reached")) from error
+        raise _failure(file, error.__cause__ or "the hub cannot be reached") from error
     except errors.EntryNotFoundError as error:
         raise NoSuchFile(_no_such_file(file)) from error
     except errors.RevisionNotFoundError as error:
@@ -61,7 +61,7 @@ def fetch(file: HubFile, *, refresh: bool = False) -> Path:
     except (transport, OSError, RuntimeError) as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
             raise HostError(f"cannot save {file} ({error}). Set HF_HOME to a folder with room.") from error
-        raise InputError(_unreachable(file, error)) from error
+        raise _failure(file, error) from error
 
 
 def pinned(file: HubFile, path: Path) -> HubFile:
@@ -157,7 +157,9 @@ def _no_such_file(file: HubFile) -> str:
     return f'{file.repo} has no file "{file.name}". Check the name against the repository\'s list of files.'
 
 
-def _unreachable(file: HubFile, cause: object) -> str:
-    response = getattr(cause, "response", None)
-    reason = f"the hub answered {response.status_code}" if response is not None else str(cause).split("\n")[0]
-    return f"cannot download {file}: {reason.rstrip('.')}. Check the name, the network and HF_HUB_OFFLINE."
+def _failure(file: HubFile, cause: object) -> InputError:
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    if status == 404:  # a mirror may leave out the header that says what is missing
+        return NoSuchFile(f"cannot download {file}: the hub answered 404. Check the repository and the file.")
+    reason = f"the hub answered {status}" if status else str(cause).split("\n")[0].rstrip(".")
+    return InputError(f"cannot download {file}: {reason}. Check the name, the network and HF_HUB_OFFLINE.")

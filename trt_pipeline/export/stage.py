@@ -78,7 +78,7 @@ def _export(framework: str, options: Framework, destination: Path) -> tuple[Mode
 
 def _as_described(exported: Model, result: Job) -> Model:
     """The graph with the outputs that were asked for, readable names for its axes, and its class names."""
-    model = extract(exported, outputs=result["outputs"])
+    model = extract(exported, outputs=list(result["outputs"]))
     renamed = {}
     for tensor in model.graph.inputs:
         for made, wanted in zip(tensor.shape or (), result["inputs"].get(tensor.name, ()), strict=False):
@@ -90,6 +90,12 @@ def _as_described(exported: Model, result: Job) -> Model:
     for tensor in model.tensors().values():
         if isinstance(tensor, gs.Variable) and tensor.shape is not None:
             tensor.shape = [renamed.get(size, size) for size in tensor.shape]
+    # Where inference gives up, the TorchScript exporter declares the sizes that it happened to trace.
+    for tensor in model.graph.outputs:
+        seen = result["outputs"][tensor.name]
+        if tensor.shape is not None and len(tensor.shape) == len(seen):
+            pairs = zip(tensor.shape, seen, strict=True)
+            tensor.shape = [None if isinstance(made, int) and made != size else made for made, size in pairs]
     if names := result.get("class_names"):
         model.header.metadata_props.add(key="id2label", value=json.dumps(dict(enumerate(names))))
     return model

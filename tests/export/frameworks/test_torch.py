@@ -47,6 +47,12 @@ def test_factory_that_gives_its_example_needs_no_options(tmp_path, torch_models)
     assert shapes(record.outputs) == {"pooled": (-1, 8)}
 
 
+def test_transformer_layer_avoids_its_fused_fast_path(tmp_path, torch_models):
+    _, record = export(tmp_path, torch={"model": f"{torch_models}/networks.py:encoder", "exporter": "torchscript"})
+    assert shapes(record.inputs) == {"src": (-1, 5, 8)}
+    assert record.outputs[0].shape[0] == -1
+
+
 def test_program_keeps_its_dynamic_axes(tmp_path, torch_models):
     model, record = export(tmp_path, torch={"model": torch_models / "program.pt2", "outputs": ["logits"]})
     assert_trained(model, torch_models)

@@ -12,9 +12,8 @@ from typing import Any
 
 from .job import FORMAT_VERSION, Job, Refusal, attempt
 
-#: Each of these would otherwise install, report home, or claim a GPU.
+#: Each of these would otherwise install packages or report home.
 _ENVIRONMENT = {
-    "CUDA_VISIBLE_DEVICES": "-1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "PIP_NO_INDEX": "1",
     "POLYGRAPHY_AUTOINSTALL_DEPS": "0",

@@ -89,15 +89,19 @@ def cases(inputs: Sequence[Input], sizes: Sizes) -> dict[str, Arrays]:
 
 
 def record(inputs: Sequence[Input], sizes: Sizes, run: Callable[[Arrays], Arrays], folder: Path) -> Job:
-    """Save each case with what the framework computes for it, and describe them for the comparison."""
+    """Save each case with what the framework computes for it, and describe them. `None` is a size that varied."""
     batches = cases(inputs, sizes)
+    shapes: dict[str, list[int | None]] = {}
     for index, (label, feeds) in enumerate(batches.items()):
         with running(label, feeds):
             outputs = run(feeds)
         np.savez(folder / f"case{index}.npz", *feeds.values(), *outputs.values())
+        for name, values in outputs.items():
+            pairs = zip(shapes.get(name, values.shape), values.shape, strict=False)
+            shapes[name] = [size if size == before else None for before, size in pairs]
     return {
         "inputs": {entry.name: entry.shape for entry in inputs},
-        "outputs": list(outputs),
+        "outputs": shapes,
         "cases": list(batches),
     }
 

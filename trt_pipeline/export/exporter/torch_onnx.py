@@ -84,9 +84,10 @@ def arrays(results: Mapping[str, Any], names: Mapping[str, str]) -> Arrays:
 
 
 def export_module(model: Any, inputs: Sequence[Input], job: Job, folder: Path, suggested: Sizes | None = None) -> Job:
+    torch.backends.mha.set_fastpath_enabled(False)  # its fused operators have no ONNX form
     sizes = axis_sizes(inputs, job, suggested)
     feeds = example(inputs, sizes)
-    flat: Any = _Flat(model.eval().requires_grad_(False), list(feeds), ())
+    flat: Any = _Flat(model.cpu().eval().requires_grad_(False), list(feeds), ())
     flat.eval()
     with running("the size to trace", feeds):
         found = list(flat.results(*tensors(feeds)))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
 from .job import Job, Refusal, attempt
@@ -44,7 +45,7 @@ def export_program(job: Job, folder: Path) -> Job:
     os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
     advice = "Save it again with this version of PyTorch, and with nothing but tensors in it."
     with attempt(f"loading {job['model']}", advice, "model"):
-        program = torch.export.load(job["model"])
+        program = move_to_device_pass(torch.export.load(job["model"]), "cpu")
         module = program.module()
 
     values = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}

@@ -44,6 +44,10 @@ class Baking(nn.Module):
         return x.reshape(len(x), 2, 2)
 
 
+def encoder():
+    return nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), torch.rand(1, 5, 8)
+
+
 def text():
     return Text(), {"mask": torch.ones(1, 7), "ids": torch.arange(7)[None]}
 """)

@@ -37,6 +37,8 @@ from trt_pipeline.shapes import Array, Tensors
 FOLDER = "fault"
 #: Integer vectors no longer than this are shapes, which TensorRT wants to know when it builds.
 _LONGEST_SHAPE = 8
+#: Enough for a chart. Comparing every tensor would take several times as long as the runs themselves.
+_MOST_POINTS = 48
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def trace(
 
 
 def error_along_graph(reference: Model, candidate: Model, feeds: Tensors, threads: int | None) -> list[TensorError]:
-    """How rounding error grows, over the candidate's narrow tensors and those computed from them.
+    """How rounding error grows, at up to 48 evenly spaced tensors that are narrow or computed from narrow ones.
 
     Tensors after a final TopK or NMS are left out, since a harmless change of order would look like an error.
     """
@@ -101,12 +103,14 @@ def error_along_graph(reference: Model, candidate: Model, feeds: Tensors, thread
     learned = [tensor for node in flow.nodes if roles.is_learned(node) for tensor in node.outputs]
     before_layers = {tensor.name for node in flow.upstream(learned) for tensor in node.outputs}
     selected = flow.downstream(tensor for node in flow.find("TopK", *NMS_OPS) for tensor in node.outputs)
-    names = {
+    shared = computed_tensors(reference).keys() & (rounded - (selected - before_layers))
+    names = [
         name
-        for name in computed_tensors(candidate).keys() & (rounded - (selected - before_layers))
-        if is_narrow(tensors[name]) or tensors[name].dtype == np.float32
-    }
-    return compare_tensors(reference, feeds, names, compute_by_oracle(candidate, feeds, threads), threads)
+        for name in computed_tensors(candidate)
+        if name in shared and (is_narrow(tensors[name]) or tensors[name].dtype == np.float32)
+    ]
+    spaced = {names[index] for index in np.linspace(0, len(names) - 1, min(len(names), _MOST_POINTS), dtype=int)}
+    return compare_tensors(reference, feeds, spaced, compute_by_oracle(candidate, feeds, threads), threads)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.inference import forget_shapes, infer_shapes
 from trt_pipeline.graph.model import Model, dependencies
 from trt_pipeline.oracle.flow import BLIND_OPS
 from trt_pipeline.oracle.metrics import relative_error
@@ -74,7 +75,7 @@ def compare_tensors(
     """The error of each of `names` that `reference` computes too, in graph order."""
     producers = {name: node for name, node in computed_tensors(reference).items() if name in names}
     errors = []
-    for group in _groups(reference, list(producers), feeds, threads):
+    for group in _groups(reference, list(producers), feeds):
         expected, actual = compute_by_oracle(reference, feeds, threads)(group), compute(group)
         for name in group:
             error, node = inner_error(expected[name], actual[name]), producers[name]
@@ -147,26 +148,28 @@ def _lasting(model: Model, measured: dict[str, TensorError], floor: float) -> se
     return lasting
 
 
-def _groups(model: Model, names: list[str], feeds: Tensors, threads: int | None) -> Iterator[list[str]]:
-    if not names:
-        return
-    counted = model.copy()
-    sizes = {name: gs.Variable(counted.fresh_name("size"), np.dtype(np.int64)) for name in names}
-    nodes = []
-    for node in counted.graph.nodes:
-        nodes.append(node)
-        for tensor in (tensor for tensor in node.outputs if tensor.name in sizes):
-            nodes.append(gs.Node("Size", counted.fresh_name("Size"), {}, [tensor], [sizes[tensor.name]]))
-    counted.graph.nodes, counted.graph.outputs = nodes, list(sizes.values())
-    counts = Session(counted, threads=threads, literal=True).run(feeds)
+def _groups(model: Model, names: list[str], feeds: Tensors) -> Iterator[list[str]]:
+    """Sizes are inferred for these feeds. Where inference fails, the largest known size stands in."""
+    sized = model.copy()
+    for tensor in sized.graph.inputs:
+        tensor.shape = list(np.shape(feeds[tensor.name])) if tensor.name in feeds else tensor.shape
+    forget_shapes(sized)
+    infer_shapes(sized)
+    counts = {
+        name: math.prod(tensor.shape)
+        for name, tensor in sized.tensors().items()
+        if isinstance(tensor, gs.Variable) and tensor.shape is not None and all(type(n) is int for n in tensor.shape)
+    }
+    largest = max(counts.values(), default=0)
 
     group: list[str] = []
     used = 0
-    for name, size in sizes.items():
-        needed = 4 * int(counts[size.name])
+    for name in names:
+        needed = 4 * counts.get(name, largest)
         if group and used + needed > _GROUP_BYTES:
             yield group
             group, used = [], 0
         group.append(name)
         used += needed
-    yield group
+    if group:
+        yield group

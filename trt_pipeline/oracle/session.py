@@ -90,8 +90,12 @@ class Session:
         if missing := [name for name in self.inputs if name not in feeds]:
             raise OracleError(f'no value was given for input "{missing[0]}".')
         given = {name: self._convert_feed(name, np.asarray(feeds[name])) for name in self.inputs}
+        # The arena saves page faults within a run. It is given back after each, as several sessions are alive at once.
+        options = ort.RunOptions()
+        options.log_severity_level = 4
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         try:
-            results = self._session.run(self._names, given)
+            results = self._session.run(self._names, given, options)
         except _ORT_ERRORS as error:
             raise OracleError(f"ONNX Runtime cannot run the graph: {_reason(error)}") from error
         return {
@@ -138,8 +142,7 @@ def _options(threads: int, literal: bool) -> ort.SessionOptions:
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     options.use_deterministic_compute = True
-    # An arena and a memory pattern hold on to the largest batch, and several sessions are alive at once.
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.enable_mem_pattern = False  # it would hold on to the largest batch
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if literal:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

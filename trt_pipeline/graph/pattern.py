@@ -159,7 +159,7 @@ class Matcher:
             return all(str(self.facts[end].dtype) in _FLOATS for end in (node.inputs[0], node.outputs[0]))
         if node.op == "Dropout":
             return len(node.inputs) < 3 or not node.inputs[2].name or self.facts.scalar(node.inputs[2]) == 0
-        return node.op == "Identity"
+        return bool(node.op == "Identity")
 
     def upstream(self, result: gs.Tensor) -> tuple[gs.Tensor, tuple[gs.Node, ...]]:
         """The tensor whose value `result` has, and the nodes that pass it on."""

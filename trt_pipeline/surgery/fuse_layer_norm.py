@@ -118,10 +118,10 @@ def _weights(layout: Layout, norm: Norm, dtype: np.dtype, shape: tuple[int, ...]
         whole = own == extent or given == (math.prod(extent),)
         if product(own) != product(given) or not (whole or broadcast(own, extent) == extent):
             raise Declined(f'its weight "{weight.name}" does not fit the axes that it normalises')
-        if values is not None and not (whole and isinstance(weight, gs.Constant)):
-            x = layout.g.constant(values if whole else np.broadcast_to(values.reshape(own), extent).copy())
-        elif not whole:
-            x = layout.expand(x, extent)
+        if values is not None and not isinstance(weight, gs.Constant):
+            x = layout.g.constant(values)
+        if not whole:
+            x = layout.expand(layout.reshape(x, own), extent)
         return layout.convert(layout.reshape(x, shape), dtype)
 
     scale = layout.g.constant(np.ones(shape, dtype)) if norm.scale is None else laid_out(norm.scale)

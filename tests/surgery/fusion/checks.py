@@ -7,6 +7,7 @@ from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import all_nodes
 from trt_pipeline.ops import expand_plugins
 from trt_pipeline.oracle.metrics import relative_error
+from trt_pipeline.oracle.session import Session
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.registry import Step, find_pass
 
@@ -47,7 +48,26 @@ def fuse(name, original, target="plugin", context=None, limit=1e-5):
         for output, values in expected.items():
             assert actual[output].dtype == values.dtype
             assert relative_error(values, actual[output]) <= limit, output
+        assert_kernels_could_run(model, feeds)
     return model, outcome
+
+
+def assert_kernels_could_run(model, feeds):
+    """The expansions broadcast freely and the kernels do not, so the operands' real shapes are checked too."""
+    nodes = [node for node in model.graph.nodes if node.op in ("FusedAttention", "FusedLayerNorm")]
+    computed = [tensor.name for node in nodes for tensor in node.inputs if tensor.inputs]
+    known = feeds | (Session(model, computed, threads=1).run(feeds) if computed else {})
+    for node in nodes:
+        operands = [known[tensor.name] if tensor.name in known else tensor.values for tensor in node.inputs]
+        assert {operand.dtype.name for operand in operands} in ({"float16"}, {"float32"})
+        if node.op == "FusedLayerNorm":
+            x, *weights = operands
+            assert {weight.size for weight in weights} == {np.prod(x.shape[node.attrs["axis"] :])}
+            continue
+        (b, h, queries, size), key, value, *biases = (operand.shape for operand in operands)
+        assert (key, value[:3]) == ((b, h, key[2], size), key[:3])
+        for bias in biases:
+            assert all(dim in (1, full) for dim, full in zip(bias, (b, h, queries, key[2]), strict=True))
 
 
 def nodes_of(model, op):

@@ -198,7 +198,7 @@ def _values(matcher: Matcher, node: gs.Node, weights: gs.Tensor, frame: Frame) -
     value = node.inputs[1 - side]
     labels = einsum_labels(node, [len(shape_of(matcher.facts, end)) for end in node.inputs]) or ["", "", ""]
     own, theirs, result = labels[side], labels[1 - side], labels[2]
-    *lead, query, key = frame.pick(own) or "??"
+    *lead, query, key = frame.pick(own) or ["?", "?"]
     width = [label for label in theirs if label not in own]
     wanted: Sequence[str] = [*lead, query, *width]
     if len(width) != 1 or key not in theirs or query in theirs or sorted(wanted) != sorted(result):

@@ -112,7 +112,7 @@ def _fill(term: Term, dtype: np.dtype) -> float:
 
 
 def _lowest(dtype: np.dtype) -> float:
-    return float(ml_dtypes.finfo(dtype).min)
+    return float(ml_dtypes.finfo(dtype).min)  # type: ignore[no-untyped-call]
 
 
 def _lowest_added(facts: Facts, term: Term) -> float:
@@ -128,10 +128,10 @@ def _effect(facts: Facts, term: Term, queries: Dim, keys: Dim) -> float | None:
     if term.kind == "add":
         below, above = (float(value) * term.number for value in pair)
     else:
-        below, above = (term.number if value == (term.kind == "hide") else None for value in pair)
-        if below is not None or above == 0:
+        hides_below, hides_above = (value == (term.kind == "hide") for value in pair)
+        if hides_below or (hides_above and term.number > HIDDEN):
             return None
-        below, above = 0.0, above or 0.0
+        below, above = 0.0, term.number if hides_above else 0.0
     if below != 0 or above == 0:
         return 0.0 if below == 0 else None
     shape = facts[term.operand.tensor].shape or ()

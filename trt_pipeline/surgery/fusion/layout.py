@@ -89,7 +89,11 @@ class Layout:
 
     def expand(self, x: Value, dims: Sequence[Dim]) -> Value:
         wanted = [1 if dim == own else dim for dim, own in zip(dims, padded(self.shape(x), len(dims)), strict=True)]
-        return x if all(dim == 1 for dim in wanted) else self.g.expand(x, self.sizes(wanted, x))
+        if all(dim == 1 for dim in wanted):
+            return x
+        expanded = self.g.expand(x, self.sizes(wanted, x))
+        values = self.facts.constant(expanded.tensor)
+        return expanded if values is None else self.g.constant(values.copy())
 
     def regroup(self, x: Value, rows: Dims, new_rows: Dims) -> Value:
         """`x` as it must be to broadcast over `new_rows` as it did over `rows`. Its last axis stays as it is.

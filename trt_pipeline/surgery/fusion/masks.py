@@ -54,8 +54,8 @@ def triangle(facts: Facts, tensor: gs.Tensor, depth: int = _DEPTH) -> Array | No
         pairs.append(pair)
     if node.op == "Trilu":
         offset = facts.scalar(node.inputs[1]) if len(node.inputs) > 1 and node.inputs[1].name else 0
-        kept = {(1, 1.0): [False, True], (0, 0.0): [True, False]}.get((node.attrs.get("upper", 1), offset))
-        return None if kept is None else np.where(kept, pairs[0], np.zeros_like(pairs[0]))
+        upper = node.attrs.get("upper", 1)
+        return np.where([not upper, upper], pairs[0], np.zeros_like(pairs[0])) if offset == upper else None
     with np.errstate(all="ignore"):
         result: Array = ELEMENTWISE[node.op](*pairs) if node.op in ELEMENTWISE else pairs[0]
         return result.astype(facts[tensor].dtype)
@@ -93,13 +93,13 @@ def _constant_triangle(values: Array) -> Array | None:
     # A glance at one row spares most large constants the full comparison.
     if grid.size > MAX_ELEMENTS and (grid.flat[1 : grid.shape[-1]] != pair[1]).any():
         return None
-    return pair if (grid == np.where(np.tri(*grid.shape[-2:], dtype=bool), *pair)).all() else None
+    return pair if (grid == np.where(np.tri(grid.shape[-2], grid.shape[-1], dtype=np.bool_), *pair)).all() else None
 
 
 def _keeps_diagonal(facts: Facts, node: gs.Node, operand: gs.Tensor) -> bool:
     if node.op == "Slice" and len(node.inputs) > 2:
         steps = facts[node.inputs[4]].items if len(node.inputs) > 4 and node.inputs[4].name else [1]
-        return set(facts[node.inputs[1]].items or [None]) == {0} and set(steps or [None]) == {1}
+        return set(facts[node.inputs[1]].items or ()) == {0} and set(steps or ()) == {1}
     before, after = facts[operand].shape, facts[node.outputs[0]].shape
     return before is not None and after is not None and len(before) > 1 and before[-2:] == after[-2:]
 

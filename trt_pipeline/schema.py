@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
@@ -56,7 +57,10 @@ class Record(BaseModel):
 def resolve_path(path: Path, info: ValidationInfo) -> Path:
     """Anchor `path` at the folder given as the validation context's `base`, else at the working directory."""
     base = Path((info.context or {}).get("base", "."))
-    return (base / path.expanduser()).absolute()
+    if "\0" in str(path):
+        raise ValueError("a path cannot contain a NUL character")
+    # Unlike `Path.expanduser`, this leaves a name such as "~backup" alone rather than raising.
+    return (base / os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
 #: A path that is written relative to the recipe.

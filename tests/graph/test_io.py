@@ -151,3 +151,21 @@ def test_files_that_are_not_models_are_recognised(tmp_path, content, message):
 def test_broken_graphs_are_refused_with_the_file_name(tmp_path, body, message):
     with pytest.raises(InputError, match=rf"m\.onnx.*{message}"):
         load_model(write(tmp_path / "m.onnx", f"g (float[1] x) => (float[1] y) {{ {body} }}"))
+
+
+def test_subgraphs_nested_past_the_limit(tmp_path):
+    proto = parse_proto(ADD, w=WEIGHT)
+    graph = proto.graph
+    for _ in range(40):
+        graph = graph.node.add().attribute.add().g
+        graph.name = "inner"
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
+    with pytest.raises(InputError, match="nests subgraphs"):
+        load_model(tmp_path / "m.onnx")
+
+
+def test_placeholder_names_do_not_tie_axes_together():
+    proto = parse_proto("g (float[B,H,W] x) => (float[B,H,W] y) { y = Neg(x) }")
+    for dim in proto.graph.input[0].type.tensor_type.shape.dim[1:]:
+        dim.dim_param = "-1"
+    assert from_proto(proto).graph.inputs[0].shape == ["B", None, None]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import onnx
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.errors import InputError
 from trt_pipeline.graph.model import Model, all_graphs, all_nodes
 from trt_pipeline.graph.proto import apply_type, inline_weight, to_proto
 from trt_pipeline.graph.weights import external_reference, is_large
@@ -24,7 +25,10 @@ def skeleton(model: Model) -> onnx.ModelProto:
 
 def infer_shapes(model: Model) -> None:
     """Fill in the types and shapes that can be derived. A size is an int, a name, or `None`."""
-    inferred = onnx.shape_inference.infer_shapes(skeleton(model), data_prop=True)
+    try:
+        inferred = onnx.shape_inference.infer_shapes(skeleton(model), data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
+        raise InputError(f"the graph is not valid ONNX: {' '.join(str(error).split())}. Export it again.") from error
     variables = {tensor.name: tensor for node in all_nodes(model.graph) for tensor in node.outputs}
     for subgraph in list(all_graphs(model.graph))[1:]:
         variables.update((tensor.name, tensor) for tensor in subgraph.inputs)

@@ -82,6 +82,8 @@ def _parse(path: Path) -> onnx.ModelProto:
     try:
         proto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise InputError(f"{path} nests subgraphs more than about 30 deep, which protobuf cannot read.") from error
         raise InputError(damaged) from error
     if not proto.graph.output or not proto.opset_import:
         raise InputError(damaged)

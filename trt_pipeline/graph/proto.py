@@ -74,9 +74,14 @@ def apply_type(tensor: gs.Variable, declared: onnx.TypeProto) -> None:
         tensor.dtype = helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type)
     if declared.tensor_type.HasField("shape"):
         tensor.shape = [
-            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _size_name(dim.dim_param)
             for dim in declared.tensor_type.shape.dim
         ]
+
+
+def _size_name(name: str) -> str | None:
+    """TensorRT takes axes of one name to be equal, which a placeholder such as "-1" does not mean."""
+    return None if name in ("", "-1", "?", "None") else name
 
 
 def _copy_fields(source: Any, target: Any, leaving: set[str]) -> None:
@@ -155,7 +160,8 @@ class _Importer:
             return self.graph(proto.g, scope)
         if proto.type == AttributeProto.TENSOR:
             return gs.Constant(proto.t.name, self._read(proto.t))
-        value = helper.get_attribute_value(proto)
+        if (value := helper.get_attribute_value(proto)) is None:
+            raise InputError(f'attribute "{proto.name}" has no type. Export the model again.')
         if proto.type in _TYPED_VERBATIM or (value == [] and proto.type != AttributeProto.INTS):
             return AttributeProto.FromString(proto.SerializeToString())
         if proto.type == AttributeProto.STRINGS:

@@ -1,0 +1,136 @@
+"""What a whole run costs: against an unchanged rerun, against the usual tools, and as its input grows.
+
+    python -m benchmarks.whole_run rerun RECIPE [--set KEY=VALUE]...
+    python -m benchmarks.whole_run peers RECIPE --autocast-python VENV/bin/python [--set KEY=VALUE]...
+    python -m benchmarks.whole_run scaling
+
+Times are wall times, the median of three. Memory is the peak over a command and its children together, so this
+needs Linux. VENV has `nvidia-modelopt[onnx]`. Each mode exits 1 if it misses its target.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnx.parser
+
+from trt_pipeline import open_bundle, save_tensors
+from trt_pipeline.bundle.golden import read_case
+from trt_pipeline.shapes import POINTS, format_shape
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:6.2f} s {self.megabytes:6.0f} MB"
+
+
+def resident_bytes(pid: int) -> int:
+    with suppress(OSError):
+        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
+        return own + sum(resident_bytes(int(child)) for child in children.split())
+    return 0
+
+
+def measure(command: list[object], scratch: Path, repeats: int = 3) -> Cost:
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    environment |= {"TRT_PIPELINE_CACHE": str(scratch / "cache"), "POLYGRAPHY_USE_TENSORRT_RTX": "1"}
+    environment |= {"POLYGRAPHY_AUTOINSTALL_DEPS": "0"}
+    costs = []
+    for _ in range(repeats):
+        started, peak = time.perf_counter(), 0
+        with (scratch / "log").open("w") as log:
+            process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)
+            while process.poll() is None:
+                peak = max(peak, resident_bytes(process.pid))
+                time.sleep(0.02)
+        if process.returncode:
+            sys.exit((scratch / "log").read_text()[-2000:])
+        costs.append(Cost(time.perf_counter() - started, peak / 1e6))
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+
+
+def our_run(recipe: Path, overrides: list[str], scratch: Path) -> list[object]:
+    options = [f"--set={override}" for override in overrides]
+    return [sys.executable, "-m", "trt_pipeline", "run", recipe, "-o", scratch / "out", "--until", "build", *options]
+
+
+def rerun(arguments: argparse.Namespace, scratch: Path) -> bool:
+    command = our_run(arguments.recipe, arguments.set, scratch)
+    cold, warm = measure([*command, "--force"], scratch), measure(command, scratch)
+    print(f"cold  {cold}\nrerun {warm}\nratio {warm.seconds / cold.seconds:.2f}")
+    return warm.seconds < cold.seconds / 4
+
+
+def peers(arguments: argparse.Namespace, scratch: Path) -> bool:
+    """AutoCast calibrates on our optimal batch, and Polygraphy builds our first profile."""
+    ours = measure([*our_run(arguments.recipe, arguments.set, scratch), "--force"], scratch)
+    bundle = open_bundle(scratch / "out")
+    save_tensors(scratch / "in.npz", read_case(bundle, bundle.manifest.golden[0])[0])
+    files = [bundle.path / "graphs" / "export.onnx", scratch / "in.npz", scratch / "autocast.onnx"]
+    cast = measure([arguments.autocast_python, "-m", "benchmarks.precision_convert", "autocast", *files], scratch)
+    command = [Path(sys.executable).with_name("polygraphy"), "convert", files[-1], "--strongly-typed"]
+    for point in POINTS:
+        shapes = [f"{name}:{format_shape(bounds.at(point))}" for name, bounds in bundle.engine.profiles[0].items()]
+        command += [f"--trt-{point}-shapes", *shapes]
+    convert = measure([*command, "--convert-to", "trt", "-o", scratch / "peer.plan"], scratch)
+    theirs = Cost(cast.seconds + convert.seconds, max(cast.megabytes, convert.megabytes))
+    print(f"trt-pipeline {ours}\nAutoCast     {cast}\nPolygraphy   {convert}\nboth         {theirs}")
+    return ours.seconds <= theirs.seconds and ours.megabytes < theirs.megabytes
+
+
+def write_perceptron(folder: Path, layers: int, samples: int) -> Path:
+    rng, width = np.random.default_rng(0), 1024
+    body = " ".join(f"p{n} = MatMul(x{n}, w{n}) x{n + 1} = Tanh(p{n})" for n in range(layers))
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17]> g (float[B,16,{width}] x0) => (float[B,16,{width}] x{layers}) {{{body}}}'
+    )
+    for n in range(layers):
+        weight = rng.standard_normal((width, width), np.float32) / np.float32(width**0.5)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, f"w{n}"))
+    onnx.save(model, folder / "m.onnx")
+    np.savez(folder / "in.npz", x0=rng.standard_normal((samples, 16, width), np.float32))
+    (folder / "r.yaml").write_text(
+        "source: {onnx: m.onnx}\nbatch: {opt: 4, max: 8}\nsamples: {npz: in.npz, limit: 999}"
+    )
+    return folder / "r.yaml"
+
+
+def scaling(arguments: argparse.Namespace, scratch: Path) -> bool:
+    sizes = {"20 MB, 64 samples": (5, 64), "10x the samples": (5, 640), "10x the weights": (50, 64)}
+    costs = []
+    for label, size in sizes.items():
+        costs.append(measure([*our_run(write_perceptron(scratch, *size), [], scratch), "--force"], scratch))
+        growth = np.divide(costs[-1], costs[0])
+        print(f"{label:<20}{costs[-1]}  {growth[0]:.1f} times the time, {growth[1]:.1f} times the memory")
+    return bool(np.divide(costs, costs[0]).max() <= 12)
+
+
+def main() -> int:
+    modes = {mode.__name__: mode for mode in (rerun, peers, scaling)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("mode", choices=modes)
+    parser.add_argument("recipe", type=Path, nargs="?")
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--autocast-python")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        return int(not modes[arguments.mode](arguments, Path(scratch)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -29,8 +29,11 @@ def test_values_that_would_vanish_stay_fp32():
     assert result.kept.keys() == {"s", "t", "b"}
 
 
-def test_a_tiny_bias_is_no_reason_for_fp32():
-    assert not lower(around("b = Add(a, bias)", bias=normal(32, scale=1e-8)), {"x": X}).kept
+@pytest.mark.parametrize(
+    "middle", ["b = Add(a, k)", "s = Mul(a, k)  b = Add(a, s)", "s = Mul(a, k)  t = Identity(s)  b = Softmax(t)"]
+)
+def test_a_tiny_bias_branch_or_logit_is_no_reason_for_fp32(middle):
+    assert not lower(around(middle, k=normal(32, scale=1e-7)), {"x": X}).kept
 
 
 @pytest.mark.parametrize("guard", ["d = Add(t, eps)", "d = Clip(t, eps)", "e = Max(t, eps)  d = Sqrt(e)"])

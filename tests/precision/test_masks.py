@@ -48,8 +48,9 @@ def test_a_fully_masked_row_stays_finite_under_very_negative_scores(fill):
     assert np.isfinite(run(result.model, x=X * 100, keep=PADDED)["y"]).all()
 
 
-def test_a_mask_fed_as_floats_may_hold_anything():
-    model = attention("masked = Add(scores, keep)", 0, keep="float")
+@pytest.mark.parametrize("mask", ["masked = Add(scores, keep)", "moved = Identity(keep)  masked = Add(scores, moved)"])
+def test_a_mask_fed_as_floats_may_hold_anything(mask):
+    model = attention(mask, 0, keep="float")
     result = lower(model, {"x": X, "keep": np.zeros((3, 1, 4), np.float32)})
     assert result.dtype("masked") == "float16"
     assert result.error(x=X, keep=np.where(PADDED, 0, LOWEST)) < 2e-3

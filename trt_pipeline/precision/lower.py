@@ -125,7 +125,7 @@ def _raise_opset_if_useful(model: Model, narrow: Format) -> None:
 def _without_narrow_nodes(plan: Plan, narrow: Format) -> tuple[Model, PrecisionRecord]:
     """Pure post-processing or a fully quantised graph is reported as FP32. Anything else is a failure."""
     kept = _kept(plan, set(), [])
-    if avoidable := [node for node in kept if node.node in plan.pins.keys() - plan.inevitable]:
+    if avoidable := [node for node in kept if node.node in plan.pins and node.node not in plan.inevitable]:
         raise CheckFailed(
             f'no node can be {narrow}. The first, "{avoidable[0].node}", stays FP32 because '
             f"{avoidable[0].reason}. Set precision to fp32{'' if narrow.name == 'bf16' else ' or bf16'}.",

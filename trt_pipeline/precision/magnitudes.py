@@ -19,10 +19,12 @@ from trt_pipeline.precision.ranges import Range, Ranges, range_of
 from trt_pipeline.precision.structure import Pin, Roles
 
 #: A huge value that enters one of these can come out again.
-_KEEPING_OPS = MOVING_OPS | {
-    *("Add", "Cast", "CastLike", "Max", "Min", "Mul", "Neg", "ReduceSum", "ScatterND"),
-    *("Sub", "Sum"),
-}
+_KEEPING_OPS = MOVING_OPS | {"Add", "Cast", "CastLike", "Max", "Min", "Mul", "Neg", "ReduceSum", "Sub", "Sum"}
+_KEEPING_OPS |= {"ScatterElements", "ScatterND"}
+#: Beside the ordinary values that these give, what a tiny input loses to underflow does not show.
+_ABSORBING_OPS = ("Add", "Concat", "Exp", "Sigmoid", "Softmax", "Sub", "Sum")
+#: Nor does it after a multiplication by up to this.
+_MODEST_FACTOR = 8.0
 #: Beyond this many radians, rounding an angle costs more than rounding its sine.
 _LARGEST_ANGLE = 8.0
 
@@ -36,6 +38,7 @@ class Magnitudes:
         self.large: dict[str, str] = {}
         self.small: dict[str, str] = {}
         self._follow_measurements()
+        self._excuse_unseen_underflow()
         self._follow_fill_values()
         self._follow_epsilons()
         self._follow_exponentials()
@@ -72,6 +75,25 @@ class Magnitudes:
                 self.large[name] = f'"{name}" reaches {found.peak:.3g}, too near the limit of {narrow}'
             elif narrow.too_small(found.peak):
                 self.small[name] = f'"{name}" is at most {found.peak:.3g}, too small for {narrow}'
+
+    def _excuse_unseen_underflow(self) -> None:
+        """A tiny tensor may be narrow after all, if whatever it becomes is only ever absorbed."""
+        flow, tiny = self.roles.flow, set(self.small)
+        outputs = {tensor.name for tensor in flow.model.graph.outputs}
+
+        def absorbs(node: gs.Node, tensor: gs.Tensor) -> bool:
+            if self._is_negligible(node, tensor):
+                return True
+            others = [self.range(other) for other in node.inputs if other is not tensor]
+            modest = node.op == "Mul" and all(other.peak <= _MODEST_FACTOR for other in others)
+            shrinks = node.op == "Div" and node.inputs[0] is tensor and all(other.low >= 1 for other in others)
+            excused = all(result.name in tiny and result.name not in self.small for result in node.outputs)
+            return excused and (modest or shrinks or node.op in MOVING_OPS)
+
+        for tensor in (tensor for node in reversed(flow.nodes) for tensor in reads(node)):
+            inner = tensor.name in self.small and tensor.name not in outputs
+            if inner and all(absorbs(reader, tensor) for reader in flow.readers[tensor.name]):
+                del self.small[tensor.name]
 
     def _follow_fill_values(self) -> None:
         """A mask's huge constant shows in the ranges only if some sample happens to be masked."""
@@ -111,9 +133,7 @@ class Magnitudes:
         for node in self.roles.flow.find("Exp"):
             high = self.range(node.inputs[0]).high
             if high * self.narrow.headroom > math.log(self.narrow.largest):
-                self._spread(
-                    node.outputs[0], f"grows as e to the power of {high:.3g}, and could overflow {self.narrow}"
-                )
+                self._spread(node.outputs[0], f"has an exponent of up to {high:.3g}, and could overflow {self.narrow}")
 
     def _spread(self, source: gs.Tensor, predicate: str) -> None:
         """Mark `source` as large, and all that its values can come out in."""
@@ -145,9 +165,7 @@ class Magnitudes:
             return False
         is_bias = node.op in LAYER_OPS and not any(tensor is factor for factor in node.inputs[:2])
         is_shift = "Norm" in node.op and any(tensor is shift for shift in node.inputs[2:4])
-        return (is_bias or is_shift or node.op in ("Add", "Concat", "Sub", "Sum")) and node.outputs[
-            0
-        ].name not in self.small
+        return (is_bias or is_shift or node.op in _ABSORBING_OPS) and node.outputs[0].name not in self.small
 
     def _is_inherited(self, tensor: gs.Tensor) -> bool:
         """Rearranging nodes are not probed, so their ranges say nothing of whether they ran."""

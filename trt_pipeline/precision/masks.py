@@ -15,6 +15,7 @@ from trt_pipeline.oracle.flow import reads
 from trt_pipeline.oracle.rounding import REARRANGING_OPS
 from trt_pipeline.precision.magnitudes import Magnitudes
 from trt_pipeline.precision.operators import ATTENTION_OPS, LAYER_OPS, data_inputs, is_fp32
+from trt_pipeline.precision.structure import Pin
 
 #: The share of the type's range that all the masks of one attention may take together. It still fits after
 #: the multiplication by log2(e) with which softmax kernels begin.
@@ -29,6 +30,8 @@ class Masks:
     floors: dict[str, float] = field(default_factory=dict)
     #: The names of nodes, each with that of a mask or of masked scores that it may take or give narrow.
     exempt: set[tuple[str, str]] = field(default_factory=set)
+    #: The nodes that carry a mask from an input to where it gets its floor.
+    pins: list[Pin] = field(default_factory=list)
 
 
 def find_masks(magnitudes: Magnitudes) -> Masks:
@@ -49,10 +52,15 @@ def find_masks(magnitudes: Magnitudes) -> Masks:
         masks.exempt.add((node.name, tensor.name))
         masks.floors[tensor.name] = max(floor, masks.floors.get(tensor.name, floor))
 
+    def admit_mask(node: gs.Node, tensor: gs.Tensor, floor: float) -> None:
+        admit(node, tensor, floor)
+        carriers = flow.upstream([tensor], lambda step: step.outputs[0].name in fed)
+        masks.pins += [(step, "it carries an attention mask, which may hold any value") for step in carriers]
+
     for node in flow.find(*ATTENTION_OPS):
         for tensor in filter(is_fp32, node.inputs[_MASK_INPUT : _MASK_INPUT + 1]):
             if is_mask(tensor):
-                admit(node, tensor, lowest)
+                admit_mask(node, tensor, lowest)
     for softmax in flow.find("Softmax"):
         steps = _steps_from_scores(magnitudes, softmax, products)
         count = sum(is_mask(tensor) for _, _, others in steps for tensor in others)
@@ -63,7 +71,7 @@ def find_masks(magnitudes: Magnitudes) -> Masks:
             if applied:
                 admit(node, scores, lowest * applied / count)
             for tensor in filter(is_mask, others):
-                admit(node, tensor, lowest / count)
+                admit_mask(node, tensor, lowest / count)
                 applied += 1
             if applied and node is not softmax:
                 masks.exempt.add((node.name, node.outputs[0].name))

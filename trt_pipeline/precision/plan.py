@@ -74,7 +74,7 @@ def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge)
     roles = Roles(Flow(model)) if rescaled else roles
     magnitudes = Magnitudes(roles, ranges, narrow)
     masks = find_masks(magnitudes)
-    _add(pins, magnitudes.pins(masks.exempt), unless=forced)
+    _add(pins, [*magnitudes.pins(masks.exempt), *masks.pins], unless=forced)
 
     nodes = [node for node in roles.flow.nodes if operands(node) and node.name not in pins]
     # Without layers there is nothing to gather round, and the fewest Casts would mean converting nothing.

@@ -32,19 +32,25 @@ def test_intervals_hold_the_truth_although_samples_are_correlated():
     assert 0.9 <= np.mean([t.throughput.low <= true_throughput <= t.throughput.high for t in timings]) < 1
 
 
+def test_a_trend_widens_the_interval_beyond_that_of_the_same_rounds_shuffled():
+    drifting = np.linspace(1, 1.1, 20)[:, None].repeat(5, axis=1)
+    trend, shuffled = (summarise(rounds, 1, 0.01).p50 for rounds in (drifting, drifting[np.arange(20) * 9 % 20]))
+    assert trend.value == shuffled.value and trend.high - trend.low > 3 * (shuffled.high - shuffled.low)
+
+
 def test_rounds_go_on_until_the_median_is_stable_or_they_run_out():
     quiet, shaky, wild = (
-        [take(noisy(seed, level), warm_up_seconds=0) for seed in range(3)] for level in (0.001, 0.02, 0.2)
+        [take(noisy(seed, level), warm_up_seconds=0) for seed in range(3)] for level in (0.001, 0.025, 0.2)
     )
-    assert {(len(timing.rounds), timing.stable) for timing in quiet} == {(10, True)}
-    assert {(len(timing.rounds), timing.stable) for timing in wild} == {(30, False)}
-    assert 10 < np.mean([len(timing.rounds) for timing in shaky]) < 30
+    assert {(len(timing.rounds), timing.stable) for timing in quiet} == {(20, True)}
+    assert {(len(timing.rounds), timing.stable) for timing in wild} == {(40, False)}
+    assert 20 < np.mean([len(timing.rounds) for timing in shaky]) < 40
 
 
 def test_the_warm_up_is_not_in_the_samples():
     times = itertools.chain([4.0] * 100, itertools.repeat(1.0))
     timing = take(lambda count: list(itertools.islice(times, count)))
-    assert np.max(timing.rounds) == 1 and np.shape(timing.rounds) == (10, 40)
+    assert np.max(timing.rounds) == 1 and np.shape(timing.rounds) == (20, 40)
 
 
 def test_work_too_short_for_events_to_see_still_ends():

@@ -48,7 +48,7 @@ class PretendGpu(cuda.Device):
 
         model = load_model(folder / ("debug.onnx" if (folder / "debug.onnx").exists() else "graphs/precision.onnx"))
         self.tamper(model)
-        self.plans[record.sha256] = model, record
+        self.plans[record.sha256] = model, self.plans.get(record.sha256, (None, record))[1]
 
     def nvml(self):
         def count(change):

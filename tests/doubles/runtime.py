@@ -74,6 +74,7 @@ class Engine(Strict):
             record=record,
             specs=specs,
             num_io_tensors=len(specs),
+            num_optimization_profiles=len(record.profiles),
             session=Session(model, threads=1),
             nodes=[node.name for node in model.graph.nodes],
             capturable=not any(node.op in ("Loop", "If", *_DATA_DEPENDENT) for node in all_nodes(model.graph)),
@@ -144,10 +145,13 @@ class ExecutionContext(Strict):
                 self.output_shapes = {name: v.shape for name, v in self.engine.compute(self.shapes, zeros).items()}
             except OracleError as error:
                 raise self.fail("Shape mismatch", RuntimeError("infer_shapes error")) from error
-        return missing
+        return missing + [name for name in self.gpu.host_tensors if name not in self.addresses]
 
     def get_tensor_shape(self, name):
-        self.require(not self.infer_shapes(), "an output's shape is asked for while an input's is unset")
+        self.require(
+            set(self.infer_shapes()) <= self.gpu.host_tensors,
+            "an output's shape is asked for while an input's is unset",
+        )
         shape = self.engine.specs[name].shape if name in self.engine.data_dependent else self.output_shapes[name]
         return rtx.Dims(list(shape))
 

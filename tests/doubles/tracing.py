@@ -61,6 +61,9 @@ class _Proxy:
         chain = self._note(step, None)
         return self._wrap(self._target(*map(_unwrap, arguments), **{k: _unwrap(v) for k, v in named.items()}), chain)
 
+    def __int__(self):
+        return int(self._target)
+
     def __mro_entries__(self, bases):
         return (self._target,)
 

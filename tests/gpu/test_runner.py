@@ -152,6 +152,15 @@ def test_each_lack_of_the_host_is_one_sentence(pretend_gpu, bundle, monkeypatch)
         Runner(bundle)
 
 
+def test_a_manifest_that_does_not_describe_its_plan_is_refused(pretend_gpu, bundle):
+    Runner(bundle).close()
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    manifest["engine"]["profiles"] *= 2
+    (bundle / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match="not those of its plan"):
+        Runner(bundle)
+
+
 def test_the_real_runtime_says_why_it_cannot_load_a_plan(pretend_gpu, bundle, monkeypatch):
     import tensorrt_rtx
 

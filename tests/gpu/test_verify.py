@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,9 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from tests.command import trt_pipeline
 from tests.gpu.bundles import make_bundle, snapshot
-from trt_pipeline import StageFailed, open_bundle, run
-from trt_pipeline.cli.run import DEMO_RECIPE
+from trt_pipeline import StageFailed, open_bundle
 from trt_pipeline.cli.verify import verify as command
 from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.graph.io import load_model
@@ -76,6 +77,7 @@ def test_a_planted_fault_is_traced_to_its_node_in_a_separate_build(pretend_gpu, 
     script = subprocess.run(polygraphy, cwd=bundle, capture_output=True, text=True, check=True).stdout
     assert "TrtRunner" in script and "strongly_typed=True" in script
 
+    assert "had failed verify" in benchmark(bundle, batch_sizes=[1]).manifest.bench.warnings[0]
     pretend_gpu.tamper = lambda model: None
     assert verify(bundle).manifest.failed_stage is None
     assert not (bundle / "fault").exists() and not set(fault.files) & set(open_bundle(bundle).manifest.files)
@@ -88,7 +90,7 @@ def test_a_fault_that_the_debug_build_lacks_is_put_down_to_fusion(pretend_gpu, b
 
 
 def test_the_verdict_survives_a_debug_build_that_fails(pretend_gpu, bundle, monkeypatch):
-    def refuse(*arguments):
+    def refuse(*arguments, **options):
         raise InputError("TensorRT could not build the graph.")
 
     pretend_gpu.tamper = break_gate
@@ -166,10 +168,10 @@ def test_json_is_all_that_reaches_stdout(pretend_gpu, bundle):
     assert result.exit_code == 0 and json.loads(result.stdout)["stages"]["verify"]["status"] == "passed"
 
 
-def test_detections_are_verified_as_sets_and_a_fault_in_an_fp16_detector_is_traced(pretend_gpu, tmp_path):
-    bundle = run(DEMO_RECIPE, tmp_path / "demo", until="verify", overrides=["batch={min: 1, opt: 1, max: 2}"])
+def test_detections_are_verified_as_sets_and_a_fault_in_an_fp16_detector_is_traced(pretend_gpu, demo_bundle, tmp_path):
+    bundle = verify(shutil.copytree(demo_bundle.path, tmp_path / "demo"))
     trials = bundle.manifest.verify.trials
-    assert [[item.output for item in trial.comparisons] for trial in trials] == [["detections"]] * 2
+    assert [[item.output for item in trial.comparisons] for trial in trials] == [["detections"]] * 3
     assert all(trial.passed and not trial.comparisons[0].empty for trial in trials)
 
     victim = [node.name for node in load_model(bundle.path / "graphs/precision.onnx").graph.nodes if node.op == "Conv"][
@@ -183,3 +185,10 @@ def test_detections_are_verified_as_sets_and_a_fault_in_an_fp16_detector_is_trac
 
     pretend_gpu.tamper = negate_weights
     assert failed_verify(bundle.path)[1].verify.fault.node == victim
+
+
+def test_the_commands_exit_3_with_no_visible_gpu_and_2_for_a_damaged_file(bundle):
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    assert "Not run: bench" in trt_pipeline("bench", bundle, expect=3, env=hidden).stdout
+    (bundle / "model.plan").unlink()
+    assert "model.plan is missing" in trt_pipeline("verify", bundle, expect=2, env=hidden).stderr

@@ -12,7 +12,6 @@ from trt_pipeline.bench.cases import Workload, plan_workloads, real_inputs
 from trt_pipeline.bench.modes import Lane, samplers
 from trt_pipeline.bench.rounds import measure
 from trt_pipeline.bundle.reader import Bundle
-from trt_pipeline.errors import HostError
 from trt_pipeline.gpu.cuda_graph import NotCapturable, captured
 from trt_pipeline.gpu.engine import Engine, open_engine
 from trt_pipeline.gpu.execution import Execution
@@ -35,18 +34,15 @@ def bench_engine(bundle: Bundle, options: BenchOptions, on_progress: Callable[[s
         telemetry = monitor.summary()
 
     warnings = [*_case_warnings(cases, options), *_gpu_warnings(telemetry, monitor.unavailable)]
-    for index, workload in enumerate(workloads if program else ()):
-        assert program
-        on_progress(f"trtexec on {workload.name}", index, len(workloads))
-        feeds = real_inputs(bundle, workload)
-        try:
-            result = trtexec.run_trtexec(program, bundle, cases[index], feeds, options.warm_up_seconds)
-        except HostError as error:  # our own figures are still good
-            warnings.append(str(error))
-            continue
-        cases[index] = cases[index].model_copy(update={"trtexec": result})
-        if result.ratio < trtexec.TARGET:
-            warnings.append(f"{workload.name} reached {result.ratio} of trtexec's throughput, under {trtexec.TARGET}.")
+    if bundle.manifest.stages["verify"].status == "failed":
+        warnings.append("the engine had failed verify when it was timed.")
+    if program:
+        for index, workload in enumerate(workloads):
+            on_progress(f"trtexec on {workload.name}", index, len(workloads))
+            cases[index], remarks = trtexec.compare(
+                program, bundle, cases[index], real_inputs(bundle, workload), options
+            )
+            warnings += remarks
     return BenchRecord(
         gpu=host.require_gpu(),
         cases=cases,

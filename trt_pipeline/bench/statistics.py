@@ -1,7 +1,7 @@
 """From rounds of samples to percentiles and throughput with confidence intervals.
 
 Samples taken back to back share a clock speed and a temperature, so an interval over samples would be far too
-narrow. Whole rounds are resampled instead.
+narrow. Whole rounds are resampled instead, and count for less where neighbouring rounds resemble each other.
 """
 
 from __future__ import annotations
@@ -20,14 +20,15 @@ RESOLUTION_MS = 0.0005
 
 
 def summarise(rounds: Sequence[Sequence[float]], batch: int, stable_within: float) -> Timing:
-    """`rounds` are two or more of equal length, in milliseconds. The same rounds always give the same figures."""
+    """`rounds` are three or more of equal length, in milliseconds. The same rounds always give the same figures."""
     kept = [[_significant(max(sample, RESOLUTION_MS)) for sample in samples] for samples in rounds]
     samples, count = np.array(kept), len(kept)
     draws = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
     values = _figures(samples.reshape(1, -1), batch)[:, 0]
     resampled = _figures(samples[draws].reshape(_RESAMPLES, -1), batch)
     # With so few rounds the bootstrap's own percentiles are too close together, and Student's t makes up for it.
-    margins = stdtrit(count - 1, 0.975) * resampled.std(axis=1) * np.sqrt(count / (count - 1))
+    freedom = _independent(np.median(samples, axis=1)) - 1
+    margins = stdtrit(max(freedom, 2), 0.975) * resampled.std(axis=1) * np.sqrt(count / freedom)
     p50, p90, p99, throughput = (
         Estimate(value=_significant(value), low=_significant(max(value - margin, 0)), high=_significant(value + margin))
         for value, margin in zip(values, margins, strict=True)
@@ -39,6 +40,16 @@ def summarise(rounds: Sequence[Sequence[float]], batch: int, stable_within: floa
 def _figures(samples: Array, batch: int) -> Array:
     """p50, p90, p99 and throughput of each row."""
     return np.vstack([np.percentile(samples, (50, 90, 99), axis=1), 1000 * batch / samples.mean(axis=1)])
+
+
+def _independent(levels: Array) -> float:
+    """How many independent rounds these are worth, if each hands a fixed share of its level on to the next."""
+    count, centred = len(levels), levels - levels.mean()
+    if not centred.any():
+        return count
+    share = float(centred[1:] @ centred[:-1] / (centred @ centred))
+    share = min(max(share + (1 + 3 * share) / count, 0), 1)  # a short series understates it by about this much
+    return max(count * (1 - share) / (1 + share), 2)
 
 
 def _significant(value: float) -> float:

@@ -14,12 +14,13 @@ from pathlib import Path
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import HostError
 from trt_pipeline.gpu.feeds import conform
+from trt_pipeline.recipe.bench import BenchOptions
 from trt_pipeline.records.bench import BenchCase, TrtexecResult
 from trt_pipeline.records.engine import BackendName
 from trt_pipeline.shapes import Tensors
 
 #: Our throughput should be at least this share of trtexec's.
-TARGET = 0.98
+_TARGET = 0.98
 _PROGRAMS: dict[BackendName, str] = {"tensorrt": "trtexec", "rtx": "tensorrt_rtx"}
 #: Where JetPack, NVIDIA's Debian packages and NGC's images put it, which is not always on PATH.
 _FOLDERS = ("/usr/src/tensorrt/bin", "/opt/tensorrt/bin")
@@ -38,7 +39,19 @@ def find_trtexec(backend: BackendName) -> str:
     return str(Path(program).absolute())
 
 
-def run_trtexec(program: str, bundle: Bundle, case: BenchCase, feeds: Tensors, warm_up_seconds: float) -> TrtexecResult:
+def compare(
+    program: str, bundle: Bundle, case: BenchCase, feeds: Tensors, options: BenchOptions
+) -> tuple[BenchCase, list[str]]:
+    """`case` with trtexec's result, and any warning. Our own figures stay good if trtexec fails."""
+    try:
+        result = _run(program, bundle, case, feeds, options.warm_up_seconds)
+    except HostError as error:
+        return case, [str(error)]
+    missed = f"{case.name} reached {result.ratio} of trtexec's throughput, under {_TARGET}."
+    return case.model_copy(update={"trtexec": result}), [missed] if result.ratio < _TARGET else []
+
+
+def _run(program: str, bundle: Bundle, case: BenchCase, feeds: Tensors, warm_up_seconds: float) -> TrtexecResult:
     with tempfile.TemporaryDirectory(prefix="trt-pipeline-") as scratch:
         files = {}
         for index, (name, values) in enumerate(conform(feeds, bundle.engine.inputs).items()):

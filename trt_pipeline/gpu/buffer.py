@@ -54,6 +54,15 @@ class Buffer:
         if self.nbytes and not self._on_host:
             self._driver.memcpy_dtoh_async(self._bytes(), self._address, self._stream)
 
+    def fetch(self) -> Array:
+        """Download now, into an array of the caller's own, and keep no pinned memory for it."""
+        self.download()
+        self._stream.synchronize()
+        values = self.array.copy()
+        if not self._on_host:
+            self._pinned = np.empty(0, np.uint8)
+        return values
+
     def close(self) -> None:
         """The stream must be idle. pycuda frees pinned memory when its last view goes."""
         self._free_device()

@@ -10,10 +10,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from trt_pipeline.bundle.reader import PLAN
+from trt_pipeline.bundle.reader import MANIFEST, PLAN
 from trt_pipeline.engine import worker
 from trt_pipeline.engine.backends import import_tensorrt
-from trt_pipeline.errors import HostError
+from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.gpu.driver import Cuda, open_cuda, out_of_memory
 from trt_pipeline.records.engine import EngineRecord
 from trt_pipeline.shapes import TensorSpec
@@ -45,6 +45,9 @@ class Engine:
             is_input = self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
             spec = TensorSpec(**worker.describe(SimpleNamespace(name=name, dtype=dtype, shape=shape)))
             (self.inputs if is_input else self.outputs).append(spec)
+        inputs = {spec.name for spec in self.inputs}
+        if [set(profile) for profile in record.profiles] != [inputs] * self._engine.num_optimization_profiles:
+            raise InputError(f"the profiles in {folder / MANIFEST} are not those of its plan. Rebuild the bundle.")
 
     def is_on_host(self, name: str) -> bool:
         return bool(self._engine.get_tensor_location(name) == self.trt.TensorLocation.HOST)

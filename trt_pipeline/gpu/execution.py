@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -84,6 +84,10 @@ class Execution:
         for buffer in self._outputs.values():
             buffer.download()
 
+    def fetch(self, names: Iterable[str]) -> dict[str, Array]:
+        """Some of the last run's outputs, for when all of them together would not fit in host memory."""
+        return {name: self._outputs[name].fetch() for name in names}
+
     def is_capturable(self) -> bool:
         """False if TensorRT knows that a CUDA graph cannot hold this engine. Only TensorRT-RTX can tell."""
         return self.engine.record.backend != "rtx" or bool(self._context.is_stream_capturable(self.stream.handle))
@@ -113,10 +117,10 @@ class Execution:
         self.stream = None
 
     def _set_shapes(self, shapes: Mapping[str, Shape]) -> None:
-        # A list, so that every shape is set before any is judged.
-        fits = all([self._context.set_input_shape(name, shape) for name, shape in shapes.items()])  # noqa: C419
+        fits = all(self._context.set_input_shape(name, shape) for name, shape in shapes.items())
         try:
-            fits = fits and not self._context.infer_shapes()
+            # It also lists the outputs in host memory, which have no address yet.
+            fits = fits and shapes.keys().isdisjoint(self._context.infer_shapes())
         except RuntimeError:  # each is in range, and they contradict each other
             fits = False
         if not fits:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -32,13 +33,15 @@ def verify_engine(bundle: Bundle, evidence: Path) -> CheckRecord:
     criteria, golden = bundle.manifest.check.criteria, bundle.manifest.golden
     with open_engine(bundle.path, bundle.engine) as engine, closing(Execution(engine, specialised=True)) as execution:
         trials = [_try_case(execution, bundle, case, criteria) for case in golden]
-    failed = next((case for case, trial in zip(golden, trials, strict=True) if not trial.passed), None)
-    if failed is None:
+    failed = [pair for pair in zip(golden, trials, strict=True) if not pair[1].passed]
+    if not failed:
         return CheckRecord(criteria=criteria, trials=trials, warnings=empty_output_warnings(trials))
 
     from trt_pipeline.gpu.debug_build import localise_engine
 
-    fault, errors, warnings = localise_engine(bundle, failed, criteria, evidence)
+    # A debug build holds every tensor at once, so it gets the smallest case that fails.
+    smallest, _ = min(failed, key=lambda pair: sum(map(math.prod, pair[1].shapes.values())))
+    fault, errors, warnings = localise_engine(bundle, smallest, criteria, evidence)
     return CheckRecord(criteria=criteria, trials=trials, warnings=warnings, fault=fault, errors_along_graph=errors)
 
 

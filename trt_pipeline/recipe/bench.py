@@ -36,9 +36,9 @@ class BenchOptions(Options):
     """Run trtexec on the same plan, and give our throughput over its."""
     warm_up_seconds: NonNegativeFloat = 0.5
     """How long each case runs before it is timed."""
-    min_rounds: Rounds = 10
-    """The fewest rounds of samples to take."""
-    max_rounds: Rounds = 30
+    min_rounds: Rounds = 20
+    """The fewest rounds of samples to take. `compare` needs about this many to see a 5% slowdown through noise."""
+    max_rounds: Rounds = 40
     """The most, if the median does not settle."""
     stable_within: Annotated[float, Field(gt=0, lt=1)] = 0.01
     """Rounds stop once the median's 95% interval reaches no further than this share of it to either side."""
@@ -51,7 +51,9 @@ class BenchOptions(Options):
     @model_validator(mode="after")
     def _consistent(self) -> BenchOptions:
         if self.min_rounds > self.max_rounds:
-            raise ValueError(f"min_rounds is {self.min_rounds}, which is more than max_rounds, {self.max_rounds}")
+            raise ValueError(
+                f"min_rounds is {self.min_rounds}, which is more than max_rounds, {self.max_rounds}. Set both"
+            )
         if self.batch_sizes == [] and not self.shapes:
             raise ValueError("batch_sizes and shapes are both empty, which leaves nothing to time")
         return self

@@ -15,7 +15,7 @@ Mode = Literal["compute", "transfer", "end_to_end", "overlapped"]
 
 
 class Estimate(Record):
-    """A figure with its 95% confidence interval, which treats each round as one observation."""
+    """A figure with its 95% confidence interval, which treats a whole round as at most one observation."""
 
     value: float
     low: float

@@ -19,6 +19,10 @@ test-slow: $(VENV)/.dev-installed
 test-kernels: $(VENV)/.dev-installed
 	$(PYTEST) tests/kernels
 
+# Installs PyTorch, TensorFlow and Paddle, each in an environment of its own.
+test-exporters: $(VENV)/.dev-installed
+	PYTHON=$(PYTHON) scripts/with_exporters.sh $(PYTEST) -n 2 --dist loadfile -m exporters tests/export
+
 test-gpu: $(VENV)/.dev-installed
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[gpu]"
 	$(PYTEST) -m gpu
@@ -40,8 +44,7 @@ format: $(VENV)/.dev-installed
 	git ls-files '*.cpp' '*.cu' '*.cuh' '*.h' '*.hpp' | xargs $(BIN)/clang-format -i
 
 schemas: $(VENV)/.installed
-	$(BIN)/trt-pipeline schema recipe > docs/recipe.schema.json
-	$(BIN)/trt-pipeline schema manifest > docs/manifest.schema.json
+	for name in recipe suite manifest; do $(BIN)/trt-pipeline schema $$name > docs/$$name.schema.json; done
 
 clean:
 	rm -rf .venv* out build dist

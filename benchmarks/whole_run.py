@@ -96,9 +96,8 @@ def peers(arguments: argparse.Namespace, scratch: Path) -> bool:
 def write_perceptron(folder: Path, layers: int, samples: int) -> Path:
     rng, width = np.random.default_rng(0), 1024
     body = " ".join(f"p{n} = MatMul(x{n}, w{n}) x{n + 1} = Tanh(p{n})" for n in range(layers))
-    model = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["": 17]> g (float[B,16,{width}] x0) => (float[B,16,{width}] x{layers}) {{{body}}}'
-    )
+    signature = f"(float[B,16,{width}] x0) => (float[B,16,{width}] x{layers})"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {signature} {{{body}}}')
     for n in range(layers):
         weight = rng.standard_normal((width, width), np.float32) / np.float32(width**0.5)
         model.graph.initializer.append(onnx.numpy_helper.from_array(weight, f"w{n}"))

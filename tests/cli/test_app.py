@@ -91,7 +91,7 @@ def test_the_cache_can_be_listed_and_trimmed(tmp_path, empty_cache):
     assert "stages/" not in trt_pipeline("cache", "list").stdout
 
 
-@pytest.mark.parametrize("name", ["recipe", "manifest"])
+@pytest.mark.parametrize("name", ["recipe", "suite", "manifest"])
 def test_the_published_schemas_are_current(name):
     assert json.loads(trt_pipeline("schema", name).stdout) == published_schema(name), 'run "make schemas"'
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final, Literal, get_args
 
-from pydantic import JsonValue
+from pydantic import JsonValue, field_validator
 
 from trt_pipeline.records.bench import BenchRecord
 from trt_pipeline.records.check import CheckRecord, GoldenCase
@@ -57,6 +57,13 @@ class Manifest(Record):
     engine: EngineRecord | None = None
     verify: CheckRecord | None = None
     bench: BenchRecord | None = None
+
+    @field_validator("stages")
+    @classmethod
+    def _complete(cls, stages: dict[Stage, StageRecord]) -> dict[Stage, StageRecord]:
+        if missing := [stage for stage in STAGES if stage not in stages]:
+            raise ValueError(f"the {missing[0]} stage is missing")
+        return stages
 
     @property
     def failed_stage(self) -> Stage | None:

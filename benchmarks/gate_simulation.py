@@ -1,6 +1,6 @@
 """How often the timing gates cry wolf, and how often they catch a 5% slowdown, on simulated GPUs.
 
-    python benchmarks/gate_simulation.py [COMPARISONS] [SEED]
+    python -m benchmarks.gate_simulation [COMPARISONS] [SEED]
 
 Each comparison puts two simulated nights through the gates that `compare` uses, at their default thresholds. A night
 has three batch sizes in three modes, so any one of twelve timings can raise a false alarm. The slowdown is given to
@@ -124,7 +124,7 @@ def simulate(noise: Noise, comparisons: int, seed: int) -> tuple[Counter[str], C
     return unchanged, slowed
 
 
-def main(comparisons: int = 1000, seed: int = 1) -> int:
+def main(comparisons: int = 600, seed: int = 1) -> int:
     print("| Noise | False alarms | Inconclusive when unchanged | 5% slowdown caught | 5% slowdown passed |")
     print("|---|---|---|---|---|")
     met = True

@@ -6,7 +6,6 @@ It must run in network, mount and process namespaces of its own: `python -m test
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -42,7 +41,7 @@ ON_NODE = """
 #: The driver's files are on a file system that is mounted for it alone.
 ON_DRIVER = """
 mount -t tmpfs none driver && cp recipe/* driver && cd driver || exit
-"$0" -m trt_pipeline suite suite.yaml -o night --ray "$1"; echo $? > status
+"$0" -m trt_pipeline suite suite.yaml -o night --ray "$1" --json > printed.json; echo $? > status
 "$0" -m trt_pipeline suite h100.yaml -o h100 --ray "$1"; echo $? >> status
 cp -r . ../returned
 """
@@ -52,6 +51,8 @@ def keep_ray_at_home(folder):
     """Even with usage statistics off, Ray asks the clouds' metadata services where it is, and reports the opt-out."""
     (folder / "home").mkdir()
     (folder / "home/ray_bootstrap_config.yaml").write_text("{}")  # with this file, it does not ask
+    (folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+    subprocess.run(["mount", "--bind", folder / "resolv.conf", "/etc/resolv.conf"], check=True)  # in this namespace
     os.environ.update(
         HOME=str(folder / "home"),
         RAY_USAGE_STATS_ENABLED="0",
@@ -70,7 +71,7 @@ def events(folder, kind):
 
 
 def main(folder):
-    assert socket.if_nameindex()[0][1] == "lo" and not Path("/proc/net/route").read_text().splitlines()[1:]
+    assert os.getpid() == 1 and not Path("/proc/net/route").read_text().splitlines()[1:]
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     keep_ray_at_home(folder)
     from ray.cluster_utils import Cluster

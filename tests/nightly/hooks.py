@@ -13,7 +13,7 @@ def hook_path(folder, code):
     folder.mkdir(parents=True, exist_ok=True)
     body = textwrap.indent(textwrap.dedent(code), "    ")
     (folder / "sitecustomize.py").write_text(
-        "import os, sys, time\nif 'trt_pipeline.nightly.worker' in sys.orig_argv:\n"
+        "import os, sys, time\nif 'trt_pipeline.nightly.worker' in str(sys.orig_argv):\n"
         f"    request = open(sys.orig_argv[-1]).read()\n{body}"
     )
     return os.pathsep.join([str(folder), str(ROOT)])

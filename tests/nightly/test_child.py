@@ -1,12 +1,13 @@
 """The `suite` command, with each job in a real process."""
 
+import json
 import subprocess
 import sys
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.command import COMMAND, as_json
+from tests.command import COMMAND
 from tests.nightly.hooks import hook_path, is_gone, wait_for
 from trt_pipeline.nightly import child
 
@@ -32,7 +33,11 @@ def test_the_suite_carries_on_past_every_kind_of_failure(recipe, tmp_path, monke
           - {recipe}
         """
     )
-    jobs = as_json("suite", tmp_path / "suite.yaml", "-o", tmp_path / "out", expect=1)["jobs"]
+    (tmp_path / "onnxruntime.py").write_text("raise SystemExit('a file of the same name was imported')")
+    command = [sys.executable, "-c", "import sys; del sys.path[0]; from trt_pipeline.cli import main; main()"]
+    done = subprocess.run([*command, "suite", "suite.yaml", "-o", "out", "--json"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 1
+    jobs = json.loads(done.stdout)["jobs"]
     assert [job["status"] for job in jobs] == ["timeout", "error", "error", "error", "failed", "passed"]
     for job, words in zip(jobs, ["0.3 s", "SIGKILL", "the last words", "absent.yaml", "precision"], strict=False):
         assert words in job["reason"]

@@ -4,12 +4,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 
 from tests.nightly.hooks import ROOT
 from trt_pipeline import HostError, open_bundle
+from trt_pipeline.nightly import fleet
 from trt_pipeline.nightly.results import SuiteResult
 from trt_pipeline.nightly.suite import run_suite
 
@@ -19,6 +22,22 @@ def test_a_host_without_ray_is_told_what_to_install(recipe, tmp_path, monkeypatc
     (tmp_path / "suite.yaml").write_text(f"recipes: [{recipe}]")
     with pytest.raises(HostError, match='"ray" extra'):
         run_suite(tmp_path / "suite.yaml", tmp_path / "out", ray_address="auto")
+
+
+def test_a_job_gives_up_on_a_gpu_that_others_never_free(tmp_path):
+    cancelled = []
+    busy = SimpleNamespace(
+        wait=lambda references, **options: ([], references),
+        cluster_resources=lambda: {"GPU": 1, "accelerator_type:L4": 1},
+        cancel=lambda reference, force: cancelled.append(reference),
+    )
+    job = SimpleNamespace(gpu="L4", timeout=100)
+    running = {
+        name: fleet._Task(job, None, 0, last_progress=time.monotonic() - waited)
+        for name, waited in (("queued", 300), ("starved", 1000))
+    }
+    ((_, outcome),) = fleet._collect(busy, running, None, node_timeout=10, patience=0)
+    assert (outcome.status, cancelled, list(running)) == ("timeout", ["starved"], ["queued"])
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +69,7 @@ def events(night, gpu):
 def test_every_bundle_comes_back_from_a_node_of_its_type(night):
     jobs = result(night, "night").jobs
     assert [job.status for job in jobs] == ["passed"] * 4
+    assert SuiteResult.model_validate_json((night / "returned/printed.json").read_bytes()).jobs == jobs
     for job in jobs:
         manifest = open_bundle(night / "returned/night" / job.bundle).manifest
         assert {record.status for record in manifest.stages.values()} == {"passed"}

@@ -90,17 +90,18 @@ def test_a_gap_within_noise_is_called_a_tie(night):
 
 def test_resuming_repeats_only_what_is_missing_damaged_or_changed(night):
     quick = SUITE + "until: check"
+    night(quick.replace("check", "export"))
     night.interrupt = "fp16"
     with pytest.raises(KeyboardInterrupt):
         night(quick)
-    assert night.history() == []
+    assert len(night.history()) == 1 and not (night.out / "summary.md").exists()
     night.interrupt = None
     assert night(quick, resume=True) == ["passed", "passed"] and night.started == ["fp16"]
     assert open_bundle(night.out / "bundles/tiny/fp16").manifest.stages["surgery"].cached
 
     (night.out / "bundles/tiny/fp32/graphs/export.onnx").write_bytes(b"")
     night(quick, resume=True)
-    assert night.started == ["fp32"] and len(night.history()) == 1
+    assert night.started == ["fp32"] and len(night.history()) == 2
     night(quick.replace("precision: fp16", "precision: bf16"), resume=True)
     assert night.started == ["fp16"]
     os.utime(night.folder / "model.onnx", (1, 1))

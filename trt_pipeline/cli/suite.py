@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -42,7 +43,10 @@ def suite(
     def show(job: JobResult) -> None:
         print(f"{job.status:<13}{one_line(job.name)}  {job.seconds:.0f} s  {one_line(job.reason)}", file=sys.stderr)
 
-    result = run_suite(file, output, resume=resume, promote=promote, accept=accept or (), ray_address=ray, on_job=show)
+    with redirect_stdout(sys.stderr):  # Ray prints its notices on stdout
+        result = run_suite(
+            file, output, resume=resume, promote=promote, accept=accept or (), ray_address=ray, on_job=show
+        )
     print(result.model_dump_json(indent=1) if as_json else as_text(result))
     if not result.passed:
         raise typer.Exit(CheckFailed.exit_code)

@@ -19,6 +19,11 @@ from trt_pipeline.storage import write_text
 
 #: How long a job has to clean up after being told to stop.
 GRACE_SECONDS = 10
+#: With `-m`, files in the user's working directory would hide installed modules of the same name.
+_START = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
+    "from trt_pipeline.nightly.worker import main; main()"
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ def run_child(
         write_text(request, json.dumps({"command": command, "answer": str(answer), **arguments}))
         # The child leaves when its stdin closes, as it does even if this process is killed outright.
         with subprocess.Popen(
-            [sys.executable, "-m", "trt_pipeline.nightly.worker", str(request)],
+            [sys.executable, "-c", _START, str(Path(__file__).parents[2]), str(request)],
             stdin=subprocess.PIPE,
             stdout=log_file,
             stderr=subprocess.STDOUT,

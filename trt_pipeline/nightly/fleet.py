@@ -22,7 +22,7 @@ from trt_pipeline.bundle.publish import own_files, publish, staging
 from trt_pipeline.bundle.reader import Bundle, open_bundle
 from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.nightly.baselines import copy_files
-from trt_pipeline.nightly.child import Outcome, run_child
+from trt_pipeline.nightly.child import GRACE_SECONDS, Outcome, run_child
 from trt_pipeline.nightly.layout import Layout
 from trt_pipeline.nightly.local import Outcomes
 from trt_pipeline.nightly.suite_file import Suite, SuiteJob
@@ -42,6 +42,8 @@ class _Task:
     checked: Bundle
     cpu_seconds: float
     node_last_seen: float = field(default_factory=time.monotonic)
+    #: When any job last ended.
+    last_progress: float = field(default_factory=time.monotonic)
 
 
 def run_on_fleet(suite: Suite, jobs: Sequence[SuiteJob], layout: Layout, address: str) -> Outcomes:
@@ -136,20 +138,29 @@ def _collect(ray: Any, running: dict[Any, _Task], layout: Layout, node_timeout: 
     for reference in finished:
         task = running.pop(reference)
         yield task.job, _receive(ray, reference, task, layout)
-    # Ray would wait for ever for a node that never comes. Waiting for a busy one is bounded by the jobs' timeouts.
-    resources = ray.cluster_resources()
+    # Ray itself would wait for ever, for a node that never comes or a GPU that someone else never frees.
+    resources, now = ray.cluster_resources(), time.monotonic()
+    longest = (RETRIES + 1) * (max((task.job.timeout for task in running.values()), default=0) + GRACE_SECONDS)
     for reference, task in list(running.items()):
-        if resources.get(f"accelerator_type:{task.job.gpu}" if task.job.gpu else "GPU"):
-            task.node_last_seen = time.monotonic()
-        elif time.monotonic() - task.node_last_seen > node_timeout:
-            ray.cancel(reference, force=True)
-            del running[reference]
+        gpu = task.job.gpu or "GPU"
+        if resources.get(f"accelerator_type:{gpu}" if task.job.gpu else "GPU"):
+            task.node_last_seen = now
+        if finished:
+            task.last_progress = now
+        if now - task.node_last_seen > node_timeout:
             types = sorted(name.partition(":")[2] for name in resources if name.startswith("accelerator_type:"))
             reason = (
-                f"the cluster had no {task.job.gpu or 'GPU'} node for {node_timeout:g} s "
-                f"(its GPU types: {', '.join(types) or 'none'}). Add one, or raise node_timeout."
+                f"the cluster had no {gpu} node for {node_timeout:g} s (its GPU types: {', '.join(types) or 'none'})."
             )
-            yield task.job, Outcome("error", reason=reason, seconds=task.cpu_seconds)
+            outcome = Outcome("error", reason=f"{reason} Add one, or raise node_timeout.")
+        elif now - task.last_progress > node_timeout + longest:
+            reason = f"no {gpu} came free in {now - task.last_progress:.0f} s. See what else runs on the cluster."
+            outcome = Outcome("timeout", reason=reason)
+        else:
+            continue
+        ray.cancel(reference, force=True)
+        del running[reference]
+        yield task.job, replace(outcome, seconds=task.cpu_seconds)
 
 
 def _receive(ray: Any, reference: Any, task: _Task, layout: Layout) -> Outcome:

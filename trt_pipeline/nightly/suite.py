@@ -70,6 +70,8 @@ def run_suite(
         for job in pending:
             layout.log(job).unlink(missing_ok=True)
         save()
+        for report in REPORTS:  # or a run that is cut short would leave the last one's verdict on show
+            (folder / report).unlink(missing_ok=True)
         if ray_address is None or not pending:
             runner = run_here(settings, pending, layout)
         else:

@@ -54,7 +54,3 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit("stopped")
     write_text(Path(request["answer"]), json.dumps(answer))
-
-
-if __name__ == "__main__":
-    main()

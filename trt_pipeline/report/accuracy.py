@@ -108,9 +108,10 @@ def error_chart(record: CheckRecord) -> Markup:
         )
         for position, error in enumerate(errors)
     ]
+    overflowed = any(error.relative is None for error in errors)
     limit = None if record.criteria.detections else record.criteria.default.relative
     return line_chart(
-        "Relative error of each tensor against FP32",
+        "Relative error of each tensor against FP32" + "; those not finite are at the top" * overflowed,
         [Series("error", points)],
         "tensors in execution order",
         log=True,

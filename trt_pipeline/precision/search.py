@@ -12,7 +12,10 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import onnx_graphsurgeon as gs
+
 from trt_pipeline.graph.model import all_nodes
+from trt_pipeline.oracle.rounding import REARRANGING_OPS
 from trt_pipeline.precision.judge import Judge
 from trt_pipeline.precision.plan import Plan
 
@@ -43,8 +46,15 @@ class _Search:
     def __init__(self, plan: Plan, judge: Judge, budget: float) -> None:
         self._plan, self._judge, self._budget = plan, judge, budget
         narrow = plan.narrow_nodes()
+        # Nodes that only rearrange follow their neighbours, since that saves Casts.
+        nodes = [node for node in all_nodes(plan.model.graph) if node.op not in REARRANGING_OPS and node.op != "Cast"]
         movable = narrow - plan.forced
-        self._position = {node.name: i for i, node in enumerate(all_nodes(plan.model.graph)) if node.name in movable}
+        self._position = {node.name: index for index, node in enumerate(nodes) if node.name in movable}
+        self._tables = {
+            node.name: node.inputs[0].values.size
+            for node in nodes
+            if node.op == "Gather" and isinstance(node.inputs[0], gs.Constant)
+        }
         sizes = {name: plan.layer_sizes.get(name, 0) for name in narrow}
         self._sizes = sizes if any(sizes.values()) else dict.fromkeys(narrow, 1)
         self._total = sum(self._sizes.values())
@@ -63,9 +73,11 @@ class _Search:
 
     def _proposals(self) -> Iterator[_Groups]:
         """Sets of groups that may be enough, each with its most valuable first."""
-        # Layers are dear to promote and the nodes between them are cheap, so the two are never in one group.
-        kinds = (tuple(name for name in self._position if bool(self._sizes[name]) == dear) for dear in (False, True))
-        groups = [self._measure(nodes) for nodes in kinds if nodes]
+        # Layers and tables are dear to promote and the nodes between them are cheap, so no group mixes them.
+        kinds: dict[tuple[bool, bool], list[str]] = {}
+        for name in self._position:
+            kinds.setdefault((bool(self._sizes[name]), name in self._tables), []).append(name)
+        groups = [self._measure(tuple(nodes)) for nodes in kinds.values()]
         for _ in range(_MOST_SPLITS):
             if not (divisible := [group for group in groups if len(group.nodes) > 1]):
                 break
@@ -77,7 +89,7 @@ class _Search:
             culprits = self._affordable(group for group in groups if len(group.nodes) == 1)
             if _together(group for group in groups if group not in culprits) < 1:
                 yield culprits
-        yield self._affordable(groups)
+        yield self._affordable(sorted(groups, key=self._worth, reverse=True))
         # Scattered nodes are still rounded at their Casts. Against thinly spread error one long stretch does more.
         groups.sort(key=lambda group: self._position[group.nodes[0]])
         stretches = (self._affordable(groups[start:] + groups[:start]) for start in range(len(groups)))
@@ -108,7 +120,8 @@ class _Search:
         return sum(self._sizes[name] for name in names)
 
     def _worth(self, group: _Group) -> float:
-        cost = group.size / self._total + _COST_OF_OTHER_NODES * len(group.nodes) / len(self._sizes)
+        weights = group.size + sum(self._tables.get(name, 0) for name in group.nodes)
+        cost = weights / self._total + _COST_OF_OTHER_NODES * len(group.nodes) / len(self._sizes)
         return group.damage**2 / cost
 
 

@@ -48,7 +48,7 @@ class Scoring {
   }
 
   template <int kCount>
-  __device__ void apply(float (&scores)[kCount][4], int first_key) const {
+  __device__ void apply(Fragment (&scores)[kCount], int first_key) const {
     update(scores, first_key, [&](float score, int, int) { return score * scale_; });
     if (bias_[0]) {
       update(scores, first_key, [&](float score, int r, int key) {
@@ -63,7 +63,7 @@ class Scoring {
 
  private:
   template <int kCount, class Change>
-  __device__ static void update(float (&scores)[kCount][4], int first_key, Change change) {
+  __device__ static void update(Fragment (&scores)[kCount], int first_key, Change change) {
 #pragma unroll
     for (int f = 0; f < kCount; ++f) {
 #pragma unroll
@@ -84,7 +84,7 @@ class OnlineSoftmax {
  public:
   // Turns scores into weights, and brings the output so far to the same scale.
   template <int kScores, int kOutputs>
-  __device__ void absorb(float (&scores)[kScores][4], float (&output)[kOutputs][4]) {
+  __device__ void absorb(Fragment (&scores)[kScores], Fragment (&output)[kOutputs]) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       float peak = peak_[r];
@@ -155,10 +155,10 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kHead))
   const Math products(own_rows);
   const Scoring<T> scoring(args, strides, head, warp_query);
   OnlineSoftmax softmax;
-  Fragments<kHead> output = {};
+  Fragment output[kHead / 8] = {};
   for (int key = 0; key < keys; key += kKeys) {
     fetch(tiles.v, v + int64_t{key} * value_size, keys - key, value_size);
-    Fragments<kKeys> scores = {};
+    Fragment scores[kKeys / 8] = {};
     if (has_queries) products.score(scores, tiles.k);
     ptx::wait_for_copies();
     __syncthreads();

@@ -12,8 +12,8 @@ namespace trt_pipeline::attention {
 
 constexpr int kQuad = 4;
 
-template <int kColumns>
-using Fragments = float[kColumns / 8][4];
+// This lane's share of a 16x8 fragment.
+using Fragment = float[4];
 
 __device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
 
@@ -41,7 +41,7 @@ class Products<__half, kHead> {
   }
 
   // scores += queries keys^T
-  __device__ void score(Fragments<kKeys>& scores, const Rows (&keys)[kKeys]) const {
+  __device__ void score(Fragment (&scores)[kKeys / 8], const Rows (&keys)[kKeys]) const {
     const int lane = lane_index();
 #pragma unroll
     for (int d = 0; d < kHead; d += 16) {
@@ -56,13 +56,13 @@ class Products<__half, kHead> {
   }
 
   // output += weights values. Two fragments of weights are one left operand as they stand.
-  __device__ static void blend(Fragments<kHead>& output, const Fragments<kKeys>& weights,
+  __device__ static void blend(Fragment (&output)[kHead / 8], const Fragment (&weights)[kKeys / 8],
                                const Rows (&values)[kKeys]) {
     const int lane = lane_index();
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
-      const float (&left)[4] = weights[key / 8];
-      const float (&right)[4] = weights[key / 8 + 1];
+      const Fragment& left = weights[key / 8];
+      const Fragment& right = weights[key / 8 + 1];
       const uint32_t a[4] = {to_halves(left[0], left[1]), to_halves(left[2], left[3]),
                              to_halves(right[0], right[1]), to_halves(right[2], right[3])};
 #pragma unroll
@@ -89,7 +89,7 @@ class Products<float, kHead> {
 
   __device__ explicit Products(const Rows* queries) : queries_(queries) {}
 
-  __device__ void score(Fragments<kKeys>& scores, const Rows (&keys)[kKeys]) const {
+  __device__ void score(Fragment (&scores)[kKeys / 8], const Rows (&keys)[kKeys]) const {
 #pragma unroll 2
     for (int d = 0; d < kHead; d += 4) {
       const Pack<float> upper = Pack<float>::load(&queries_[fragment_row(0)].at[d]);
@@ -108,7 +108,7 @@ class Products<float, kHead> {
   }
 
   // The lanes of a quad take turns to lend the others their weights.
-  __device__ static void blend(Fragments<kHead>& output, const Fragments<kKeys>& weights,
+  __device__ static void blend(Fragment (&output)[kHead / 8], const Fragment (&weights)[kKeys / 8],
                                const Rows (&values)[kKeys]) {
 #pragma unroll 1
     for (int lender = 0; lender < kQuad; ++lender) {

@@ -1,6 +1,6 @@
 """Build the CUDA kernels, check them on this GPU, and time them against PyTorch.
 
-    python benchmarks/plugin_kernels.py [layer_norm] [attention] [nms]
+    python -m benchmarks.plugin_kernels [layer_norm] [attention] [nms]
 
 Needs nvcc and PyTorch, and neither TensorRT nor trt-pipeline. The NMS baseline also needs torchvision.
 Exits with 1 if a result is wrong or a target is missed, and with 3 if there is no GPU or nvcc.

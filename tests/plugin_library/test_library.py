@@ -26,8 +26,10 @@ def builds(bare_host):
     return lambda: journal.read_text().count("\n")
 
 
-def test_a_cached_library_needs_neither_compiler_nor_headers(bare_host, builds, empty_cache):
+def test_a_cached_library_needs_neither_compiler_nor_headers(bare_host, builds, empty_cache, monkeypatch):
+    monkeypatch.setenv("CUDACXX", str(bare_host / "bin/nvcc"))
     built = ensure_library(*RTX)
+    monkeypatch.delenv("CUDACXX")
     assert built.is_relative_to(empty_cache)
     shutil.rmtree(bare_host)
     assert ensure_library(*RTX) == ensure_library("11.4.0.1", "tensorrt") == built

@@ -21,7 +21,7 @@ from trt_pipeline.storage import cache_root, replacing, sha256_file, write_text
 PREBUILT_VARIABLE = "TRT_PIPELINE_PLUGIN_LIBRARY"
 
 #: CMake reads these, and they change what it builds.
-_BUILD_VARIABLES = ("CUDAARCHS", "CUDACXX", "CUDAFLAGS", "CUDAHOSTCXX", "CXX", "CXXFLAGS", "LDFLAGS")
+_BUILD_VARIABLES = ("CUDAARCHS", "CUDAFLAGS", "CXXFLAGS", "LDFLAGS")
 #: plugins/common/plugin.cpp writes this into the library.
 _STAMP = re.compile(rb"trt-pipeline plugins built with (rtx|tensorrt) (\d+\.\d+)\0")
 
@@ -116,7 +116,7 @@ def _is_intact(library: Path) -> bool:
 
 
 def _fingerprint() -> str:
-    """Of everything but the headers. The machine is in it because hosts can share a cache."""
+    """Of everything but the compilers and headers. The machine is in it because hosts can share a cache."""
     sources = source_folder()
     files = sorted(path for path in sources.glob("*/*") if path.suffix in (".cpp", ".cu", ".cuh", ".h"))
     parts = [

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -8,6 +6,7 @@ import typer
 from PIL import Image
 from typer.testing import CliRunner
 
+from tests.command import as_json
 from tests.graphs import run, write
 from tests.starter.test_plan import head
 from tests.surgery.passes import rtx
@@ -27,10 +26,7 @@ def command(tmp_path, monkeypatch):
 
 def run_recipe(*arguments):
     rtx()
-    command = [sys.executable, "-c", "from trt_pipeline.cli import main; main()", "run", "--json", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
+    return as_json("run", *arguments)
 
 
 def test_the_recipe_runs_as_it_is_from_another_folder(command, tmp_path):

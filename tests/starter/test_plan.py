@@ -23,9 +23,10 @@ def head(channels, *, transpose=False, gain=32, offset=0):
     factors = np.float32([gain] * 4 + [1] * (channels - 4))[:, None]
     offsets = np.zeros((channels, 1), np.float32)
     offsets[-2:] = offset
+    order = [0, 2, 1] if transpose else [0, 1, 2]
     return parse(
         f"""g (float[1,3,32,32] x) => (float[1,?,?] y) {{ c = Conv<strides=[4,4]>(x, w) r = Reshape(c, s)
-            p = Sigmoid(r) m = Mul(p, factors) a = Add(m, offsets) y = Transpose<perm={[0, 2, 1] if transpose else [0, 1, 2]}>(a) }}""",
+            p = Sigmoid(r) m = Mul(p, factors) a = Add(m, offsets) y = Transpose<perm={order}>(a) }}""",
         w=noise(channels, 3, 4, 4) / 10,
         s=ints(1, channels, 64),
         factors=factors,

@@ -23,7 +23,7 @@ def limits(per_class=3, total=8, iou=0.5, score=0.1):
 def graph(count, per_box, classes, *, pad=0, clip=0, opset=17, **options):
     return parse(
         f"""g (float[B,{count},{per_box},4] boxes, float[B,{count},{classes}] scores) => ({OUTPUTS}) {{
-            [nms] b, s, c, n = {NODE}<pad_per_class={pad}, clip_boxes={clip}>(boxes, scores, per, total, iou, low) }}""",
+        [nms] b, s, c, n = {NODE}<pad_per_class={pad}, clip_boxes={clip}>(boxes, scores, per, total, iou, low) }}""",
         opset,
         **limits(**options),
     )

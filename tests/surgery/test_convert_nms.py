@@ -9,9 +9,10 @@ from trt_pipeline.surgery.support import find_unsupported
 
 def plugin_graph(per_class=False, count=400, **attrs):
     attrs = {"score_threshold": 0.5, "iou_threshold": 0.5, "max_output_boxes": 30} | attrs
+    written = ", ".join(f"{key}={value}" for key, value in attrs.items())
     return parse(f"""g (float[B,{count},{"3," * per_class}4] boxes, float[B,{count},3] scores)
         => (int32[B,1] n, float[B,30,4] b, float[B,30] s, int32[B,30] c) {{
-        n, b, s, c = local.EfficientNMS_TRT<{", ".join(f"{key}={value}" for key, value in attrs.items())}>(boxes, scores) }}""")
+        n, b, s, c = local.EfficientNMS_TRT<{written}>(boxes, scores) }}""")
 
 
 @pytest.mark.parametrize("per_class", [False, True])
@@ -44,5 +45,5 @@ def test_builds_where_the_plugin_does_not(tmp_path):
 
 def test_shows_the_lines_for_the_standard_operator():
     model = parse("g (float[1,9,4] b, float[1,2,9] s) => (int64[?,3] y) { y = NonMaxSuppression(b, s, m) }", m=ints(5))
-    with pytest.raises(InputError, match="- nms: {boxes: b, scores: s"):
+    with pytest.raises(InputError, match=r"- nms: \{boxes: b, scores: s"):
         edit(model, "convert_nms")

@@ -259,7 +259,7 @@ def test_relabels_a_graph_that_cannot_be_traced_but_reads_its_sizes():
 
 def test_relabelling_shows_that_a_dynamic_graph_needs_nothing():
     model = parse("g (float[N,4] x) => (float[N,4] y) { s = Shape(x) y = Reshape(x, s) }")
-    with pytest.raises(InputError, match="(?s)found no fixed batch.*takes any batch already"):
+    with pytest.raises(InputError, match=r"(?s)found no fixed batch.*takes any batch already"):
         edit(model, "dynamic_batch")
     edit(model, {"dynamic_batch": {"expect": 0}}).run(x=noise(3, 4))
 

@@ -114,7 +114,7 @@ def test_refuses(options, message):
 
 
 def test_will_not_guess_between_three_frames_and_three_channels():
-    with pytest.raises(InputError, match="axis 1 or 2. Set channel_axis"):
+    with pytest.raises(InputError, match=r"axis 1 or 2\. Set channel_axis"):
         normalised("[1,3,3,4,4]", **IMAGENET)
     normalised("[1,3,3,4,4]", channel_axis=2, **IMAGENET).run(x=noise(1, 3, 3, 4, 4))
 

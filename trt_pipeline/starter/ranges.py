@@ -46,7 +46,7 @@ def shapes_at(model: Model, batch: int, size: int) -> dict[str, Shape]:
 def choose_ranges(model: Model) -> Ranges:
     inputs = specs(model.graph.inputs)
     free = [spec for spec in inputs if -1 in spec.shape[1:]]
-    candidates = _IMAGE_SIDES if any(map(is_image, free)) else _LENGTHS
+    candidates: tuple[int, ...] = _IMAGE_SIDES if any(map(is_image, free)) else _LENGTHS
     try:
         session = Session(model)
     except OracleError as error:

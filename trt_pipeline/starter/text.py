@@ -20,7 +20,7 @@ def recipe_text(plan: Plan, model: Path, recipe: Path, samples: Path | None = No
     sections = [
         _heading(plan, model, recipe),
         _ranges(plan),
-        _samples(plan, samples and _relative(samples, recipe), is_folder=bool(samples and samples.is_dir())),
+        _samples(plan, _relative(samples, recipe) if samples else None, is_folder=bool(samples and samples.is_dir())),
         _surgery(plan),
         _ending(plan),
     ]

@@ -60,7 +60,9 @@ def apply(model: Model, options: DynamicBatchOptions, context: Context) -> Outco
     if not proof.telling:
         notes.append("every seeded sample gave the same outputs, so its proof is weak. Give the recipe real samples")
     ends = {tensor.name for tensor in (*model.graph.inputs, *model.graph.outputs)}
-    unusual = {n: p and list(p) for n, p in places.items() if n in ends or p not in (Place(0), None)}
+    unusual: dict[str, Any] = {
+        name: place and list(place) for name, place in places.items() if name in ends or place not in (Place(0), None)
+    }
     return Outcome(
         rewrote=[Rewrite(node=name, description=f"freed axis {axes[name]}") for name in axes] + (freed.rewrote or []),
         notes=notes,
@@ -68,7 +70,7 @@ def apply(model: Model, options: DynamicBatchOptions, context: Context) -> Outco
             "exported_batch": probe.batch,
             "proved_at": [*proof.batches],
             "relative_error": proof.relative_error,
-            "places": dict(unusual),
+            "places": unusual,
         },
     )
 

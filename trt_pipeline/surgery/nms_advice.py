@@ -51,7 +51,7 @@ def _limits(node: gs.Node, classes: int | None) -> dict[str, Any]:
     per_class, iou, score = (None if value is None else value.item() for value in [*given, None, None, None][:3])
     limits: dict[str, Any] = {}
     if score is not None or len(node.inputs) < 5 or not node.inputs[4].name:
-        limits["score_threshold"] = _shortest(max(0.0 if score is None else score, np.finfo("f").min))
+        limits["score_threshold"] = _shortest(max(0.0 if score is None else score, float(np.finfo("f").min)))
     if iou is not None:
         limits["iou_threshold"] = _shortest(iou)
     if per_class is None or not 0 < per_class <= MAX_TOP_K:
@@ -73,7 +73,7 @@ def _best_class(scores: gs.Tensor) -> tuple[gs.Tensor, str] | None:
     if node is None or node.op != "ReduceMax" or len(node.inputs[0].shape or ()) != 3:
         return None
     axes = constant_value(node.inputs[1]) if len(node.inputs) > 1 else node.attrs.get("axes")
-    layout = {(1,): "bcn", (2,): "bnc"}.get(tuple(int(axis) % 3 for axis in ([] if axes is None else axes)))
+    layout = {1: "bcn", 2: "bnc"}.get(int(axes[0]) % 3) if axes is not None and len(axes) == 1 else None
     return (node.inputs[0], layout) if layout else None
 
 

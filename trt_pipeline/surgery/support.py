@@ -96,7 +96,7 @@ def _operator(node: gs.Node, backend: Backend) -> Iterator[str]:
         yield f"TensorRT has no {node.op}. {fix}"
     elif rtx and node.op in _CLASSIC_ONLY:
         yield f"{backend} has no {node.op}. {_USE_CLASSIC}"
-    elif not rtx and backend.release < (since := _SINCE.get(node.op, (0,))):
+    elif not rtx and backend.release < (since := _SINCE.get(node.op, (0, 0))):
         yield f"{node.op} needs TensorRT {since[0]}.{since[1]}. Upgrade, or export the model at an older opset."
     elif not (onnx.defs.has(node.op) or node.op.startswith("TRT_") or node.op in _RTX_EXTRAS.split()) and (
         rtx or node.domain in _FOREIGN_DOMAINS

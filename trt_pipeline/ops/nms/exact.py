@@ -43,22 +43,20 @@ def exact_nms(g: Builder, boxes: Value, scores: Value, settings: NmsSettings) ->
     if settings.max_per_class and class_count:
         most = min(most, settings.max_per_class * class_count)
     unsettled = (found[0] < most) & shortlist.valid[:, -1:]
-    table = g.reshape(boxes, [0, 0, -1, 4])
     remaining = g.where(scores > settings.score_threshold, scores, -np.inf)
-    return _one_at_a_time(g, table, [remaining, *found], unsettled, most, settings)
+    return _one_at_a_time(g, _lay_out(g, boxes), [remaining, *found], unsettled, most, settings)
 
 
 @dataclass(frozen=True)
-class _Extents:
-    """Boxes as the intervals that they cover on each of the two axes."""
-
-    lows: list[Value]
-    highs: list[Value]
-    area: Value
+class _Table:
+    boxes: Value  # [B,N,q,4]
+    extents: list[Value]
+    #: Whether q is known to be 1.
+    shared: bool
 
 
 def _one_at_a_time(
-    g: Builder, table: Value, start: Sequence[Value], unsettled: Value, rounds: int, settings: NmsSettings
+    g: Builder, table: _Table, start: Sequence[Value], unsettled: Value, rounds: int, settings: NmsSettings
 ) -> list[Value]:
     """`start` is the scores that remain, then the four outputs so far, which are right as far as they go."""
 
@@ -69,7 +67,7 @@ def _one_at_a_time(
     state = [variable(name, value.dtype, rank) for (name, rank), value in zip(ranks.items(), start, strict=True)]
     body = gs.Graph(inputs=[variable("round", np.int64, 0), variable("running", np.bool_, 0), *state], name="rest")
     inner = Builder(g.model, f"{g.scope}/rest", body)
-    found, *updated = _take_best(inner, inner.wrap(table.tensor), [*map(inner.wrap, body.inputs)], settings)
+    found, *updated = _take_best(inner, table, [*map(inner.wrap, body.inputs)], settings)
     results = [_any(inner, found & inner.wrap(unsettled.tensor)), *updated]
     for result, like in zip(results, body.inputs[1:], strict=True):
         result.tensor.shape = list(like.shape)
@@ -78,17 +76,18 @@ def _one_at_a_time(
     return g.node("Loop", [g.ints(rounds), _any(g, unsettled), *start], dtypes, body=body)[1:]
 
 
-def _take_best(g: Builder, table: Value, state: Sequence[Value], settings: NmsSettings) -> list[Value]:
+def _take_best(g: Builder, table: _Table, state: Sequence[Value], settings: NmsSettings) -> list[Value]:
     """One round: whether each image had a score left, and the state after taking it."""
     row, _, remaining, counts, boxes, scores, classes = state
-    class_count, per_box = g.size(remaining, 2), g.size(table, 2)
+    class_count, per_box = g.size(remaining, 2), g.size(table.boxes, 2)
     flat = g.reshape(remaining, [0, -1])
     pair = g.op("ArgMax", flat, dtype=np.int64, axis=1, keepdims=1)
     score = g.take_along(flat, pair, 1)
     found = score > -np.inf
     index = pair / class_count
     label = pair - index * class_count
-    box = take_rows(g, g.reshape(table, [0, -1, 4]), index * per_box + g.where(label < per_box, label, 0), 4)
+    column = g.where(label < per_box, label, 0)
+    box = take_rows(g, g.reshape(table.boxes, [0, -1, 4]), index * per_box + column, 4)
 
     rows = g.constant(np.arange(settings.max_detections), np.int32)
     row, narrow_label = row.astype(np.int32), label.astype(np.int32)
@@ -97,33 +96,47 @@ def _take_best(g: Builder, table: Value, state: Sequence[Value], settings: NmsSe
     boxes = g.where(g.unsqueeze(slot, 2), box, boxes)
     scores, classes = g.where(slot, score, scores), g.where(slot, narrow_label, classes)
 
-    own_class = g.unsqueeze(g.arange(class_count).equals(label), 1)
-    struck = _iou(g, _extents(g, table), _extents(g, g.unsqueeze(box, 1))) > settings.iou_threshold
-    if not settings.class_agnostic:
-        struck = struck & own_class
-    # A box without area does not overlap even itself.
+    struck = _overlaps(g, table, box, None if settings.class_agnostic else column) > settings.iou_threshold
+    # A box without area does not overlap even itself, so the one just taken is struck out by its index.
     closed = g.unsqueeze(g.arange(g.size(remaining, 1)).equals(index), 2)
     if settings.max_per_class is not None:
         earlier = g.reduce("Sum", (classes.equals(narrow_label) & (rows < row)).astype(np.int32), 1)
         closed = closed | g.unsqueeze(earlier + 2 > settings.max_per_class, 1, 2)
-    remaining = g.where(~(struck | (closed & own_class)), remaining, -np.inf)
+    own_class = g.unsqueeze(g.arange(class_count).equals(label), 1)
+    gone = struck | (closed & own_class) if settings.class_agnostic else (struck | closed) & own_class
+    remaining = g.where(gone, g.constant(-np.inf, np.float32), remaining)
     return [found, remaining, counts, boxes, scores, classes]
 
 
-def _extents(g: Builder, boxes: Value) -> _Extents:
-    corners = [g.op("Gather", boxes, g.ints(column), axis=3) for column in range(4)]
-    lows = [g.minimum(corners[axis], corners[axis + 2]) for axis in (0, 1)]
-    highs = [g.maximum(corners[axis], corners[axis + 2]) for axis in (0, 1)]
-    return _Extents(lows, highs, (highs[0] - lows[0]) * (highs[1] - lows[1]))
+def _lay_out(g: Builder, boxes: Value) -> _Table:
+    """Done once, outside the loop, with the boxes last so that each round works on long runs of memory."""
+    per_box = static_size(boxes.tensor, 2) if len(boxes.tensor.shape or ()) == 4 else 1
+    boxes = g.reshape(boxes, [0, 0, -1, 4])
+    return _Table(boxes, _extents(g, g.transpose(boxes, [0, 2, 3, 1])), shared=per_box == 1)
 
 
-def _iou(g: Builder, first: _Extents, second: _Extents) -> Value:
-    height, width = (
-        g.op("Relu", g.minimum(first.highs[axis], second.highs[axis]) - g.maximum(low, second.lows[axis]))
-        for axis, low in enumerate(first.lows)
-    )
-    shared = height * width
-    return shared / (first.area + second.area - shared)
+def _extents(g: Builder, corners: Value) -> list[Value]:
+    """Low corners, high corners and areas, from `[B,q,4,N]`."""
+    first, second = g.split(corners, [2, 2], axis=2)
+    lows, highs = g.minimum(first, second), g.maximum(first, second)
+    return [lows, highs, _product(g, highs - lows)]
+
+
+def _overlaps(g: Builder, table: _Table, box: Value, column: Value | None) -> Value:
+    """The IoU of each image's `box` with all of its boxes, `[B,N,q]`, or with those of one `column`, `[B,N,1]`."""
+    parts = [g.wrap(part.tensor) for part in table.extents]
+    if column is not None and not table.shared:
+        rows = g.unsqueeze(g.arange(g.size(column, 0)), 1) * g.size(table.boxes, 2) + column
+        flat = (g.reshape(part, [-1, width, g.size(part, 3)]) for part, width in zip(parts, (2, 2, 1), strict=True))
+        parts = [g.op("Gather", part, rows) for part in flat]
+    (lows, highs, areas), (low, high, area) = parts, _extents(g, g.unsqueeze(box, 3))
+    shared = _product(g, g.op("Relu", g.minimum(highs, high) - g.maximum(lows, low)))
+    return g.transpose(g.squeeze(shared / (areas + area - shared), 2), [0, 2, 1])
+
+
+def _product(g: Builder, sides: Value) -> Value:
+    height, width = g.split(sides, [1, 1], axis=2)
+    return height * width
 
 
 def _any(g: Builder, flags: Value) -> Value:

@@ -155,7 +155,7 @@ def _free_reshape(e: _Editor, site: Site, old: Place, new: Place) -> Iterator[st
         if not changes:
             return
     elif probe.static:
-        changes = dict(enumerate(result)) | {new.axis: -1}
+        changes = {**dict(enumerate(result)), new.axis: -1}
     elif -1 not in written:
         changes[new.axis] = -1
     elif result[new.axis] == probe.batch:

@@ -70,7 +70,8 @@ def one_sample(values: Array, place: Place, batch: int, sample: int = 0) -> Arra
     head, tail = values.shape[: place.axis], values.shape[place.axis + 1 :]
     size = values.shape[place.axis] // batch
     parts = values.reshape(*head, place.outer, batch, size // place.outer, *tail)
-    return parts.take(sample, place.axis + 1).reshape(*head, size, *tail)
+    chosen: Array = parts.take(sample, place.axis + 1)
+    return chosen.reshape(*head, size, *tail)
 
 
 def sample_rows(site: Site, lane: Lane) -> Array:

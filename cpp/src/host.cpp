@@ -17,10 +17,19 @@ std::string describe(Backend backend, const std::string& version) {
   return (backend == Backend::kRtx ? "TensorRT-RTX " : "TensorRT ") + version;
 }
 
+// TensorRT 10.3 tells Python only three parts, so a fourth counts only if both sides have one.
+bool same_version(const std::string& first, const std::string& second) {
+  const auto extends = [](const std::string& full, const std::string& brief) {
+    return std::count(brief.begin(), brief.end(), '.') == 2 && full.rfind(brief + ".", 0) == 0;
+  };
+  return first == second || extends(first, second) || extends(second, first);
+}
+
 }  // namespace
 
 std::optional<std::string> incompatibility(const EngineInfo& engine, const Runtime& runtime) {
-  if (engine.backend == runtime.backend && engine.tensorrt_version == runtime.version) return {};
+  if (engine.backend == runtime.backend && same_version(engine.tensorrt_version, runtime.version))
+    return {};
   return concat("the plan was built by ", describe(engine.backend, engine.tensorrt_version),
                 ", and this host has ", describe(runtime.backend, runtime.version), ". ", kRebuild,
                 ", or install that version.");

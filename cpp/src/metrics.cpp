@@ -92,30 +92,51 @@ std::size_t agreeing_in_top(const Row& wanted, const Row& got, std::size_t k) {
   return agreeing;
 }
 
+// Relative L2 and largest absolute error.
+Metrics distances(const Array& expected, const Array& actual) {
+  // Masks are filled with this or less. Each chunk's lowest value is taken to be its filling.
+  constexpr double kFill = -1e4;
+  constexpr std::size_t kChunk = 1 << 20;
+  double error = 0, norm = 0, largest = 0;
+  for (std::size_t start = 0, size = expected.size(); start < size; start += kChunk) {
+    Row wanted(std::min(kChunk, size - start));
+    for (std::size_t at = 0; at < wanted.size(); ++at) wanted[at] = finite(expected.at(start + at));
+    const double lowest = *std::min_element(wanted.begin(), wanted.end());
+    for (std::size_t at = 0; at < wanted.size(); ++at) {
+      const double difference = finite(actual.at(start + at)) - wanted[at];
+      // Masked logits that agree would swell the norm until no error in the others could show.
+      const bool masked = lowest <= kFill && wanted[at] == lowest && difference == 0;
+      norm += masked ? 0 : wanted[at] * wanted[at];
+      error += difference * difference;
+      largest = std::max(largest, std::abs(difference));
+    }
+  }
+  // Against all zeros nothing is relative, so the error counts as it is.
+  return {std::sqrt(error / (norm > 0 ? norm : 1)), largest, {}, {}};
+}
+
 Metrics float_metrics(const Array& expected, const Array& actual, const Tolerance& tolerance) {
+  Metrics metrics = distances(expected, actual);
   const std::size_t size = expected.size();
-  if (size == 0) return {};
+  if (size == 0 || !(tolerance.cosine || tolerance.top_k)) return metrics;
   const auto width =
       static_cast<std::size_t>(expected.shape().empty() ? 1 : expected.shape().back());
   const std::size_t k = std::min(tolerance.top_k.value_or(0), width);
-  double error = 0, norm = 0, largest = 0, worst_cosine = 1;
+  double worst_cosine = 1;
   std::size_t agreeing = 0;
   Row wanted(width), got(width);
   for (std::size_t start = 0; start < size; start += width) {
     for (std::size_t column = 0; column < width; ++column) {
       wanted[column] = expected.at(start + column);
       got[column] = actual.at(start + column);
-      const double value = finite(wanted[column]), difference = finite(got[column]) - value;
-      error += difference * difference;
-      norm += value * value;
-      largest = std::max(largest, std::abs(difference));
     }
-    if (tolerance.cosine) worst_cosine = std::min(worst_cosine, cosine(wanted, got));
+    const double similarity = cosine(wanted, got);
+    if (std::isnan(similarity) || similarity < worst_cosine) worst_cosine = similarity;
     if (k) agreeing += agreeing_in_top(wanted, got, k);
   }
-  // Against all zeros nothing is relative, so the error counts as it is.
-  return {std::sqrt(error / (norm > 0 ? norm : 1)), largest, worst_cosine,
-          share(agreeing, size / width * k)};
+  metrics.cosine = worst_cosine;
+  metrics.agreement = share(agreeing, size / width * k);
+  return metrics;
 }
 
 }  // namespace

@@ -86,6 +86,16 @@ def test_special_values_and_integers(judge_both):
     assert_both_verdicts_are_common(judge_both(pairs, criteria))
 
 
+def test_masked_logits_do_not_hide_an_error(judge_both):
+    pairs = [
+        ({"y": np.float32([1, 2, fill])}, {"y": np.float32([1, 2 + error, fill * scale])})
+        for fill in (-9e3, -1e4, -3e38, 1e9)
+        for error in (0, 1)
+        for scale in (1, 0.999)
+    ]
+    assert_both_verdicts_are_common(judge_both(pairs, Criteria(default=Tolerance(relative=1e-4))))
+
+
 def suppress(rows):
     """Greedy NMS over rows of corners, score and class."""
     kept = []

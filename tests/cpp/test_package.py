@@ -27,7 +27,7 @@ def test_the_library_has_the_projects_version():
 
 
 def test_the_real_library_reports_all_four_parts_of_its_version(real, bundle, tmp_path):
-    error = real(variant(bundle, tmp_path / "b", tensorrt_version="1.0.0.1"), 3).stderr
+    error = real(variant(bundle, tmp_path / "b", backend="rtx", tensorrt_version="1.0.0.1"), 3).stderr
     assert f"built by TensorRT-RTX 1.0.0.1, and this host has {find_backend('rtx')}." in error
 
 

@@ -24,9 +24,15 @@ def incompatibility(engine: EngineRecord, backend: Backend | None, gpu: Gpu) -> 
     needed = Backend(name=engine.backend, version=engine.tensorrt_version)
     if backend is None:
         return f"the plan needs {needed}, which is not installed. {INSTALL_HINTS[needed.name]}"
-    if backend != needed:
+    if backend.name != needed.name or not _same_version(backend.version, needed.version):
         return f"the plan was built by {needed}, and this host has {backend}. {_REBUILD}, or install that version."
     return _wrong_gpu(engine, gpu)
+
+
+def _same_version(first: str, second: str) -> bool:
+    """TensorRT 10.3 tells Python only three parts, so a fourth counts only if both sides have one."""
+    brief, full = sorted((first.split("."), second.split(".")), key=len)
+    return brief in (full, full[:3])
 
 
 def _wrong_gpu(engine: EngineRecord, gpu: Gpu) -> str | None:

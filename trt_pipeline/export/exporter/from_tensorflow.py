@@ -45,6 +45,7 @@ def export(job: Job, folder: Path) -> Job:
 
     result = record(inputs, axis_sizes(inputs, job), run, folder)
     weights = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+    vars(np).setdefault("product", np.prod)  # NumPy 2 removed it, and tf2onnx calls it for large models
     with attempt("tf2onnx", "Change that part of the model.", "model"):
         proto, external = tf2onnx.convert.from_function(
             tf.function(compute, autograph=False),

@@ -14,6 +14,7 @@ from trt_pipeline.oracle.session import Session
 
 B, L = Size(("B",)), Size(("L",))
 INTEGERS = {"zero": [0], "one": [1], "two": [2], "four": [4], "rest": [-1], "i0": 0, "i1": 1}
+INTEGERS |= {"five": [5], "pairs": [-1, 2], "first": [-99]}
 SIZES = "s = Shape(x) b = Gather(s, zero) l = Gather(s, one) c = Gather(s, two)"
 
 
@@ -34,6 +35,11 @@ def shape_of_y(body):
         ("y = Concat<axis=1>(x, x)", (B, sizes.product([2, L]), 24)),
         ('y = Einsum<equation="...id,...jd->...ij">(x, x)', (B, L, L)),
         ("t = Concat<axis=0>(rest, l) e = Equal(t, rest) u = Where(e, one, t) y = Expand(i0, u)", (1, L)),
+        (
+            "m = Mod(c, five) t = Concat<axis=0>(zero, m, zero, zero, zero, zero) r = Reshape(t, pairs) "
+            "f = Slice(r, rest, first, zero, rest) u = Transpose(f) p = Reshape(u, rest) y = Pad(x, p)",
+            (B, L, 28),
+        ),
         ("y = Transpose<perm=[0,5,1]>(x)", None),
     ],
 )

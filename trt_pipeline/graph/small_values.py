@@ -25,8 +25,10 @@ RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "And": np.logical_and,
+    "Ceil": np.ceil,
     "Div": lambda a, b: a / b if a.dtype.kind == "f" else np.sign(a * b) * (abs(a) // abs(b)),
     "Equal": np.equal,
+    "Floor": np.floor,
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
     "Less": np.less,
@@ -68,10 +70,11 @@ def evaluate(node: gs.Node, inputs: Sequence[Array], shape: tuple[int, ...], dty
         result = np.where(*inputs)
     elif node.op == "Gather" and inputs[1].dtype != object:
         result = np.take(first, inputs[1], node.attrs.get("axis", 0))
-    elif node.op == "Slice" and first.ndim == 1 and len(inputs) > 2:
-        start, end, *rest = (value.item() for value in inputs[1:])
-        if not any(isinstance(bound, Size) for bound in (start, end, *rest)):
-            result = first[start : end : rest[1] if len(rest) > 1 else 1]
+    elif node.op == "Slice" and len(inputs) > 2 and all(bound.dtype != object for bound in inputs[1:]):
+        result = _slice(first, *(bound.tolist() for bound in inputs[1:]))
+    elif node.op == "Mod" and not symbolic:
+        with np.errstate(all="ignore"):
+            result = np.fmod(first, inputs[1]) if node.attrs.get("fmod") else np.mod(first, inputs[1])
     elif symbolic and node.op == "Equal" and not _tidies_a_shape(node):
         result = None
     elif symbolic and node.op in _SYMBOLIC and len(inputs) == 2:
@@ -97,6 +100,13 @@ def fill_value(node: gs.Node) -> Array:
     """What a `ConstantOfShape` node repeats."""
     value: Array = node.attrs["value"].values if "value" in node.attrs else np.zeros((), np.float32)
     return value.reshape(())
+
+
+def _slice(x: Array, starts: list[int], ends: list[int], axes: Sequence[int] = (), steps: Sequence[int] = ()) -> Array:
+    cuts = [slice(None)] * x.ndim
+    for index, axis in enumerate(axes or range(len(starts))):
+        cuts[axis] = slice(starts[index], ends[index], steps[index] if steps else 1)
+    return x[tuple(cuts)]
 
 
 def _tidies_a_shape(node: gs.Node) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 
 from tests.graphs import assert_valid, run
 from trt_pipeline.graph.inference import infer_shapes
+from trt_pipeline.graph.lookups import constant_value
 from trt_pipeline.graph.model import all_nodes
 from trt_pipeline.ops import expand_plugins
 from trt_pipeline.oracle.metrics import relative_error
@@ -58,7 +59,9 @@ def assert_kernels_could_run(model, feeds):
     computed = [tensor.name for node in nodes for tensor in node.inputs if tensor.inputs]
     known = feeds | (Session(model, computed, threads=1).run(feeds) if computed else {})
     for node in nodes:
-        operands = [known[tensor.name] if tensor.name in known else tensor.values for tensor in node.inputs]
+        operands = [
+            known[tensor.name] if constant_value(tensor) is None else constant_value(tensor) for tensor in node.inputs
+        ]
         assert {operand.dtype.name for operand in operands} in ({"float16"}, {"float32"})
         if node.op == "FusedLayerNorm":
             x, *weights = operands

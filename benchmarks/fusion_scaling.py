@@ -1,0 +1,82 @@
+"""How the two fusions' time grows with the graph.
+
+    python -m benchmarks.fusion_scaling [--repeats N]
+
+The graph is a stack of transformer layers as TorchScript exports them, with computed shapes and one shared mask.
+Times are CPU seconds of `run_passes`, shape inference included. Exits 1 if ten times the nodes takes over twelve
+times as long.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+
+import numpy as np
+import onnx.parser
+
+from trt_pipeline.graph.builder import Builder, Value
+from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.proto import from_proto
+from trt_pipeline.surgery.contract import Context
+from trt_pipeline.surgery.driver import run_passes
+from trt_pipeline.surgery.registry import Step
+
+WIDTH, HEADS = 16, 2
+LIMIT = 12
+SIGNATURE = f"(float[B,L,{WIDTH}] x, float[B,1,1,L] mask) => (float[B,L,{WIDTH}] y)"
+
+
+def layer(g: Builder, x: Value, mask: Value) -> Value:
+    centred = x - g.reduce("Mean", x, -1, keepdims=True)
+    spread = g.op("Sqrt", g.reduce("Mean", centred * centred, -1, keepdims=True) + 1e-5)
+    normal = centred / spread * np.ones(WIDTH) + np.zeros(WIDTH)
+    heads = g.dims([g.size(x, 0), g.size(x, 1), HEADS, -1])
+    query, key, value = (
+        g.transpose(g.reshape(normal @ np.eye(WIDTH), heads), perm)
+        for perm in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    mixed = g.op("Softmax", query @ key * 0.35 + mask, axis=-1) @ value
+    return x + g.reshape(g.transpose(mixed, [0, 2, 1, 3]), g.shape(x))
+
+
+def stack(layers: int) -> Model:
+    text = f'<ir_version: 8, opset_import: ["": 13]> g {SIGNATURE} {{ y = Identity(x) }}'
+    model = from_proto(onnx.parser.parse_model(text))
+    g = Builder(model, "layer")
+    x, mask = map(g.wrap, model.graph.inputs)
+    for _ in range(layers):
+        x = layer(g, x, mask)
+    g.replace(model.graph.outputs[0], x)
+    model.tidy()
+    return model
+
+
+def seconds(layers: int, target: str) -> tuple[int, float]:
+    model = stack(layers)
+    nodes = len(model.graph.nodes)
+    steps = [Step.of(name, target=target, expect=layers) for name in ("fuse_layer_norm", "fuse_attention")]
+    start = time.process_time()
+    run_passes(model, steps, Context())
+    return nodes, time.process_time() - start
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--repeats", type=int, default=2, help="the fastest of this many runs counts")
+    repeats = parser.parse_args().repeats
+    print("| Target | Nodes | Seconds | Times the row above |\n|---|---|---|---|")
+    ratios = []
+    for target in ("native", "plugin"):
+        previous = None
+        for layers in (10, 100, 1000):
+            nodes, taken = min(seconds(layers, target) for _ in range(repeats))
+            ratios += [taken / previous] if previous else []
+            print(f"| {target} | {nodes:,} | {taken:.2f} | {f'{ratios[-1]:.1f}' if previous else ''} |", flush=True)
+            previous = taken
+    return int(max(ratios) > LIMIT)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

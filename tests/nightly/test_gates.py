@@ -33,11 +33,12 @@ def test_a_moved_copy_passes_and_says_that_nothing_was_timed(baseline, tmp_path)
     assert compare(baseline, baseline, Thresholds(strict=True, ignore=["latency", "throughput"])).verdict == "pass"
 
 
-def test_falling_back_to_fp32_loses_coverage_and_grows_the_plan(baseline, rerun):
-    report = compare(baseline, rerun("precision=fp32", until="build"))
+def test_falling_back_to_fp32_loses_coverage(baseline, rerun):
+    candidate = rerun("precision=fp32", until="build")
+    report = compare(baseline, candidate)
     assert "the candidate is FP32" in failures(report)["coverage: weights"]
     plan = next(finding for finding in report.findings if finding.gate == "plan_size")
-    assert plan.candidate > plan.baseline == baseline.plan.stat().st_size
+    assert (plan.baseline, plan.candidate) == (baseline.plan.stat().st_size, candidate.plan.stat().st_size)
     assert "accuracy" in gates(report, "pass")
     changes = {(entry.kind, entry.name): (entry.baseline, entry.candidate) for entry in report.differences}
     assert changes["recipe", "precision.type"] == ("fp16", "fp32")

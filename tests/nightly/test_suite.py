@@ -74,9 +74,10 @@ def test_baselines_change_only_on_request(night):
 
 
 def test_the_fastest_variant_must_also_pass(night):
-    wrong = SUITE.replace("}}\n", "}, wrong: {precision: fp32, check.tolerance.cosine: 1, batch.max: 3}}\n")
+    wrong = SUITE.replace("}}\n", "}, wrong: {precision: fp32}}\n")
     night.gpu.tamper = lambda model: night.started[-1] == "wrong" and setattr(model.graph.nodes[1], "op", "Tanh")
     assert night(wrong, accept=["*"]) == ["passed+", "passed+", "failed"]
+    assert night.result.jobs[2].reason.startswith("verify")
     (ranking,) = night.result.fastest
     assert ranking.summary.endswith("fp16 is the fastest that passes, at 50 ms; fp32 takes 1.60 times as long.")
     assert ranking.summary in (night.out / "summary.md").read_text()

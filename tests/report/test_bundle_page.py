@@ -23,7 +23,7 @@ def page_of(folder):
 def test_the_verdict_comes_first_and_says_what_did_not_run(demo_bundle):
     page = page_of(demo_bundle.path)
     assert " ".join(page.sections) == "verdict samples stages accuracy precision passes engine speed origin"
-    assert "never been executed" in page.sections["verdict"]
+    assert "not yet verified on a GPU" in page.sections["verdict"]
     assert "Not run: verify, bench" in page.sections["verdict"]
     assert "Not measured" in page.sections["speed"]
 

@@ -28,6 +28,11 @@ def test_equal_steps_are_equally_far_apart(values, log):
     assert low - middle == pytest.approx(middle - high, abs=0.2) and low - high > 100
 
 
+def test_zero_has_a_level_of_its_own_on_a_logarithmic_axis():
+    chart = line_chart("title", [Series("line", [Point(0, 0), Point(1, 5e-4)])], "x", log=True)
+    assert [label.text for label in ElementTree.fromstring(chart).iter("text")][:3] == ["0", "1e-4", "0.001"]
+
+
 def test_figures_read_naturally():
     assert list(map(format_number, (0, 0.012345, 999.7, 12345.6, 1e-5, 2.5e-12, math.inf))) == (
         ["0", "0.0123", "1,000", "12,346", "1e-5", "2.5e-12", "inf"]

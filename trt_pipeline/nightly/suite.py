@@ -149,7 +149,7 @@ def _gate(bundle: Bundle, baseline: Path, job: SuiteJob) -> dict[str, object]:
     if stage := bundle.manifest.failed_stage:
         return {"status": "failed", "reason": f"{stage}: {bundle.manifest.stages[stage].reason}"}
     if not baseline.exists():
-        return {"status": "passed", "reason": "it has no baseline yet"}
+        return {"status": "passed", "reason": "there was no baseline to compare with"}
     try:
         report = compare(baseline, bundle, job.thresholds)
     except InputError as error:

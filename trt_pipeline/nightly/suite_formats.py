@@ -23,7 +23,10 @@ def write_reports(result: SuiteResult, runs: Sequence[HistoryEntry]) -> None:
 
 
 def headline(result: SuiteResult) -> str:
-    return f"{'Passed' if result.passed else 'Failed'}: {counted(len(result.jobs), 'job')} ({result.tally})"
+    jobs = counted(len(result.jobs), "job")
+    if all(job.status == "passed" for job in result.jobs):
+        return f"Passed: {jobs}"
+    return f"{'Passed' if result.passed else 'Failed'}: {jobs} ({result.tally})"
 
 
 def caveats(result: SuiteResult) -> list[str]:

@@ -52,8 +52,8 @@ def verdict(manifest: Manifest) -> Verdict:
     elif "check" not in passed:
         return Verdict("partial", "Not checked", "The run stopped before any graph was compared with the oracle.")
     elif "build" in passed:
-        tone, headline = "partial", "Checked and built, not yet run on a GPU"
-        detail = "The graph that TensorRT was given agrees with the oracle. The engine itself has never been executed."
+        tone, headline = "partial", "Checked and built, not yet verified on a GPU"
+        detail = "The graph that TensorRT was given agrees with the oracle. The engine itself has not been tried."
     else:
         tone, headline, detail = "partial", "Checked, not built", "The final graph agrees with the oracle."
     return Verdict(tone, f"{headline}, with warnings" if manifest.warnings else headline, detail)

@@ -79,6 +79,8 @@ def line_chart(
 
     parts = [level(tick, "grid") for tick in y_ticks]
     labels = [format_number(tick) if log or not 1e-3 <= abs(tick) < 1e6 else f"{tick:,.6g}" for tick in y_ticks]
+    if log and 0 in levels:
+        labels[0] = "0"
     parts += [_text(_LEFT - 7, y(tick) + 4, "end", label) for tick, label in zip(y_ticks, labels, strict=True)]
     parts += [_text(x(tick), height - _BOTTOM + 17, "middle", label) for tick, label in x_ticks.items()]
     parts.append(_text((_LEFT + width - _RIGHT) / 2, height - 5, "middle", x_label))
@@ -122,8 +124,10 @@ def _round_ticks(values: Sequence[float]) -> list[float]:
 
 
 def _decades(values: Sequence[float]) -> list[float]:
+    """Powers of ten that enclose `values`, with one more below them to stand for zero if it occurs."""
     exponents = [math.log10(value) for value in values if value > 0] or [0.0]
     high = min(math.ceil(max(exponents)), 300)
     low = min(math.floor(min(exponents)), high - 1)
     step = math.ceil((high - low) / 6)
-    return [10.0**exponent for exponent in range(high, low - step, -step)][::-1]
+    ticks = [10.0**exponent for exponent in range(high, low - step, -step)][::-1]
+    return [ticks[0] / 10**step, *ticks] if 0 in values else ticks

@@ -26,6 +26,7 @@ def _environment() -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # a process renders one page, so compiling is most of the cost
     )
     environment.globals["style"] = Markup((folder / "style.css").read_text(encoding="utf-8"))
     environment.filters |= {

@@ -1,6 +1,7 @@
 import runpy
 import shlex
 import shutil
+from contextlib import nullcontext
 from importlib import metadata
 
 import numpy as np
@@ -221,6 +222,15 @@ def test_other_libraries_must_be_embedded(classic, export, embedded):
     model, _ = export(classic)
     assert ("version-compatible=true" in model.command) == embedded
     assert ["embed_plugins=true" in text for text in model.warnings] == ([] if embedded else [True])
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_libraries_from_two_hosts_may_differ_only_inside_their_plans(classic, tmp_path, export, embedded):
+    other = variant(classic, tmp_path / "other", gpus=["sm_90"])
+    for bundle in (classic, other):
+        add_plugin(bundle, "libown.so", bundle.name.encode(), embedded)
+    with nullcontext() if embedded else pytest.raises(InputError, match="different plugin libraries"):
+        assert len(export(classic, other)[1].cc_model_filenames) == 2
 
 
 def test_an_edited_configuration_is_kept_unless_forced(classic, export):

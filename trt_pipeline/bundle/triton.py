@@ -92,7 +92,8 @@ def _require_same_model(first: Bundle, other: Bundle) -> None:
             "weights": manifest.files.get("graphs/export.onnx.data"),
             "inputs or outputs": (engine.inputs, engine.outputs),
             "profiles": [{name: (each.min, each.max) for name, each in profile.items()} for profile in engine.profiles],
-            "plugin libraries": engine.plugins,
+            "plugin libraries": [library for library in engine.plugins if not library.embedded],
+            "embed_plugins settings": any(library.embedded for library in engine.plugins),
         }
 
     theirs = traits(other)

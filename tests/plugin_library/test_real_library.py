@@ -3,16 +3,14 @@
 import json
 import os
 import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
-from typer.testing import CliRunner
 
+from tests.command import as_json, trt_pipeline
 from tests.plugin_library.nodes import headers_or_skip, one_node
 from tests.plugin_library.plans import all_plugins, assert_has_all_outputs, build_plan, rtx_or_skip
-from trt_pipeline.cli.plugins import app
 from trt_pipeline.errors import InputError
 from trt_pipeline.ops import DOMAIN
 from trt_pipeline.plugin_library import ensure_library
@@ -24,20 +22,13 @@ pytestmark = pytest.mark.slow
 F16, F32 = np.float16, np.float32
 
 
-def trt_pipeline(*arguments, **variables):
-    command = [sys.executable, "-m", "trt_pipeline", *arguments]
-    result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     """For one architecture, which is four times quicker. tests/kernels compiles them all."""
     backend = rtx_or_skip()
     headers_or_skip(Release.parse(backend.name, backend.version))
     folder = tmp_path_factory.mktemp("library")
-    CliRunner().invoke(app, ["--backend", "rtx", "-o", str(folder)], env={"CUDAARCHS": "86"}, catch_exceptions=False)
+    trt_pipeline("plugins", "build", "--backend", "rtx", "-o", folder, env=os.environ | {"CUDAARCHS": "86"})
     return folder / LIBRARY_NAME
 
 
@@ -103,8 +94,9 @@ def run_recipe(recipe, library, folder):
     """The plugin nodes that the builder was given, once the bundle is known to be whole."""
     bundle = folder / "bundle"
     (folder / "recipe.yaml").write_text(json.dumps({"batch": {"min": 1, "opt": 2, "max": 4}} | recipe, default=str))
-    options = ("-o", bundle, "--until", "build", "--set", "build.backend=rtx", "--json")
-    manifest = json.loads(trt_pipeline("run", folder / "recipe.yaml", *options, TRT_PIPELINE_PLUGIN_LIBRARY=library))
+    options = ("-o", bundle, "--until", "build", "--set", "build.backend=rtx")
+    prebuilt = os.environ | {"TRT_PIPELINE_PLUGIN_LIBRARY": str(library)}
+    manifest = as_json("run", folder / "recipe.yaml", *options, env=prebuilt)
     assert manifest["stages"]["check"]["status"] == manifest["stages"]["build"]["status"] == "passed"
     (plugin,) = manifest["engine"]["plugins"]
     assert (bundle / plugin["path"]).read_bytes() == library.read_bytes()

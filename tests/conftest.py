@@ -40,3 +40,9 @@ def demo_bundle(tmp_path_factory, _private_cache):
     from trt_pipeline.cli.run import DEMO_RECIPE
 
     return run(DEMO_RECIPE, tmp_path_factory.mktemp("demo") / "bundle", until="build")
+
+
+@pytest.fixture(scope="session")
+def released_bundle():
+    """A bundle as format version 1 was released. It must never change, and must always open."""
+    return Path(__file__).parent / "released" / "1" / "bundle"

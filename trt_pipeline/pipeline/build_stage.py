@@ -28,7 +28,7 @@ def build(job: Job) -> StageRecord:
         return build_engine(graph, folder, backend, profiles, recipe.build, libraries=libraries, on_progress=progress)
 
     key = {
-        "graph": job.files("precision"),
+        "graph": job.written["precision"],
         "profiles": profiles,
         "options": recipe.build,
         "backend": backend,

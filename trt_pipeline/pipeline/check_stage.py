@@ -57,7 +57,7 @@ def _check_once(job: Job) -> StageRecord:
         )
         return CheckResult(check=record, golden=findings.golden, preprocessing=yardstick.samples.preprocessing)
 
-    graphs = [job.files("surgery"), job.files("precision")]
+    graphs = [job.written["surgery"], job.written["precision"]]
     key = {"graphs": graphs, "yardstick": yardstick.key, "taps": job.recipe.check.taps, "type": job.recipe.precision}
     result = job.cached("check", key, CheckResult, produce)
     job.update(**dict(result.record))

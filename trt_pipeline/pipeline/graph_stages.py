@@ -69,7 +69,7 @@ def surgery(job: Job, *, will_build: bool) -> StageRecord:
         )
 
     key = {
-        "graph": job.files("export"),
+        "graph": job.written["export"],
         "steps": job.manifest.recipe["surgery"],
         "context": context,
         "taps": recipe.check.taps,
@@ -114,7 +114,7 @@ def precision(job: Job, *, every_case: bool = False) -> StageRecord:
         job.models["precision"] = model
         return record
 
-    key = {"graph": job.files("surgery"), "options": options, "yardstick": yardstick and yardstick.key}
+    key = {"graph": job.written["surgery"], "options": options, "yardstick": yardstick and yardstick.key}
     result = job.cached("precision", key | {"every_case": every_case}, PrecisionRecord, produce)
     record = result.record
     job.update(precision=record)

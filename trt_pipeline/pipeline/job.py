@@ -62,17 +62,14 @@ class Job:
     #: Set by the surgery stage.
     edited: EditedGraph = field(init=False)
     models: dict[Stage, Model] = field(default_factory=dict)
-    _files: dict[Stage, dict[str, str]] = field(default_factory=dict)
+    #: The hashes of what each stage wrote, which stand for it in later stages' cache keys.
+    written: dict[Stage, dict[str, str]] = field(default_factory=dict)
 
     def model(self, stage: Stage) -> Model:
         """The graph as `stage` left it. It is read from the bundle if that stage came from the cache."""
         if stage not in self.models:
             self.models[stage] = load_model(graph_path(self.folder, stage))
         return self.models[stage]
-
-    def files(self, stage: Stage) -> dict[str, str]:
-        """The hashes of what `stage` wrote, which stand for it in later stages' cache keys."""
-        return self._files[stage]
 
     def update(self, **sections: Any) -> None:
         self.manifest = self.manifest.model_copy(update=sections)
@@ -81,13 +78,13 @@ class Job:
         self, stage: Stage, key: Mapping[str, object], record_type: type[RecordT], produce: Callable[[Path], RecordT]
     ) -> Result[RecordT]:
         """Put a stage's files into the bundle, in place of any that it put there before."""
-        stale = self._files.pop(stage, {})
+        stale = self.written.pop(stage, {})
         for name in stale:
             (self.folder / name).unlink()
         self.models.pop(stage, None)
         key = {**key, "tools": self.manifest.tools}
         result = cached_stage(stage, key, record_type, produce, self.folder, force=self.force)
-        self._files[stage] = result.files
+        self.written[stage] = result.files
         self.update(files={name: sha for name, sha in self.manifest.files.items() if name not in stale} | result.files)
         return result
 

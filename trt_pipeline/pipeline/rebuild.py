@@ -19,7 +19,7 @@ from trt_pipeline.graph.lookups import specs
 from trt_pipeline.ops import needs_plugin_library
 from trt_pipeline.pipeline import gpu_stages
 from trt_pipeline.pipeline.job import EditedGraph, Job, Observer
-from trt_pipeline.pipeline.run import _deliver, _run_stages
+from trt_pipeline.pipeline.run import deliver, run_stages
 from trt_pipeline.recipe.document import Document
 from trt_pipeline.recipe.load import blaming
 from trt_pipeline.recipe.model import Recipe
@@ -61,10 +61,10 @@ def rebuild(
             backend = require_backend(local.build)
             manifest = _carry_evidence(source, folder, recipe)
             graph = {name: digest for name, digest in manifest.files.items() if name.startswith(_GRAPH)}
-            job = Job(local, folder, manifest, backend, observer or Observer(), force, _files={"precision": graph})
+            job = Job(local, folder, manifest, backend, observer or Observer(), force, written={"precision": graph})
             job.edited = _describe_graph(job, source)
-            _run_stages(job, _REPEATED, require_gpu)
-            return _deliver(job, destination)
+            run_stages(job, _REPEATED, require_gpu)
+            return deliver(job, destination)
 
 
 def _require_checked(source: Bundle) -> None:

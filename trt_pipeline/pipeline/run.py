@@ -58,8 +58,8 @@ def run(
         backend = _prepare_build(recipe) if "build" in stages else assumed_backend(recipe.build.backend)
         with staging(destination) as folder:
             job = Job(recipe, folder, _blank_manifest(recipe, stages[-1]), backend, observer or Observer(), force)
-            _run_stages(job, stages, require_gpu)
-            return _deliver(job, destination)
+            run_stages(job, stages, require_gpu)
+            return deliver(job, destination)
 
 
 def _prepare_build(recipe: Recipe) -> Backend:
@@ -72,7 +72,7 @@ def _prepare_build(recipe: Recipe) -> Backend:
     return backend
 
 
-def _run_stages(job: Job, stages: tuple[Stage, ...], require_gpu: bool) -> None:
+def run_stages(job: Job, stages: tuple[Stage, ...], require_gpu: bool) -> None:
     work: dict[Stage, Callable[[Job], StageRecord]] = {
         "export": graph_stages.export,
         "surgery": partial(graph_stages.surgery, will_build="build" in stages),
@@ -105,7 +105,7 @@ def _skip(job: Job, reason: str) -> StageRecord:
     return StageRecord(status="not_run", reason=reason)
 
 
-def _deliver(job: Job, destination: Path) -> Bundle:
+def deliver(job: Job, destination: Path) -> Bundle:
     manifest = job.manifest
     seal(Bundle(job.folder, manifest))
     failed = manifest.failed_stage

@@ -36,7 +36,7 @@ class Yardstick:
         job.update(inputs=job.manifest.inputs | sample_hashes)
         #: Everything that decides a measurement, for cache keys.
         self.key = {
-            "original": job.files("export"),
+            "original": job.written["export"],
             "steps": job.manifest.recipe["surgery"],
             "profiles": self.profiles,
             "samples": [recipe.samples, sample_hashes],

@@ -189,6 +189,9 @@ class Context:
     def push(self):
         self.device.pushes[threading.get_ident()] += 1
 
+    def detach(self):
+        """Only called when the process ends."""
+
     def pop(self):
         self.device.require(self.device.pushes[threading.get_ident()], "the context is popped more often than pushed")
         self.device.pushes[threading.get_ident()] -= 1

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tarfile
+from unittest.mock import Mock
 
 import pytest
 
@@ -43,6 +44,7 @@ def members(double):
 def test_pycuda_binds_every_name_that_we_use(pretend_gpu, bundle, tmp_path, monkeypatch):
     trace = Trace()
     monkeypatch.setitem(sys.modules, "pycuda.driver", trace.watch(sys.modules["pycuda.driver"]))
+    monkeypatch.setattr("trt_pipeline.gpu.driver.atexit", Mock())
     benchmark(bundle, batch_sizes=[1])
     used = {step[1] for chain in trace.uses for step in chain if step[0] == "get"} | {"Error", "MemoryError"}
     used.discard("__spec__")  # the import system asks for it

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -69,6 +70,8 @@ def _retain(driver: Any) -> Cuda:
     """Once for the process, as the CUDA runtime does: pycuda's `detach` leaves a primary context on the stack."""
     try:
         device = driver.Device(0)
-        return Cuda(driver, device, device.retain_primary_context())
+        context = device.retain_primary_context()
     except driver.Error as error:
         raise HostError(f"the GPU cannot be used: {error}. Another process may hold it, or all its memory.") from error
+    atexit.register(context.detach)  # pycuda's destructor would use cuCtxDetach, which is not for primary contexts
+    return Cuda(driver, device, context)

@@ -34,8 +34,6 @@ from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.fault import Fault, TensorError
 from trt_pipeline.shapes import Tensors
 
-#: Where along the graph a difference counts as the start of a fault, when the recipe sets no relative limit.
-_FAULT_LIMIT = 1e-2
 _FLOATS = ("float32", "float16", "bfloat16")
 _NOT_REPRODUCED = (
     "a debug build that gives out every inner tensor agrees with the oracle, so the fault probably lies in kernels "
@@ -59,7 +57,7 @@ def _localise(bundle: Bundle, case: GoldenCase, criteria: Criteria, evidence: Pa
     infer_shapes(built)
     outputs = [tensor.name for tensor in built.graph.outputs]
     names = list(dict.fromkeys([*outputs, *_inner_floats(built)]))
-    limit = criteria.default.relative or _FAULT_LIMIT
+    limit = criteria.fault_limit
     plugins = [library.path for library in bundle.engine.plugins]
 
     with _run_debug_engine(bundle, extract(built, outputs=names), case.profile, feeds) as execution:

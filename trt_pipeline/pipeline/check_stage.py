@@ -17,9 +17,6 @@ from trt_pipeline.records.source import Preprocessing
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import shapes_at
 
-#: Where along the graph a difference counts as the start of a fault, when the recipe sets no relative limit.
-_FAULT_LIMIT = 1e-2
-
 
 class CheckResult(Record):
     check: CheckRecord
@@ -96,7 +93,7 @@ def _trace(
         return None, error_along_graph(job.model("surgery"), final.model, feeds, threads)
     subject, case = findings.failure
     before = job.model("export" if subject.name == "surgery" else "surgery")
-    limit = subject.criteria.default.relative or _FAULT_LIMIT
+    limit = subject.criteria.fault_limit
     try:
         return localise(before, subject.model, case.feeds(yardstick.samples), limit, folder, threads)
     except OracleError:  # a pass changed the inputs, so the two graphs cannot take the same feeds

@@ -64,6 +64,11 @@ class Criteria(Record):
     detections: DetectionOutputs | None = None
     detection_tolerance: DetectionTolerance = DetectionTolerance()
 
+    @property
+    def fault_limit(self) -> float:
+        """The relative error at which an inner tensor counts as the start of a fault."""
+        return self.default.relative or 1e-2
+
 
 class Comparison(Record):
     """One output, or one set of detections, against the oracle."""

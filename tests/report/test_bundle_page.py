@@ -115,3 +115,11 @@ def test_names_stay_text_and_nothing_is_fetched(demo_bundle):
         assert (
             HOSTILE.partition("\x1b")[0].replace('"', '\\"' if section == "origin" else '"') in page.sections[section]
         )
+
+
+@pytest.mark.parametrize("surgery", ["[yolo_split, nms: {method: onnx, outputs: flat}]", "[]"], ids=["flat", "raw"])
+def test_other_kinds_of_output_get_their_pictures(tmp_path, surgery):
+    overrides = [f"surgery={surgery}", "precision=fp32", "batch=2", "samples.limit=2"]
+    pictures = sample_pictures(run(DEMO_RECIPE, tmp_path / "out", until="check", overrides=overrides))
+    assert len(pictures) == 2
+    assert all(bool(picture.oracle) == bool(picture.candidate) == ("nms" in surgery) for picture in pictures)

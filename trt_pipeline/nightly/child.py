@@ -19,11 +19,14 @@ from trt_pipeline.storage import write_text
 
 #: How long a job has to clean up after being told to stop.
 GRACE_SECONDS = 10
-#: With `-m`, files in the user's working directory would hide installed modules of the same name.
-_START = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
-    "from trt_pipeline.nightly.worker import main; main()"
-)
+#: Imports this very copy of the package. With `-m`, files in the user's working directory would hide modules.
+_START = """\
+import sys
+home = sys.argv.pop(1)
+sys.path[:] = [home] * (home not in sys.path) + list(filter(None, sys.path))
+from trt_pipeline.nightly.worker import main
+main()
+"""
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def _kernels(manifest: Manifest) -> Facts | None:
 
 def _identify(kernel: Kernel) -> str:
     """TensorRT numbers its kernels, so one more would rename all that follow. What each computes is steadier."""
-    return f"{kernel.kind} of {', '.join(kernel.nodes)}" if kernel.nodes else re.sub(r"\d+", "#", kernel.name)
+    return f"{kernel.kind} of {', '.join(sorted(kernel.nodes))}" if kernel.nodes else re.sub(r"\d+", "#", kernel.name)
 
 
 def _gpu(manifest: Manifest) -> Facts | None:

@@ -74,6 +74,7 @@ def test_overwrites_only_a_recipe_and_only_when_told(command, tmp_path):
 def test_a_static_yolov5_finds_the_expected_objects_at_batch_four(command, test_data, tmp_path):
     folder = test_data / "yolov5n"
     command(folder / "yolov5n_static.onnx", "-o", "r.yaml")
+    assert load_recipe("r.yaml").precision.type == "fp16"
     manifest = run_recipe("r.yaml", "-o", "bundle", "--set", f"samples.images={folder / 'photos'}")
     assert manifest["stages"]["build"]["status"] == "passed"
 

@@ -80,3 +80,12 @@ def test_chooses_lengths_that_the_model_takes():
     )
     ranges = plan_recipe(model, RTX).ranges
     assert (ranges.batches, ranges.sizes, ranges.problem) == ((1, 4, 8), (8, 32, 32), "")
+
+
+def test_starts_from_fp32_where_near_ties_would_decide_the_check():
+    two_stage = parse(
+        "g (float[N,9] x) => (float[N,2] y) { t, i = TopK(x, k) y = MatMul(t, w) }", k=ints(3), w=noise(3, 2)
+    )
+    assert "top-k" in plan_recipe(two_stage, RTX, has_samples=True).why_fp32
+    assert "seeded noise" in plan_recipe(head(9), RTX).why_fp32
+    assert not plan_recipe(head(9), RTX, has_samples=True).why_fp32

@@ -140,10 +140,11 @@ class RandomGraph:
         if len(shape) < 3:
             return self.unary(x, shape)
         order = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
-        raw = self.node(f"MatMul({x}, {self.node(f'Transpose<perm={order}>({x})')})")
+        keys, values = self.node(f"Tanh({x})"), self.node(f"Sin({x})")
+        raw = self.node(f"MatMul({x}, {self.node(f'Transpose<perm={order}>({keys})')})")
         scaled = self.node(f"Mul({raw}, {self.constant(np.float32(0.25))})")
         weights = self.node(f"Softmax<axis=-1>({scaled})", [*shape[:-1], shape[-2]])
-        return self.node(f"MatMul({weights}, {x})", shape)
+        return self.node(f"MatMul({weights}, {values})", shape)
 
     def branch(self, x, shape):
         n, result = len(self.lines), f"float[{','.join('?' * len(shape))}]"

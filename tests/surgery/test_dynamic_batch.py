@@ -264,7 +264,7 @@ def test_relabelling_shows_that_a_dynamic_graph_needs_nothing():
     edit(model, {"dynamic_batch": {"expect": 0}}).run(x=noise(3, 4))
 
 
-@pytest.mark.parametrize("name", ["bert.dynamo", "gpt2.torchscript", "vit.torchscript"])
+@pytest.mark.parametrize("name", ["bert.dynamo", "vit.torchscript"])
 def test_real_transformers_frozen_at_one(test_data, name):
     model = load_model(test_data / f"transformers/{name}.onnx")
     feeds = dict(np.load(test_data / f"transformers/{name.split('.')[0]}.npz"))

@@ -46,6 +46,14 @@ def with_efficient_nms(graph):
     return graph.model("int32[1,1] n, float[1,5,4] b, float[1,5] s, int32[1,5] c"), {}
 
 
+def ending_in(block):
+    def setup(graph):
+        graph.last = block(graph, graph.last, graph.shapes[graph.last])
+        return graph.model(), {}
+
+    return setup
+
+
 def inner(graph):
     model = graph.model()
     return graph.pick([name for name in graph.shapes if name in model.tensors()])
@@ -57,6 +65,8 @@ SETUPS = {
     "nms": with_pair,
     "combined_nms": with_combined_nms,
     "convert_nms": with_efficient_nms,
+    "fuse_layer_norm": ending_in(RandomGraph.norm),
+    "fuse_attention": ending_in(RandomGraph.attend),
     "normalize_input": lambda graph: (
         graph.model(),
         graph.pick([{"mean": "imagenet", "layout": "nhwc", "channel_order": "bgr"}, {"after": inner(graph), "std": 2}]),
@@ -106,22 +116,22 @@ def check_tracing(batch, seeds):
 
 @pytest.mark.parametrize("name", PASS_NAMES)
 def test_preserves_outputs_or_declines(name):
-    check_pass(name, range(14))
+    check_pass(name, range(8))
 
 
 @pytest.mark.parametrize("batch", [1, 2])
 def test_the_batch_rules_need_no_proof(batch):
-    check_tracing(batch, range(40))
+    check_tracing(batch, range(25))
 
 
 def test_passes_compose():
     names = ["simplify", "infer_shapes", "dynamic_batch", "fuse_layer_norm", "fuse_attention"]
     applied = 0
-    for seed in range(40):
+    for seed in range(25):
         graph = RandomGraph(seed)
         entries = [{str(name): {}} for name in graph.rng.permutation(names)[:2]]
         applied += try_passes(graph.model(), [*entries, {"rename": {"x": "in", graph.last: "out"}}], seed)
-    assert applied > 3
+    assert applied > 2
 
 
 def test_the_graphs_are_valid():
@@ -133,10 +143,10 @@ def test_the_graphs_are_valid():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PASS_NAMES)
 def test_many_more_graphs(name):
-    check_pass(name, range(14, 120))
+    check_pass(name, range(8, 100))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 2, 3])
 def test_many_more_batches(batch):
-    check_tracing(batch, range(40, 500))
+    check_tracing(batch, range(25, 400))

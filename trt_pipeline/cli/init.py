@@ -38,11 +38,13 @@ def init(
     if recipe.exists() and not force:
         raise InputError(f"{recipe} exists. Choose another name with -o, or replace it with --force.")
 
-    plan = plan_recipe(loaded, preferred_backend())
+    plan = plan_recipe(loaded, preferred_backend(), has_samples=bool(samples))
     write_text(recipe, recipe_text(plan, model, recipe, samples))
     for suggestion in plan.suggestions:
         if suggestion.why:
             print(f"{suggestion.name}{'' if suggestion.active else ' (left out)'}: {suggestion.why}")
+    if plan.why_fp32:
+        print(f"precision: fp32. {plan.why_fp32}")
     if plan.ranges.problem:
         print(f"warning: the model did not run on seeded inputs. {plan.ranges.problem}", file=sys.stderr)
     for refusal in plan.unsupported:

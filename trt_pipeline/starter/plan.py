@@ -10,10 +10,12 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model, all_nodes
+from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import PassRecord, Refusal
 from trt_pipeline.shapes import TensorSpec
 from trt_pipeline.starter.heads import find_head
+from trt_pipeline.starter.narrowing import detects_in_noise, selects_midway
 from trt_pipeline.starter.ranges import Ranges, choose_ranges, shapes_at
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import run_passes
@@ -41,6 +43,8 @@ class Plan:
     ranges: Ranges
     #: What the backend would still refuse.
     unsupported: list[Refusal]
+    #: Why the recipe starts from FP32, if it does.
+    why_fp32: str
 
 
 @dataclass
@@ -50,6 +54,7 @@ class _Bench:
     model: Model
     context: Context
     suggestions: list[Suggestion] = field(default_factory=list)
+    detections: DetectionOutputs | None = None
 
     def attempt(self, name: str, why: str, options: Mapping[str, Any] | None = None, *, expected: bool = False) -> bool:
         """Suggest the pass if it works. `{count}` in `why` is how many rewrites it made."""
@@ -61,7 +66,7 @@ class _Bench:
                 reason = str(error).removeprefix(f"{name}: ").splitlines()[0]
                 self.suggestions.append(Suggestion(name, options, f"This does not work here: {reason}", False))
             return False
-        self.model = trial
+        self.model, self.detections = trial, record.detections or self.detections
         self.suggestions.append(Suggestion(name, options, why.replace("{count}", str(len(record.rewrote)))))
         return True
 
@@ -69,7 +74,7 @@ class _Bench:
         return any(node.op == op for node in all_nodes(self.model.graph))
 
 
-def plan_recipe(model: Model, backend: Backend | None) -> Plan:
+def plan_recipe(model: Model, backend: Backend | None, *, has_samples: bool = False) -> Plan:
     for tensor in model.graph.inputs:
         if tensor.dtype is None or tensor.shape is None:
             raise InputError(
@@ -100,7 +105,21 @@ def plan_recipe(model: Model, backend: Backend | None) -> Plan:
     if not ranges.problem:
         _decode_head(bench, ranges)
     graph, unsupported = bench.model.graph, find_unsupported(bench.model, backend) if backend else []
-    return Plan(specs(graph.inputs), specs(graph.outputs), bench.suggestions, ranges, unsupported)
+    why_fp32 = _why_fp32(bench, ranges, has_samples)
+    return Plan(specs(graph.inputs), specs(graph.outputs), bench.suggestions, ranges, unsupported, why_fp32)
+
+
+def _why_fp32(bench: _Bench, ranges: Ranges, has_samples: bool) -> str:
+    if selects_midway(bench.model):
+        return "Later layers work on what a top-k or an NMS picks, and rounding can change the pick."
+    shapes = shapes_at(bench.model, 1, ranges.sizes[0])
+    if (
+        bench.detections
+        and not (has_samples or ranges.problem)
+        and detects_in_noise(bench.model, bench.detections, shapes)
+    ):
+        return "The model detects things in seeded noise, where near ties would decide the check."
+    return ""
 
 
 def _replace_nms(bench: _Bench) -> None:

@@ -76,7 +76,9 @@ def _surgery(plan: Plan) -> Iterator[str]:
 
 
 def _ending(plan: Plan) -> Iterator[str]:
-    yield "precision: fp16  # fp32 | fp16 | bf16"
+    if plan.why_fp32:
+        yield from _comment(f"{plan.why_fp32} Try fp16 with real samples.")
+    yield f"precision: {'fp32' if plan.why_fp32 else 'fp16'}  # fp32 | fp16 | bf16"
     for refusal in plan.unsupported:
         yield from _comment(f'The build will refuse node "{refusal.node}": {refusal.reason}')
     yield "build: {backend: auto}  # auto | tensorrt | rtx"

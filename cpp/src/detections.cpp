@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "assignment.h"
 #include "judge.h"
@@ -36,8 +37,10 @@ bool all_finite(const Array& array) {
   return true;
 }
 
-// Fills `images`, unless the outputs break their contract.
-std::string split_by_image(const Tensors& outputs, const DetectionOutputs& layout, Images& images) {
+// Fills `images`, unless the outputs break their contract. `padding` is the class of the first
+// unused row seen: a model that counts classes from 1 pads them with 1.
+std::string split_by_image(const Tensors& outputs, const DetectionOutputs& layout, Images& images,
+                           std::optional<float>& padding) {
   const Array &counts = outputs.at(layout.counts), &boxes = outputs.at(layout.boxes),
               &scores = outputs.at(layout.scores), &classes = outputs.at(layout.classes);
   const bool flat = layout.layout == Layout::kFlat;
@@ -55,7 +58,10 @@ std::string split_by_image(const Tensors& outputs, const DetectionOutputs& layou
       const Detection found{box_at(boxes, 4 * at), element(scores, at), element(classes, at)};
       if (flat || row < count) {
         image.push_back(found);
-      } else if (found.box != std::array<float, 4>{} || found.score != 0 || found.label != 0) {
+        continue;
+      }
+      if (!padding) padding = found.label;
+      if (found.box != std::array<float, 4>{} || found.score != 0 || found.label != *padding) {
         return "rows past the count are not zero";
       }
     }
@@ -195,9 +201,10 @@ std::string compare_detections(const Golden& expected, const Tensors& actual,
                                const DetectionOutputs& layout,
                                const DetectionTolerance& tolerance) {
   Images wanted, got;
+  std::optional<float> padding;
   std::string problem = malformed(expected.outputs, actual, layout);
-  if (problem.empty()) problem = split_by_image(actual, layout, got);
-  if (problem.empty()) problem = split_by_image(expected.outputs, layout, wanted);
+  if (problem.empty()) problem = split_by_image(actual, layout, got, padding);
+  if (problem.empty()) problem = split_by_image(expected.outputs, layout, wanted, padding);
   if (!problem.empty()) return problem;
   for (const auto& [slot, image] : got) {
     const auto better = [](const Detection& a, const Detection& b) { return a.score > b.score; };

@@ -10,6 +10,8 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.proto import from_proto
 from trt_pipeline.ops import combined_nms
+from trt_pipeline.oracle.metrics import compare_outputs
+from trt_pipeline.records.comparison import Criteria, Tolerance
 from trt_pipeline.surgery.driver import collect_promises
 
 OUTPUTS = "float[B,?,4] b, float[B,?] s, float[B,?] c, int32[B] n"
@@ -52,6 +54,13 @@ def assert_equals_tensorflow(test_data, case):
 def test_equals_tensorflow_and_builds(test_data, case, tmp_path):
     engine = build(assert_equals_tensorflow(test_data, case).model, tmp_path)
     assert [spec.dtype for spec in engine.outputs] == ["float32", "float32", "float32", "int32"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sizes", [(1000, 90, 90), (209664, 1, 1)])
+def test_mask_rcnn_builds_in_little_memory(sizes, tmp_path):
+    edited = edit(graph(*sizes, per_class=1000, total=100, clip=1), "combined_nms")
+    assert build(edited.model, tmp_path).activation_bytes < 10**9
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -158,3 +167,20 @@ def test_reaches_into_a_function():
 def test_refuses(model, message):
     with pytest.raises(InputError, match=f'node "nms" .*{message}'):
         edit(model(), "combined_nms")
+
+
+def test_classes_that_count_from_one_are_still_compared_as_a_set():
+    model = parse(
+        f"""g (float[B,6,1,4] boxes, float[B,6,2] scores) => ({OUTPUTS.replace("int32", "float")}) {{
+        b, s, raw, count = {NODE}(boxes, scores, per, total, iou, low) c = Add(one, raw) n = Cast<to=1>(count) }}""",
+        one=np.float32(1),
+        **limits(),
+    )
+    rng = np.random.default_rng(0)
+    edited = edit(model, "combined_nms")
+    expected = edited.run(boxes=rng.random((1, 6, 1, 4), np.float32), scores=rng.random((1, 6, 2), np.float32))
+    criteria = Criteria(default=Tolerance(relative=0), detections=edited.record.detections)
+    assert expected["c"][0, -1] == 1
+    assert [found.passed for found in compare_outputs(expected, expected, criteria)] == [True]
+    wrong = expected | {"c": expected["c"] * (np.arange(8) < 7)}
+    assert "past the count" in compare_outputs(expected, wrong, criteria)[0].problem

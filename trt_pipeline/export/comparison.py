@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import CheckFailed
 from trt_pipeline.export.exporter.job import Job
-from trt_pipeline.graph.lookups import constant_value, producer
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops import combined_nms
 from trt_pipeline.oracle.metrics import compare_outputs
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.comparison import Comparison, Criteria, DetectionOutputs, DetectionTolerance, Tolerance
 from trt_pipeline.shapes import Tensors
+from trt_pipeline.surgery.combined_nms import detection_outputs
+from trt_pipeline.surgery.nms_nodes import as_outputs
 
 _SAME_DETECTION = DetectionTolerance(iou=0.999, score=1e-5)
 
@@ -51,42 +51,15 @@ def _compare(model: Model, expected: Tensors, actual: Tensors, tolerance: Tolera
         return comparisons
     # Rounding may swap two detections of nearly one score, which leaves the set as it was.
     criteria = Criteria(default=tolerance, detections=layout, detection_tolerance=_SAME_DETECTION)
-    return compare_outputs(_zero_padded(expected, layout), _zero_padded(actual, layout), criteria)
+    return compare_outputs(expected, actual, criteria)
 
 
 def _detections(model: Model) -> DetectionOutputs | None:
     """The outputs of a CombinedNMS, if all four reach the graph's with no more than a cast or an offset."""
     for node in (node for node in model.graph.nodes if node.op == combined_nms.OP):
-        reached = {_origin(tensor).name: tensor.name for tensor in model.graph.outputs}
-        if len(names := [reached[tensor.name] for tensor in node.outputs if tensor.name in reached]) == 4:
-            spec = combined_nms.read_node(node)
-            return DetectionOutputs(
-                layout="padded",
-                **dict(zip(("boxes", "scores", "classes", "counts"), names, strict=True)),
-                score_threshold=spec.score_threshold if np.isfinite(spec.score_threshold) else None,
-                iou_threshold=spec.iou_threshold,
-                max_detections=spec.rows,
-            )
+        if names := as_outputs(model, node.outputs, classes_at=2)[0]:
+            return detection_outputs(combined_nms.read_node(node), names)
     return None
-
-
-def _origin(tensor: gs.Tensor) -> gs.Tensor:
-    while (node := producer(tensor)) is not None and node.op in ("Identity", "Cast", "Add"):
-        variables = [each for each in node.inputs if constant_value(each) is None]
-        if len(variables) != 1:
-            break
-        tensor = variables[0]
-    return tensor
-
-
-def _zero_padded(outputs: Tensors, layout: DetectionOutputs) -> Tensors:
-    """An offset, as for classes that count from 1, reaches the unused rows too."""
-    counts = outputs[layout.counts].astype(np.int64)
-    padded = {**outputs, layout.counts: counts}
-    for name in (layout.boxes, layout.scores, layout.classes):
-        padded[name] = outputs[name].copy()
-        padded[name][np.arange(padded[name].shape[1]) >= counts[:, None]] = 0
-    return padded
 
 
 def _cases(result: Job, folder: Path) -> Iterator[tuple[str, Tensors, Tensors]]:

@@ -26,7 +26,8 @@ def split_by_image(outputs: Tensors, layout: DetectionOutputs, images: int = 0) 
         everything = Detections(boxes, scores, classes)
         return [everything[counts == slot] for slot in range(max(images, int(counts.max(initial=-1)) + 1))]
     return [
-        Detections(boxes[slot], scores[slot], classes[slot])[:count] for slot, count in enumerate(counts.reshape(-1))
+        Detections(boxes[slot], scores[slot], classes[slot])[: int(count)]
+        for slot, count in enumerate(counts.reshape(-1))
     ]
 
 
@@ -86,8 +87,11 @@ def _malformed(expected: Tensors, actual: Tensors, layout: DetectionOutputs) -> 
     if counts.min(initial=0) < 0 or (layout.layout == "padded" and counts.max(initial=0) > columns[1].shape[1]):
         return f'"{layout.counts}" is out of range'
     if layout.layout == "padded":
-        unused = np.arange(columns[1].shape[1]) >= counts.reshape(-1, 1)
-        if any(column[unused].any() for column in columns):
+        rows = np.arange(columns[1].shape[1])
+        spare, unused = (rows >= side[layout.counts].reshape(-1, 1) for side in (expected, actual))
+        # A model that counts classes from 1 pads them with 1.
+        padding = {*expected[layout.classes][spare].tolist(), *columns[2][unused].tolist()}
+        if len(padding) > 1 or any(column[unused].any() for column in columns[:2]):
             return "rows past the count are not zero"
     if any((np.diff(image.scores) > 0).any() for image in split_by_image(actual, layout)):
         return "scores are not in descending order"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -38,19 +38,20 @@ def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcom
         inputs = [tensor.name for tensor in node.inputs[:2]]
         outputs = replace_node(g, node, expand(g, node), [[spec.rows, 4], [spec.rows], [spec.rows], []])
         rewrote.append(Rewrite(node=node.name, description=f"rebuilt it to give {spec.rows} rows an image"))
-        final = as_outputs(model, outputs)
+        final, offset = as_outputs(model, outputs, classes_at=2)
         exact_outputs += final or [tensor.name for tensor in outputs]
         if graph is model.graph:
             names: list[JsonValue] = [tensor.name for tensor in outputs]
-            sites.append({"inputs": [*inputs], "outputs": names, "final": bool(final), "node": _storable(spec)})
-        if final:
-            detections = DetectionOutputs(
-                layout="padded",
-                **dict(zip(("boxes", "scores", "classes", "counts"), final, strict=True)),
-                score_threshold=spec.score_threshold if np.isfinite(spec.score_threshold) else None,
-                iou_threshold=spec.iou_threshold,
-                max_detections=spec.rows,
+            sites.append(
+                {
+                    "inputs": [*inputs],
+                    "outputs": names,
+                    "first_class": offset if final else None,
+                    "node": _storable(spec),
+                }
             )
+        if final:
+            detections = detection_outputs(spec, final)
     declined = [
         Refusal(node=node.name, reason="it is a NonMaxSuppression: export CombinedNMS as one node")
         for node in model.graph.nodes
@@ -62,6 +63,16 @@ def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcom
         details={"sites": sites},
         exact_outputs=exact_outputs,
         detections=detections,
+    )
+
+
+def detection_outputs(spec: CombinedNms, names: Sequence[str]) -> DetectionOutputs:
+    return DetectionOutputs(
+        layout="padded",
+        **dict(zip(("boxes", "scores", "classes", "counts"), names, strict=True)),
+        score_threshold=spec.score_threshold if np.isfinite(spec.score_threshold) else None,
+        iou_threshold=spec.iou_threshold,
+        max_detections=spec.rows,
     )
 
 
@@ -81,10 +92,11 @@ def reference(options: CombinedNmsOptions, details: Mapping[str, Any], before: E
             boxes, scores = (values[name].astype(np.float32, copy=False) for name in site["inputs"])
             spec = CombinedNms(**site["node"])
             known = dict(zip(site["outputs"], numpy_combined_nms(boxes, scores, spec), strict=True)) | known
-            if site["final"]:
+            if site["first_class"] is not None:
                 rivals = [_ranked(*image, spec, _RIVALS) for image in zip(boxes, scores, strict=True)]
                 # The spare row says that no limit was reached: here there is none.
-                extra[CANDIDATES] = pack_candidates([_clip(image, spec) for image in rivals], _RIVALS + 1)
+                shown = [replace(_clip(image, spec), classes=image.classes + site["first_class"]) for image in rivals]
+                extra[CANDIDATES] = pack_candidates(shown, _RIVALS + 1)
         return evaluate_rest(before, known, names) | extra
 
     return evaluate

@@ -40,7 +40,7 @@ def apply(model: Model, options: ConvertNmsOptions, context: Context) -> Outcome
         values = [counts, boxes.astype(dtype), scores.astype(dtype), classes]
         outputs = replace_node(g, node, values, [[1], [rows, 4], [rows], [rows]])
         rewrote.append(Rewrite(node=node.name, description=f"rebuilt it to give {rows} rows an image"))
-        final = as_outputs(model, outputs)
+        final, _ = as_outputs(model, outputs, classes_at=3)
         exact_outputs += final or [tensor.name for tensor in outputs]
         if final:
             detections = DetectionOutputs(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
+from trt_pipeline.graph.lookups import constant_value, producer
 from trt_pipeline.graph.model import Model, all_graphs, all_nodes
 from trt_pipeline.surgery.editing import Sizes
 
@@ -37,13 +38,26 @@ def replace_node(g: Builder, node: gs.Node, values: Sequence[Value], shapes: Seq
     return outputs
 
 
-def as_outputs(model: Model, tensors: Sequence[gs.Tensor]) -> list[str]:
-    """The names under which the graph gives out `tensors` unchanged, or nothing unless it gives them all."""
-    given = {tensor.name for tensor in model.graph.outputs}
+def as_outputs(model: Model, tensors: Sequence[gs.Tensor], classes_at: int) -> tuple[list[str], float]:
+    """The names under which the graph gives out all four of `tensors`, if it does, and what it adds to the classes.
 
-    def outlet(tensor: gs.Tensor) -> str | None:
-        copies = (outlet(node.outputs[0]) for node in tensor.outputs if node.op == "Identity")
-        return tensor.name if tensor.name in given else next(filter(None, copies), None)
+    A cast changes no detection, and neither does counting classes from 1, as TensorFlow's detectors do.
+    """
+    reached = {origin.name: (out.name, offset) for out in model.graph.outputs for origin, offset in _origins(out)}
+    found = [reached[tensor.name] for tensor in tensors if tensor.name in reached]
+    if len(found) != 4 or any(offset for position, (_, offset) in enumerate(found) if position != classes_at):
+        return [], 0
+    return [name for name, _ in found], found[classes_at][1]
 
-    names = [name for tensor in tensors if (name := outlet(tensor))]
-    return names if len(names) == len(tensors) == 4 else []
+
+def _origins(tensor: gs.Tensor) -> Iterator[tuple[gs.Tensor, float]]:
+    """`tensor` and each earlier one that it copies, with the constant that has been added since."""
+    offset = 0.0
+    yield tensor, offset
+    while (node := producer(tensor)) is not None and node.op in ("Identity", "Cast", "Add"):
+        added = [values for each in node.inputs if (values := constant_value(each)) is not None]
+        if len(added) != len(node.inputs) - 1 or any(values.size != 1 for values in added):
+            return
+        offset += sum(values.item() for values in added)
+        tensor = next(each for each in node.inputs if constant_value(each) is None)
+        yield tensor, offset

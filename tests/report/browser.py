@@ -11,6 +11,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from tests.nightly.hooks import wait_for
+
 _FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -44,6 +46,11 @@ class Browser:
         self.call("/goog/cdp/execute", cmd="Emulation.setEmulatedMedia", params={"features": features})
         self.requests()
         self.call("/url", url=path.as_uri())
+        self.wait_until(f"location.href == {json.dumps(path.as_uri())}")
+
+    def wait_until(self, condition):
+        """On a busy host, chromedriver may return while a page is still being parsed."""
+        wait_for(lambda: self.evaluate(f"({condition}) && document.readyState == 'complete'"))
 
     def evaluate(self, expression):
         return self.call("/execute/sync", script=f"return {expression}", args=[])

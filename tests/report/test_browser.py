@@ -79,4 +79,5 @@ def test_the_suite_page_marks_the_regression_in_its_trend_and_links_to_the_bundl
     )
     assert (before[1], after[1]) == ("dot", "alarm") and after[0] < before[0]
     browser.click("#jobs a")
+    browser.wait_until("location.href.includes('/bundles/')")
     assert browser.evaluate("document.title").endswith(": Checked, not built")

@@ -51,9 +51,7 @@ def main() -> int:
     arguments = parser.parse_args()
     print("| Graph | Precision | Kernels before | After | Fused attentions before | After |\n" + "|---" * 6 + "|")
     missed = False
-    for case in cases(arguments.models):
-        if not any(map(case.path.match, arguments.patterns)):
-            continue
+    for case in cases(arguments.models, arguments.patterns):
         original = load_model(case.path)
         for precision in arguments.precision or ["fp32", "fp16"]:
             try:

@@ -1,7 +1,7 @@
 """Norms and attention blocks found against true, beside ONNX Runtime's optimiser and onnxscript.
 
     python -m benchmarks.fusion_export MODELS
-    python -m benchmarks.fusion_survey MODELS [--peers-python VENV/bin/python]
+    python -m benchmarks.fusion_survey MODELS [PATTERN]... [--peers-python VENV/bin/python]
 
 MODELS may also be a folder with one `counts.json` and a `<family>.npz` for each family. VENV has onnxscript.
 Both targets are compared with the original at every output and at the result of every rewritten block, on the
@@ -49,10 +49,12 @@ class Case:
         return self.path.name.split(".")[0]
 
 
-def cases(folder: Path) -> Iterator[Case]:
+def cases(folder: Path, patterns: list[str]) -> Iterator[Case]:
     listed = folder / "counts.json"
     counts = json.loads(listed.read_text()) if listed.exists() else {}
     for path in sorted(folder.glob("*.onnx")):
+        if not any(map(path.match, patterns)):
+            continue
         if path.name in counts:
             yield Case(path, dict(np.load(folder / f"{path.name.split('.')[0]}.npz")), counts[path.name])
         elif (own := path.with_suffix(".json")).exists():
@@ -107,9 +109,10 @@ def print_table(title: str, rows: dict[str, Counter[str]], columns: list[str]) -
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", type=Path)
+    parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--peers-python", type=Path)
     arguments = parser.parse_args()
-    found = list(cases(arguments.models))
+    found = list(cases(arguments.models, arguments.patterns))
     peers = peer_counts(arguments.peers_python, [case.path for case in found]) if arguments.peers_python else {}
 
     tables: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))

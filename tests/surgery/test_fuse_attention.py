@@ -183,6 +183,11 @@ def test_any_layout(layout):
     only_node(graph(body, inputs, outputs, **SHAPES))
 
 
+def test_the_native_form_keeps_a_layout_of_its_own():
+    original = graph(*(LAYOUTS["heads in the batch"][part] for part in (1, 0, 2)), **SHAPES)
+    assert to_proto(fused(original, "native")[0]).graph.node == to_proto(original).graph.node
+
+
 def test_window_masks_are_not_repeated_for_each_image():
     body = "q = Reshape(x, windows) k = Transpose<perm=[0,1,3,2]>(q) p = MatMul(q, k) a = Add(p, relative) "
     body += "u = Reshape(a, apart) t = Add(u, shifts) s = Reshape(t, together) w = Softmax(s) y = MatMul(w, q)"

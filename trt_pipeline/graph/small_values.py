@@ -112,9 +112,8 @@ def _slice(x: Array, starts: list[int], ends: list[int], axes: Sequence[int] = (
 def _tidies_a_shape(node: gs.Node) -> bool:
     """Whether an `Equal` only picks the sizes for an `Expand`. Other integers than sizes can well be -1."""
     readers = node.outputs[0].outputs
-    return all(
-        reader.op == "Where" and all(user.op == "Expand" for user in reader.outputs[0].outputs) for reader in readers
-    )
+    users = {user.op for reader in readers for user in reader.outputs[0].outputs}
+    return {reader.op for reader in readers} == {"Where"} and users == {"Expand"}
 
 
 def _equal(left: Dim, right: Dim) -> bool | None:

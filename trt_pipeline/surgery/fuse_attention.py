@@ -14,6 +14,7 @@ import numpy as np
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.pattern import Matcher
+from trt_pipeline.graph.sizes import Dims
 from trt_pipeline.ops.attention import MAX_HEAD_SIZE, fused_attention
 from trt_pipeline.records.surgery import Outcome
 from trt_pipeline.surgery.contract import Context, Pass
@@ -26,12 +27,14 @@ from trt_pipeline.surgery.fusion.rewriting import (
     FusionOptions,
     Replacement,
     Target,
+    collector_paused,
     prepare,
     rehearse,
     rewrite_all,
 )
 
 
+@collector_paused()
 def apply(model: Model, options: FusionOptions, context: Context) -> Outcome:
     matcher = prepare(model)
     rewriter = _Rewriter(matcher, options.target == "plugin", context.precision == "fp16")
@@ -54,6 +57,8 @@ class _Rewriter:
 
     def build(self, layout: Layout, block: Attention) -> Replacement:
         _, rows = choose_rows(block)
+        if not self.plugin and not _is_plain(block, rows):
+            return Replacement("attention stays in its own layout, in which TensorRT fuses it best")
         operands = gather_operands(self.matcher, layout, block, rows, self.plugin)
         query, value = operands.query, operands.value
         result, form = (self._as_plugin if self.plugin else self._as_native)(layout, block, operands)
@@ -94,7 +99,7 @@ class _Rewriter:
         scores = query @ given.key
         if not all(term.kind == "add" for term in block.terms):
             for term in block.terms:
-                scores = apply_term(layout, term, scores, choose_rows(block)[1], dtype)
+                scores = apply_term(layout, term, scores, block.rows, dtype)
         elif (bias := self._bias(layout, block, block.terms, dtype)) is not None:
             scores = scores + bias
         weights = g.op("Softmax", scores, axis=3)
@@ -111,6 +116,12 @@ class _Rewriter:
             self.biases[key] = bias and layout.regroup(bias, finest, rows)
         shared = self.biases[key]
         return shared and layout.value(shared.tensor)
+
+
+def _is_plain(block: Attention, rows: Dims) -> bool:
+    """Whether the scores are `[B,H,Lq,Lk]` throughout. Reshaping other blocks to that costs TensorRT fusions."""
+    groupings = [block.rows, block.result_rows, *(term.rows for term in block.terms if term.operand)]
+    return not block.gains and all(grouping == rows for grouping in groupings)
 
 
 PASS = Pass(FusionOptions, apply, looks_for="attention block")

@@ -21,6 +21,7 @@ from trt_pipeline.surgery.fusion.rewriting import (
     FusionOptions,
     Replacement,
     Target,
+    collector_paused,
     prepare,
     rehearse,
     rewrite_all,
@@ -32,6 +33,7 @@ _LAYER_NORM_OPSET = 17
 _RMS_RELEASE = (10, 15)
 
 
+@collector_paused()
 def apply(model: Model, options: FusionOptions, context: Context) -> Outcome:
     matcher = prepare(model)
     found = find_norms(model, matcher)

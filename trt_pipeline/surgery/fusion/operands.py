@@ -58,7 +58,7 @@ def gather_operands(matcher: Matcher, layout: Layout, block: Attention, rows: Di
         factor = layout.convert(arranged(layout, gain), dtype)
         query = query / factor if divides else query * factor
     scale = block.scale * query_scale * key_scale
-    if not plugin and rows == block.rows == block.result_rows:
+    if not plugin:
         return Operands(query, key, value, scale)
 
     query, key = _spread(layout, query, key), _spread(layout, key, query)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -52,6 +54,18 @@ class Replacement:
 
 
 SiteT = TypeVar("SiteT", bound=Site)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A pass makes many objects that live on. Python's collector would scan them over and over as they pile up."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def prepare(model: Model) -> Matcher:

@@ -14,7 +14,10 @@ test: $(VENV)/.dev-installed
 
 # Downloads models and packages, compiles the C++ loader, and starts a browser and a local Ray cluster.
 test-slow: $(VENV)/.dev-installed
-	$(PYTEST) -n 2 --dist loadfile -m "slow and not kernels and not exporters"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[ray]"
+	$(PYTEST) -n 2 --dist loadfile -m "slow and not kernels and not exporters" --ignore tests/nightly/test_fleet.py
+	@# Alone, because Ray gives a node a fixed time to start.
+	$(PYTEST) -m slow tests/nightly/test_fleet.py
 
 test-kernels: $(VENV)/.dev-installed
 	$(PYTEST) tests/kernels

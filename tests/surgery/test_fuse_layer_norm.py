@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -139,6 +141,13 @@ def test_channels_first_is_transposed_for_the_plugin_and_left_for_tensorrt():
     assert ops(fused(original)[0]) == ["Transpose", "FusedLayerNorm", "Transpose"]
     model, outcome = fused(original, "native")
     assert (ops(model), model.opset, len(outcome.rewrote)) == (ops(original), 13, 1)
+
+
+def test_two_norms_in_a_row():
+    second = re.sub(r"\b([mcpverns])\b", r"\g<1>2", TEXTBOOK).replace("(x", "(first")
+    original = graph(f"{TEXTBOOK.replace('y =', 'first =')} {second}")
+    assert ops(fused(original)[0]) == ["FusedLayerNorm"] * 2
+    assert ops(fused(original, "native")[0]) == ops(original)
 
 
 def test_a_half_precision_norm_with_casts_inside_stays_half():

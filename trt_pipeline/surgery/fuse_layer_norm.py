@@ -40,11 +40,13 @@ def apply(model: Model, options: FusionOptions, context: Context) -> Outcome:
     if options.target == "plugin":
         return rewrite_all(model, matcher, found, _as_plugin, "plugin")
     obstacle = opset_obstacle(model, _LAYER_NORM_OPSET)
-    if not obstacle and any(isinstance(norm, Norm) and _has_operator(norm) for norm in found):
+    norms = [norm for norm in found if isinstance(norm, Norm)]
+    kept = _best_spelled_out(norms)
+    if not obstacle and any(not norm.rms and norm.anchor.name not in kept for norm in norms):
         raise_opset(model, _LAYER_NORM_OPSET)
     backend = context.backend
     has_rms = backend is not None and (backend.name == "rtx" or backend.release >= _RMS_RELEASE)
-    return rewrite_all(model, matcher, found, partial(_as_native, obstacle, has_rms), "native")
+    return rewrite_all(model, matcher, found, partial(_as_native, obstacle, has_rms, kept), "native")
 
 
 def survey(model: Model, target: Target = "native") -> Outcome:
@@ -67,12 +69,12 @@ def _as_plugin(layout: Layout, norm: Norm) -> Replacement:
     return Replacement(f"{_described(norm)} became FusedLayerNorm", layout.transpose(y, inverse(perm)))
 
 
-def _as_native(obstacle: str | None, has_rms: bool, layout: Layout, norm: Norm) -> Replacement:
+def _as_native(obstacle: str | None, has_rms: bool, kept: set[str], layout: Layout, norm: Norm) -> Replacement:
     g, op = layout.g, norm.anchor.op
     if (op == "LayerNormalization" and not obstacle) or (op == "RMSNormalization" and has_rms):
         return Replacement(f"{_described(norm)} is {op} already")
-    if op not in NORM_OPS and not _has_operator(norm):
-        return Replacement(f"{_described(norm)} stays spelled out, which TensorRT fuses into one kernel")
+    if norm.anchor.name in kept:
+        return Replacement(f"{_described(norm)} stays spelled out, which TensorRT fuses best")
     if obstacle and not norm.rms:
         raise Declined(f"LayerNormalization needs opset {_LAYER_NORM_OPSET}, and {obstacle.removesuffix('.')}")
     x = _input(layout, norm, plugin=False)
@@ -85,13 +87,19 @@ def _as_native(obstacle: str | None, has_rms: bool, layout: Layout, norm: Norm) 
     return Replacement(f"{_described(norm)} became LayerNormalization", y)
 
 
-def _has_operator(norm: Norm) -> bool:
-    """Whether the native form is `LayerNormalization`.
+def _best_spelled_out(norms: list[Norm]) -> set[str]:
+    """The spelled-out norms whose native form is the one that they have.
 
-    Between transposes, a channels-first norm can cost TensorRT a second kernel. `RMSNormalization` would take the
-    whole model to opset 23, which older releases cannot parse.
+    As `LayerNormalization`, a channels-first norm or two norms in a row can cost TensorRT another kernel.
+    `RMSNormalization` would take the whole model to opset 23, which older releases cannot parse.
     """
-    return not norm.rms and norm.axes[0] == -len(norm.axes)
+    joints = {norm.x.name for norm in norms} & {norm.result.name for norm in norms}
+    return {
+        norm.anchor.name
+        for norm in norms
+        if norm.anchor.op not in NORM_OPS
+        and (norm.rms or norm.axes[0] != -len(norm.axes) or joints & {norm.x.name, norm.result.name})
+    }
 
 
 def _input(layout: Layout, norm: Norm, plugin: bool) -> Value:

@@ -218,3 +218,12 @@ def test_nan_in_the_original_never_passes(tiny, tmp_path):
     write(tiny.with_name("the model.onnx"), "g (float[B,16] x) => (float[B,16] y) { y = Sqrt(x) }")
     with pytest.raises(StageFailed, match="NaN"):
         run(tiny, tmp_path / "out", overrides=["precision=fp32"])
+
+
+@pytest.mark.parametrize(("precision", "fused"), [("fp32", 0), ("fp16", 1)])
+def test_the_attention_operator_builds_in_either_precision(tmp_path, precision, fused):
+    heads = "float[1,2,8,16]"
+    graph = f"g ({heads} q, {heads} k, {heads} v) => ({heads} y) {{ y = Attention(q, k, v) }}"
+    write(tmp_path / "m.onnx", graph, opset=23)
+    (tmp_path / "r.yaml").write_text(f"source: {{onnx: m.onnx}}\nprecision: {precision}")
+    assert run(tmp_path / "r.yaml", tmp_path / "out", until="build").engine.fused_attentions == fused

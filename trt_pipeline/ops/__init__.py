@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from importlib import import_module
 
+import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder
@@ -25,6 +26,7 @@ _MODULES = {
     "FusedAttention": "attention",
     "FusedLayerNorm": "layer_norm",
 }
+_DECOMPOSABLE = "TRT_decomposable"
 _OURS = ("BatchedNms", "FusedAttention", "FusedLayerNorm")
 
 
@@ -37,8 +39,25 @@ def needs_plugin_library(model: Model) -> bool:
     return any(node.domain == DOMAIN for node in all_nodes(model.graph))
 
 
+def with_tensorrt_hints(model: Model) -> Model:
+    """The graph to build. TensorRT has no fused FP32 kernel for `Attention`, and refuses it unless it may split it."""
+    if not any(node.op == "Attention" for node in all_nodes(model.graph)):
+        return model
+    hinted = model.copy()
+    infer_shapes(hinted)
+    for node in all_nodes(hinted.graph):
+        if node.op == "Attention" and not node.domain and node.inputs[0].dtype == np.float32:
+            node.attrs[_DECOMPOSABLE] = 1
+    return hinted
+
+
 def expand_plugins(model: Model) -> int:
-    """Replace every plugin node with standard ONNX, in place, and return how many there were."""
+    """Replace every plugin node with standard ONNX, in place, and return how many there were.
+
+    Hints to TensorRT go too, since other runtimes refuse them.
+    """
+    for node in all_nodes(model.graph):
+        node.attrs.pop(_DECOMPOSABLE, None)
     found = [(graph, node) for graph in all_graphs(model.graph) for node in graph.nodes if is_expandable(node)]
     if not found:
         return 0

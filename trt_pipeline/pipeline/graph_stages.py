@@ -9,7 +9,7 @@ from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.export.stage import export_model, fingerprint
 from trt_pipeline.graph.io import save_model
 from trt_pipeline.graph.lookups import specs
-from trt_pipeline.ops import needs_plugin_library
+from trt_pipeline.ops import needs_plugin_library, with_tensorrt_hints
 from trt_pipeline.oracle.rounding import narrow_type
 from trt_pipeline.pipeline.job import EditedGraph, Job, graph_path
 from trt_pipeline.pipeline.yardstick import Yardstick
@@ -110,8 +110,8 @@ def precision(job: Job, *, every_case: bool = False) -> StageRecord:
             )
             with blaming_shapes(cases[0]):
                 model, record = lower_precision(model, options, goal)
-        save_model(model, graph_path(folder, "precision"))
-        job.models["precision"] = model
+        job.models["precision"] = with_tensorrt_hints(model)
+        save_model(job.models["precision"], graph_path(folder, "precision"))
         return record
 
     key = {"graph": job.written["surgery"], "options": options, "yardstick": yardstick and yardstick.key}

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -102,3 +103,9 @@ def test_the_recipe_schema_takes_our_recipes_and_refuses_a_typo():
     for path in recipes:
         validator.validate(yaml.safe_load(path.read_text()))
     assert not validator.is_valid({"source": {"onnx": "m.onnx"}, "surgery": [{"nms": {"metod": "onnx"}}]})
+
+
+def test_an_accent_survives_an_ascii_locale(tmp_path):
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    arguments = ["demo", "-o", tmp_path / "out", "--until", "export", "--set", "name=café"]
+    assert as_json(*arguments, env=environment)["name"] == "café"

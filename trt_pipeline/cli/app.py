@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import json
 import logging
 import signal
@@ -75,6 +76,8 @@ def _options(
 def main() -> None:
     # A scheduler's SIGTERM cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale must not crash on a name with an accent
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     _show_log_messages()
     try:
         app(prog_name="trt-pipeline")

@@ -25,6 +25,11 @@ MAX_VALUES = 100_000
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,17})", re.ASCII)
 _FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d{1,3})?|\d{1,18}[eE][-+]?\d{1,3})", re.ASCII)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_HINTS = {
+    "\t": "Indent with spaces, not tabs.",
+    "\N{NO-BREAK SPACE}": "This line or the one before has a no-break space. Type an ordinary one.",
+    "```": "Remove the Markdown fence around the recipe.",
+}
 _BYTE_ORDER_MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
@@ -104,9 +109,10 @@ def parse_document(text: str, label: str) -> Document:
         _require_shallow(text, label)
         root = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        advice = "Indent with spaces, not tabs." if "\\t" in str(error.problem) else "Check indentation and quotes."
-        raise InputError(f"{label}:{mark.line + 1 if mark else 1}: invalid YAML: {error.problem}. {advice}") from error
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        nearby = "\n".join(text.split("\n")[max(line - 2, 0) : line])
+        advice = next((hint for sign, hint in _HINTS.items() if sign in nearby), "Check indentation and quotes.")
+        raise InputError(f"{label}:{line}: invalid YAML: {error.problem}. {advice}") from error
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise InputError(f"{label}: invalid YAML: {str(error).splitlines()[0]}.") from error
     if root is not None:

@@ -28,9 +28,7 @@ def apply(model: Model, options: PruneOptions, context: Context) -> Outcome:
     old_inputs = [tensor.name for tensor in was.inputs]
     rewrote = [Rewrite(node=name, description="is an input") for name in dict.fromkeys(options.inputs)]
     rewrote += [Rewrite(node=name, description="is an output") for name in dict.fromkeys(options.outputs)]
-    rewrote += [
-        Rewrite(node=name, description="removed this unused input") for name in old_inputs if name not in kept
-    ]
+    rewrote += [Rewrite(node=name, description="removed this unused input") for name in old_inputs if name not in kept]
     notes = [
         f'the shape of input "{tensor.name}" cannot be inferred. Give it with set_input_shapes'
         for tensor in now.inputs

@@ -26,6 +26,7 @@ from trt_pipeline.engine.backends import preferred_backend
 from trt_pipeline.engine.build import build_engine
 from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.graph.io import load_model
+from trt_pipeline.graph.lookups import specs
 from trt_pipeline.oracle.files import load_tensors, save_tensors
 from trt_pipeline.oracle.metrics import relative_error
 from trt_pipeline.oracle.session import Session
@@ -83,8 +84,10 @@ def measure(subject: Subject, converter: str, python: str, scratch: Path) -> Res
     cost = convert(subject, converter, python, graph)
     converted, feeds = load_model(graph), load_tensors(subject.trial)
     expected, actual = (Session(model).run(feeds) for model in (load_model(subject.model), converted))
-    shapes = {tensor.name: feeds[tensor.name].shape for tensor in converted.graph.inputs}
-    profile = {name: ShapeRange(min=shape, opt=shape, max=shape) for name, shape in shapes.items()}
+    profile = {}
+    for spec in specs(converted.graph.inputs):
+        shape = feeds[spec.name].shape
+        profile[spec.name] = ShapeRange(min=(1, *shape[1:]) if spec.shape[0] == -1 else shape, opt=shape, max=shape)
     engine = build_engine(graph, scratch / "engine", preferred_backend(), [profile], BuildOptions())
     return Result(
         error=max(relative_error(expected[name], actual[name]) for name in expected),

@@ -69,9 +69,7 @@ def _pending(model: Model, version: int) -> Iterator[tuple[gs.Graph, gs.Node, _C
     changes = [change for change in _CHANGES if model.opset < change.since <= version]
     for graph in all_graphs(model.graph):
         for node in graph.nodes:
-            yield from (
-                (graph, node, change) for change in changes if node.op in change.ops and not node.domain
-            )
+            yield from ((graph, node, change) for change in changes if node.op in change.ops and not node.domain)
 
 
 def _to_inputs(*names: str, dtype: type | None = np.int64) -> Callable[[Builder, gs.Node], None]:

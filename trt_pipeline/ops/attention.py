@@ -44,9 +44,7 @@ def expand(g: Builder, node: gs.Node) -> list[Value]:
     query, key, value, *bias = (g.wrap(tensor).astype(np.float32) for tensor in node.inputs if tensor.name)
     dtype = node.inputs[0].dtype or node.outputs[0].dtype
     if dtype is None:
-        raise InputError(
-            f'the type of "{node.inputs[0].name}", which "{node.name}" reads, cannot be inferred.'
-        )
+        raise InputError(f'the type of "{node.inputs[0].name}", which "{node.name}" reads, cannot be inferred.')
     scores = (query @ g.transpose(key, [0, 1, 3, 2])) * node.attrs["scale"]
     if bias:
         scores = scores + bias[0]

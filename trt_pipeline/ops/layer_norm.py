@@ -32,9 +32,7 @@ def expand(g: Builder, node: gs.Node) -> list[Value]:
     x, scale, *bias = (g.wrap(tensor).astype(np.float32) for tensor in node.inputs if tensor.name)
     axis, dtype = node.attrs["axis"], node.inputs[0].dtype or node.outputs[0].dtype
     if dtype is None:
-        raise InputError(
-            f'the type of "{node.inputs[0].name}", which "{node.name}" reads, cannot be inferred.'
-        )
+        raise InputError(f'the type of "{node.inputs[0].name}", which "{node.name}" reads, cannot be inferred.')
     rows = x if axis == -1 else g.op("Flatten", x, axis=axis)
     if not node.attrs["rms"]:
         rows = rows - g.reduce("Mean", rows, -1, keepdims=True)

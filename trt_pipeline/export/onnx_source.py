@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any
 from urllib.parse import quote, urljoin
-
-import onnx
-from google.protobuf.message import DecodeError
 
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.export import hub
@@ -17,7 +12,7 @@ from trt_pipeline.export.download import download, verify
 from trt_pipeline.export.locations import HubFile, Url, parse_location, stays_inside
 from trt_pipeline.export.memo import about_file, digest, file_hash
 from trt_pipeline.export.options import SourceOptions
-from trt_pipeline.graph.io import load_model
+from trt_pipeline.graph.io import load_model, weight_files
 from trt_pipeline.storage import cache_root
 
 
@@ -45,7 +40,7 @@ def fetch_onnx(source: SourceOptions, *, refresh: bool) -> OnnxSource:
     verify(origin, hashes[name], source.checksum(name))
 
     checksums = source.sha256 if isinstance(source.sha256, dict) else {}
-    for location in about_file(path, _weight_files):
+    for location in about_file(path, weight_files):
         weights = _fetch_weights(origin, path, location, checksums.get(location))
         hashes[location] = file_hash(weights)
         verify(f'"{location}" of {origin}', hashes[location], checksums.get(location))
@@ -78,25 +73,3 @@ def _fetch_weights(origin: Path | Url | HubFile, model: Path, location: str, sha
             key=("source", "sha256"),
         )
     return download(Url(urljoin(origin.text, quote(location))), path, sha256)
-
-
-def _weight_files(path: Path) -> list[str]:
-    """The external files that the model names. Whether it is a valid model is for `load_model` to say."""
-    data = path.read_bytes()
-    if b"location" not in data:
-        return []
-    try:
-        return list(dict.fromkeys(_locations(onnx.ModelProto.FromString(data))))
-    except DecodeError:
-        return []
-
-
-def _locations(message: Any) -> Iterator[str]:
-    if isinstance(message, onnx.TensorProto):
-        if message.data_location == onnx.TensorProto.EXTERNAL:
-            yield from (str(entry.value) for entry in message.external_data if entry.key == "location")
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None and field.name != "value_info":
-            for child in [value] if hasattr(value, "ListFields") else value:
-                yield from _locations(child)

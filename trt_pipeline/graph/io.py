@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -37,6 +39,17 @@ def load_with_files(path: Path) -> tuple[Model, list[Path]]:
     """The model, and every file that it was read from."""
     reader = WeightReader(path)
     return _load(path, reader), [path, *reader.files]
+
+
+def weight_files(path: Path) -> list[str]:
+    """The external files that the model names. Whether it is a valid model is for `load_model` to say."""
+    data = path.read_bytes()
+    if b"location" not in data:
+        return []
+    try:
+        return list(dict.fromkeys(_locations(onnx.ModelProto.FromString(data))))
+    except DecodeError:
+        return []
 
 
 def save_model(model: Model, path: Path) -> list[Path]:
@@ -88,3 +101,14 @@ def _parse(path: Path) -> onnx.ModelProto:
     if not proto.graph.output or not proto.opset_import:
         raise InputError(damaged)
     return proto
+
+
+def _locations(message: Any) -> Iterator[str]:
+    if isinstance(message, onnx.TensorProto):
+        if message.data_location == onnx.TensorProto.EXTERNAL:
+            yield from (str(entry.value) for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None and field.name != "value_info":
+            for child in [value] if hasattr(value, "ListFields") else value:
+                yield from _locations(child)

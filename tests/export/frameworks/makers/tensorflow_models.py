@@ -33,7 +33,7 @@ class Detector(tf.Module):
         corners = tf.reshape(rows[..., :12], [-1, 40, 3, 4])
         boxes = tf.concat([corners[..., :2] / 2, corners[..., 2:] / 2 + 0.5], -1)
         found = tf.image.combined_non_max_suppression(boxes, rows[..., 12:], 5, 12, 0.5, 0.3)
-        return {"boxes": found[0], "scores": found[1], "classes": found[2], "count": found[3]}
+        return {"boxes": found[0], "scores": found[1], "classes": found[2] + 1, "count": found[3]}
 
     @tf.function(input_signature=[tf.TensorSpec([None, 4], name="x")])
     def exotic(self, x):

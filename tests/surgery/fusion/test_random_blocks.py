@@ -61,7 +61,9 @@ def random_block(rng):
     return parse(f"g ({', '.join(inputs)}) => (float[B,4,4,4] t{len(lines) - 1}) {{ {' '.join(lines)} }}", **weights)
 
 
-@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 1000), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize(
+    "seeds", [[*range(60), 409], pytest.param(range(60, 1000), marks=pytest.mark.slow)], ids=["quick", "many"]
+)
 def test_no_block_comes_out_wrong(seeds):
     rewritten = 0
     for seed in seeds:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.model import Model, all_nodes
@@ -151,13 +152,22 @@ def _before_softmax(matcher: Matcher, state: _Scores, step: Step, start: Frame) 
         raise Declined(f"{node} replaces NaN among the scores")
 
 
+def _scaled(term: Term, factor: float, dtype: np.dtype | None) -> Term:
+    """A fill that is scaled past the type's range becomes infinite, which changes what a fully masked row gives."""
+    number = term.number * factor
+    with np.errstate(over="ignore"):
+        rounded = float(np.array(number).astype(np.float32 if dtype is None else dtype))
+    return replace(term, number=rounded if term.kind != "add" and math.isinf(rounded) else number)
+
+
 def _scale(matcher: Matcher, state: _Scores, step: Step, start: Frame) -> None:
     other, divides, node = step.match["other"], step.kind == "divide", describe(step.match.nodes[0])
     number = uniform_value(matcher, other)
     if number is not None and 0 < number < math.inf:
         factor = 1 / number if divides else number
         state.scale *= factor
-        state.terms = [replace(term, number=term.number * factor) for term in state.terms]
+        dtype = matcher.facts[other].dtype
+        state.terms = [_scaled(term, factor, dtype) for term in state.terms]
     elif not state.frame.is_same_for_all_keys(matcher.facts, other):
         raise Declined(f'{node} scales the scores by "{other.name}", which differs from key to key')
     elif state.terms or state.frame.rows != start.rows:

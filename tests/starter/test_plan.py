@@ -18,9 +18,10 @@ def passes(model, backend=RTX):
     return ["#" * (not step.active) + step.name for step in plan_recipe(model, backend).suggestions]
 
 
-def head(channels, *, transpose=False, gain=32, offset=0):
+def head(channels, *, transpose=False, gain=32, offset=0, silent=()):
     """A convolution whose outputs, between 0 and 1, are scaled by `gain` in the four box channels."""
     factors = np.float32([gain] * 4 + [1] * (channels - 4))[:, None]
+    factors[list(silent)] = 0
     offsets = np.zeros((channels, 1), np.float32)
     offsets[-2:] = offset
     order = [0, 2, 1] if transpose else [0, 1, 2]
@@ -38,6 +39,11 @@ def head(channels, *, transpose=False, gain=32, offset=0):
 def test_recognises_a_yolo_head_and_a_baked_batch(transpose, layout):
     batch, split, nms = plan_recipe(head(9, transpose=transpose), RTX).suggestions
     assert (batch.name, split.options["layout"], nms.name) == ("dynamic_batch", layout, "nms")
+
+
+def test_a_class_that_never_fires_is_still_a_class_but_labels_are_not_scores():
+    assert passes(head(9, silent=[6])) == ["dynamic_batch", "yolo_split", "nms"]
+    assert passes(head(6, transpose=True, silent=[5])) == ["dynamic_batch"]
 
 
 def test_leaves_a_head_with_masks_to_the_user():

@@ -38,8 +38,11 @@ def _as_head(name: str, values: Array, image: Shape) -> Head | None:
     rows = values[0] if layout == "v5" else values[0].T
     if rows.shape[1] <= first or not rows.size or not (rows[:, 2:4] >= 0).all():
         return None
-    # Whole numbers are class labels, as in a head that has been through NMS or a top-k already.
-    probable = ((rows >= 0) & (rows <= 1)).all(axis=0) & (rows != np.rint(rows)).any(axis=0)
+    # A score and then whole numbers, which are class labels, is a head that has been through NMS or a top-k already.
+    # Among more columns, one of zeros is just a class that noise never resembles.
+    if rows.shape[1] == 6 and (rows[:, 5] == np.rint(rows[:, 5])).all():
+        return None
+    probable = ((rows >= 0) & (rows <= 1)).all(axis=0)
     classes = int(np.cumprod(probable[4:]).sum()) + 4 - first
     in_pixels = rows[:, :4].max() > 1
     if classes < 1 or not (in_pixels or len(rows) in _grid_sizes(image)):

@@ -61,7 +61,7 @@ class AttentionArgs(ctypes.Structure):
         *fields(c_void_p, "q k v bias output"),
         ("bias_shape", c_int64 * 4),
         *fields(c_int64, "batch heads queries keys head_size value_size"),
-        *[("type", c_int32), ("scale", c_float), ("causal", c_int32)],
+        *[("type", c_int32), ("scale", c_float), ("causal", c_int32), ("softcap", c_float)],
     )
 
 

@@ -28,13 +28,16 @@ struct BiasStrides {
   int key;
 };
 
-// Turns this lane's products into scores: scaled, biased, and -inf for keys out of sight.
+// Turns this lane's products into scores: scaled, capped, biased, and -inf for keys out of sight.
 template <class T>
 class Scoring {
  public:
   __device__ Scoring(const TrtPipelineAttention& args, BiasStrides strides, unsigned head,
                      int first_query)
-      : scale_(args.scale), keys_(args.keys), key_stride_(strides.key) {
+      : scale_(args.softcap ? args.scale / args.softcap : args.scale),
+        softcap_(args.softcap),
+        keys_(args.keys),
+        key_stride_(strides.key) {
     const unsigned heads = args.heads;
     const int64_t offset = head / heads * strides.batch + head % heads * strides.head;
 #pragma unroll
@@ -50,6 +53,9 @@ class Scoring {
   template <int kCount>
   __device__ void apply(Fragment (&scores)[kCount], int first_key) const {
     update(scores, first_key, [&](float score, int, int) { return score * scale_; });
+    if (softcap_) {
+      update(scores, first_key, [&](float score, int, int) { return softcap_ * tanhf(score); });
+    }
     if (bias_[0]) {
       update(scores, first_key, [&](float score, int r, int key) {
         return key < keys_ ? score + static_cast<float>(bias_[r][key * key_stride_]) : score;
@@ -73,7 +79,7 @@ class Scoring {
     }
   }
 
-  float scale_;
+  float scale_, softcap_;
   int keys_, key_stride_;
   const T* bias_[2];
   int visible_[2];
@@ -218,7 +224,8 @@ bool is_valid(const TrtPipelineAttention& args) {
       return false;
     }
   }
-  return is_extent(args.batch * args.heads) && std::min(args.head_size, args.value_size) >= 1 &&
+  return is_extent(args.batch * args.heads) && args.softcap >= 0 &&
+         std::min(args.head_size, args.value_size) >= 1 &&
          std::max(args.head_size, args.value_size) <= TRT_PIPELINE_MAX_HEAD_SIZE;
 }
 

@@ -25,6 +25,7 @@ typedef struct {
   TrtPipelineType type;
   float scale;
   int32_t causal;  // Query i sees key j only if j <= i.
+  float softcap;   // Unless 0, a scaled product s becomes softcap * tanh(s / softcap).
 } TrtPipelineAttention;
 
 cudaError_t trt_pipeline_attention(const TrtPipelineAttention* args, cudaStream_t stream);

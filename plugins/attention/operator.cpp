@@ -16,12 +16,13 @@ constexpr double kLargest = std::numeric_limits<float>::max();
 class FusedAttention final : public Operator {
  public:
   FusedAttention()
-      : Operator({"FusedAttention",
-                  /*min_inputs=*/3,
-                  /*max_inputs=*/4,
-                  /*outputs=*/1,
-                  /*takes_half=*/true,
-                  {real("scale", -kLargest, kLargest), flag("causal")}}) {}
+      : Operator(
+            {"FusedAttention",
+             /*min_inputs=*/3,
+             /*max_inputs=*/4,
+             /*outputs=*/1,
+             /*takes_half=*/true,
+             {real("scale", -kLargest, kLargest), flag("causal"), real("softcap", 0, kLargest)}}) {}
 
   void check(const Attributes&, const Inputs& inputs) const override {
     for (int i = 0; i < inputs.count; ++i) {
@@ -75,6 +76,7 @@ class FusedAttention final : public Operator {
     args.type = launch.type;
     args.scale = attributes.real("scale");
     args.causal = attributes.integer("causal");
+    args.softcap = attributes.real("softcap");
     return trt_pipeline_attention(&args, launch.stream);
   }
 };

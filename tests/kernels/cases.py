@@ -116,6 +116,8 @@ def attention_cases(dtype):
     for causal in (0, 1):
         bias = np.where(mask, -np.inf, 0)
         yield attention(dtype, 70, 140, 8, f"masked-causal-{causal}", bias=bias, causal=causal)
+    yield attention(dtype, 70, 140, 8, "capped", bias=bias, causal=1, scale=2.0, softcap=1.5)
+    yield attention(dtype, 9, 70, 64, "barely-capped", softcap=5e4)
     case = attention(dtype, 70, 140, 8, "lowest", bias=mask * np.finfo(dtype).min, scale=0.25)
     # Small integers, so that adding FP16's lowest value to a score rounds nothing in FP32.
     case.inputs[:2] = [np.round(array) for array in case.inputs[:2]]

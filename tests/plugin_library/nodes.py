@@ -10,7 +10,7 @@ from trt_pipeline.plugin_library.headers import find_headers
 
 ATTRIBUTES = {
     "FusedLayerNorm": {"axis": -1, "epsilon": 1e-5, "rms": 0},
-    "FusedAttention": {"scale": 0.25, "causal": 0},
+    "FusedAttention": {"scale": 0.25, "causal": 0, "softcap": 0.0},
     "BatchedNms": {
         "score_threshold": 0.25,
         "iou_threshold": 0.45,

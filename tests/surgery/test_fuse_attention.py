@@ -250,13 +250,31 @@ def test_the_attention_operator(body, inputs, outputs):
     only_node(graph(body, inputs, outputs, opset=23))
 
 
+@pytest.mark.parametrize(
+    ("body", "scale", "softcap"),
+    [
+        (f"{PRODUCT} s = Tanh(p) {FINISH}", 1, 1),
+        (f"{PRODUCT} a = Div(p, c) t = Tanh(a) u = Mul(t, c) s = Add(u, b) {FINISH}", 1, 0.3),
+        (f"{PRODUCT} a = Mul(p, per_head) t = Tanh(a) u = Add(t, b) s = Div(u, c) {FINISH}", 1 / 0.3, 1 / 0.3),
+        ("y = Attention<softcap=2.0, scale=0.7, is_causal=1>(q, k, v, b)", 0.7, 2),
+    ],
+)
+def test_capped_scores(body, scale, softcap):
+    node = only_node(graph(body, f"{QKV}, float[B,1,L,S] b", opset=23))
+    assert (node.attrs["scale"], node.attrs["softcap"]) == pytest.approx((scale, softcap))
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     ("body", "inputs", "outputs", "reason"),
     [
         (PLAIN, QKV, ", float[B,2,L,S] w", '"w" is an output'),
         (f"{PLAIN} z = Neg(p)", QKV, ", float[B,2,L,S] z", '"p" is also used by Neg'),
-        (f"{PRODUCT} s = Tanh(p) {FINISH}", QKV, "", "come from Tanh"),
+        (f"{PRODUCT} s = Relu(p) {FINISH}", QKV, "", "come from Relu"),
+        (f"{PRODUCT} a = Add(p, b) s = Tanh(a) {FINISH}", BIASED, "", "already masked, shifted or capped"),
+        (f"{PRODUCT} t = ReduceMax(p, a3) a = Sub(p, t) s = Tanh(a) {FINISH}", QKV, "", "already masked"),
+        (f"{PRODUCT} a = Tanh(p) s = Tanh(a) {FINISH}", QKV, "", "already masked"),
+        (f"{PRODUCT} a = Tanh(p) s = Mul(a, per_head) {FINISH}", QKV, "", "after they were masked, capped"),
         (f"{PRODUCT} s = Add(p, p) {FINISH}", QKV, "", "also one of its operands"),
         (f"{PRODUCT} s = Sub(b, p) {FINISH}", BIASED, "", "come from"),
         (f"{PRODUCT} s = Mul(p, b) {FINISH}", BIASED, "", "differs from key to key"),
@@ -272,7 +290,7 @@ def test_the_attention_operator(body, inputs, outputs):
             "",
             "larger shape",
         ),
-        ("y = Attention<softcap=2.0>(q, k, v)", QKV, "", "softcap"),
+        ("y = Attention<softcap=-2.0>(q, k, v)", QKV, "", "softcap"),
         ('y, "", "", z = Attention(q, k, v)', QKV, ", float[B,2,L,S] z", "used elsewhere"),
     ],
 )

@@ -2,7 +2,8 @@
 
 Q is `[B,H,Lq,D]`, K is `[B,H,Lk,D]`, V is `[B,H,Lk,Dv]` and the result is `[B,H,Lq,Dv]`. Each axis of the
 optional bias is that of `[B,H,Lq,Lk]`, or 1. With `causal`, query i sees key j only if j <= i. A query whose
-scores are all minus infinity gives zeros.
+scores are all minus infinity gives zeros. A `softcap` other than zero turns each scaled product s into
+softcap * tanh(s / softcap), before the bias.
 """
 
 from __future__ import annotations
@@ -26,9 +27,10 @@ def fused_attention(
     *,
     scale: float,
     causal: bool = False,
+    softcap: float = 0.0,
 ) -> Value:
     inputs = [query, key, value] if bias is None else [query, key, value, bias]
-    attrs = {"scale": float(scale), "causal": int(causal), **PLUGIN_ATTRIBUTES}
+    attrs = {"scale": float(scale), "causal": int(causal), "softcap": float(softcap), **PLUGIN_ATTRIBUTES}
     (result,) = g.node("FusedAttention", inputs, [query.dtype], DOMAIN, **attrs)
     queries, values = (operand.tensor.shape or [None] * 4 for operand in (query, value))
     result.tensor.shape = [*queries[:3], values[3]]
@@ -46,6 +48,8 @@ def expand(g: Builder, node: gs.Node) -> list[Value]:
     if dtype is None:
         raise InputError(f'the type of "{node.inputs[0].name}", which "{node.name}" reads, cannot be inferred.')
     scores = (query @ g.transpose(key, [0, 1, 3, 2])) * node.attrs["scale"]
+    if softcap := node.attrs["softcap"]:
+        scores = g.op("Tanh", scores / softcap) * softcap
     if bias:
         scores = scores + bias[0]
     if node.attrs["causal"]:

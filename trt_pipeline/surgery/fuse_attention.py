@@ -86,17 +86,21 @@ class _Rewriter:
             # the scores in the same way, so such a query is zeroed.
             sighted = sees_any_key(layout, terms, bias)
             query = query if sighted is None else layout.g.where(sighted, query, 0)
-        result = fused_attention(layout.g, query, key, value, bias, scale=given.scale, causal=causal)
+        result = fused_attention(
+            layout.g, query, key, value, bias, scale=given.scale, causal=causal, softcap=block.softcap
+        )
         result.tensor.shape = None
         for tensor in (*result.tensor.inputs[0].inputs, result.tensor):
             layout.record(tensor)
-        extras = [name for name, used in (("causal", causal), ("with a bias", bias is not None)) if used]
-        return result, ", ".join(["FusedAttention", *extras])
+        extras = {"causal": causal, "capped": block.softcap, "with a bias": bias is not None}
+        return result, ", ".join(["FusedAttention", *(name for name, used in extras.items() if used)])
 
     def _as_native(self, layout: Layout, block: Attention, given: Operands) -> tuple[Value, str]:
         g, dtype = layout.g, given.query.dtype
-        query = given.query if given.scale == 1 else given.query * given.scale
-        scores = query @ given.key
+        scale = given.scale / (block.softcap or 1)
+        scores = (given.query if scale == 1 else given.query * scale) @ given.key
+        if block.softcap:
+            scores = g.op("Tanh", scores) * block.softcap
         if not all(term.kind == "add" for term in block.terms):
             for term in block.terms:
                 scores = apply_term(layout, term, scores, block.rows, dtype)

@@ -51,6 +51,7 @@ cudaError_t attention(const Call& call) {
   args.type = type_of(q);
   args.scale = call.attributes.at("scale");
   args.causal = call.attributes.at("causal");
+  args.softcap = call.attributes.at("softcap");
   return trt_pipeline_attention(&args, nullptr);
 }
 

@@ -14,7 +14,15 @@ from trt_pipeline.surgery.fusion.block import Attention, Term, View
 from trt_pipeline.surgery.fusion.layout import Declined, Layout
 
 _AS_IT_IS = (0, 1, 2, 3)
-_UNDERSTOOD = ("is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale", "softmax_precision")
+_UNDERSTOOD = {
+    "is_causal",
+    "kv_num_heads",
+    "q_num_heads",
+    "qk_matmul_output_mode",
+    "scale",
+    "softcap",
+    "softmax_precision",
+}
 
 
 def from_attention_node(model: Model, matcher: Matcher, node: gs.Node) -> Attention:
@@ -53,6 +61,7 @@ def from_attention_node(model: Model, matcher: Matcher, node: gs.Node) -> Attent
         gains=(),
         terms=tuple(terms),
         guarded=True,
+        softcap=node.attrs.get("softcap", 0.0),
         merged=(batch, length, product([heads, layout.shape(value)[3]])) if merges else None,
         others=others,
     )
@@ -65,8 +74,8 @@ def _check(matcher: Matcher, node: gs.Node, lengths: Value | None) -> None:
             raise Declined(f"it sets {name}")
     if lengths is not None:
         raise Declined("it takes nonpad_kv_seqlen")
-    if node.attrs.get("scale", 1) <= 0:
-        raise Declined("its scale is not positive")
+    if node.attrs.get("scale", 1) <= 0 or node.attrs.get("softcap", 0) < 0:
+        raise Declined("its scale or its softcap is not positive")
     if any(scores.name and matcher.is_needed(scores) for scores in node.outputs[3:]):
         raise Declined(f'its scores "{node.outputs[3].name}" are used elsewhere')
 

@@ -70,6 +70,8 @@ class _Scores:
     gains: list[tuple[View, bool]] = field(default_factory=list)
     terms: list[Term] = field(default_factory=list)
     guarded: bool = False
+    shifted: bool = False
+    softcap: float = 0.0
 
 
 def _block(matcher: Matcher, before: Path, softmax: gs.Node, after: Path, opset: int) -> Attention:
@@ -117,6 +119,7 @@ def _block(matcher: Matcher, before: Path, softmax: gs.Node, after: Path, opset:
         gains=tuple(state.gains),
         terms=tuple(state.terms),
         guarded=state.guarded,
+        softcap=state.softcap,
     )
 
 
@@ -148,6 +151,11 @@ def _before_softmax(matcher: Matcher, state: _Scores, step: Step, start: Frame) 
         largest = next(inner for inner in step.match.nodes if inner.op == "ReduceMax")
         if not frame.is_same_for_all_keys(facts, largest.outputs[0]):
             raise Declined(f"{node} subtracts a maximum that is not taken over the keys")
+        state.shifted = True
+    elif step.kind == "cap":
+        if state.terms or state.shifted or state.softcap:
+            raise Declined(f"{node} caps scores that were already masked, shifted or capped")
+        state.softcap = 1.0
     elif step.kind == "guard":
         raise Declined(f"{node} replaces NaN among the scores")
 
@@ -166,12 +174,13 @@ def _scale(matcher: Matcher, state: _Scores, step: Step, start: Frame) -> None:
     if number is not None and 0 < number < math.inf:
         factor = 1 / number if divides else number
         state.scale *= factor
+        state.softcap *= factor
         dtype = matcher.facts[other].dtype
         state.terms = [_scaled(term, factor, dtype) for term in state.terms]
     elif not state.frame.is_same_for_all_keys(matcher.facts, other):
         raise Declined(f'{node} scales the scores by "{other.name}", which differs from key to key')
-    elif state.terms or state.frame.rows != start.rows:
-        raise Declined(f'{node} scales the scores by "{other.name}" after they were masked or regrouped')
+    elif state.terms or state.softcap or state.frame.rows != start.rows:
+        raise Declined(f'{node} scales the scores by "{other.name}" after they were masked, capped or regrouped')
     else:
         state.gains.append((state.frame.view(matcher.facts, other), divides))
 

@@ -65,6 +65,8 @@ class Attention(Site):
     terms: tuple[Term, ...]
     #: Whether a query that sees no key gives zeros rather than NaN.
     guarded: bool
+    #: Unless zero, the scaled product s becomes `softcap * tanh(s / softcap)` before the terms.
+    softcap: float = 0.0
     #: For an `Attention` node: the result's shape if it merges the heads, and its other outputs.
     merged: Dims | None = None
     others: tuple[tuple[gs.Tensor, gs.Tensor], ...] = ()

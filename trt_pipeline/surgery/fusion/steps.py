@@ -28,6 +28,7 @@ STEPS = {
     "divide": scores / other,
     "add": scores + other,
     "subtract": scores - other,
+    "cap": op("Tanh", scores),
     "floor": op("Max", scores, scalar("other")),
     "transpose": op("Transpose", scores),
     "reshape": op("Reshape", scores) | op("Unsqueeze", scores) | op("Squeeze", scores) | op("Flatten", scores),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from trt_pipeline.records.engine import Backend, EngineRecord
-from trt_pipeline.records.surgery import Outcome
+from trt_pipeline.records.surgery import Outcome, by_reason
 from trt_pipeline.shapes import format_shape
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def model_lines(model: ModelInfo) -> Lines:
         "build",
         f"{model.backend} will refuse {count or 'none'} of the nodes" + ("" if count else ", as far as is known"),
     )
-    yield from (("build", f'"{refusal.node}": {refusal.reason}') for refusal in model.unsupported)
+    yield from (("build", line) for line in by_reason(model.unsupported))
 
 
 def plan_lines(plan: PlanInfo) -> Lines:
@@ -66,7 +66,7 @@ def bundle_lines(manifest: Manifest) -> Lines:
 
 def _pass_lines(name: str, outcome: Outcome, verb: str) -> Lines:
     yield name, f"{verb} {len(outcome.rewrote)}" + (f", declined {len(outcome.declined)}" if outcome.declined else "")
-    yield from ((name, f'"{refusal.node}": {refusal.reason}') for refusal in outcome.declined)
+    yield from ((name, line) for line in by_reason(outcome.declined))
     yield from ((name, note) for note in outcome.notes)
 
 

@@ -25,6 +25,7 @@ def init(
     """Write a commented recipe that fits a model."""
     from trt_pipeline.engine.backends import preferred_backend
     from trt_pipeline.graph.io import load_with_files
+    from trt_pipeline.records.surgery import by_reason
     from trt_pipeline.starter.plan import plan_recipe
     from trt_pipeline.starter.text import recipe_text
     from trt_pipeline.storage import write_text
@@ -47,6 +48,6 @@ def init(
         print(f"precision: fp32. {plan.why_fp32}")
     if plan.ranges.problem:
         print(f"warning: the model did not run on seeded inputs. {plan.ranges.problem}", file=sys.stderr)
-    for refusal in plan.unsupported:
-        print(f'warning: the build will refuse node "{refusal.node}": {refusal.reason}', file=sys.stderr)
+    for line in by_reason(plan.unsupported):
+        print(f"warning: the build will refuse {line}", file=sys.stderr)
     print(f"Wrote {recipe}. Next: trt-pipeline run {shlex.quote(str(recipe))}")

@@ -15,7 +15,7 @@ from trt_pipeline.pipeline.job import EditedGraph, Job, graph_path
 from trt_pipeline.pipeline.yardstick import Yardstick
 from trt_pipeline.records.precision import PrecisionRecord
 from trt_pipeline.records.source import ExportRecord
-from trt_pipeline.records.surgery import PassRecord
+from trt_pipeline.records.surgery import PassRecord, by_reason
 from trt_pipeline.samples.cases import Batches, all_cases, sweep_cases
 from trt_pipeline.shapes import TensorSpec
 from trt_pipeline.surgery.contract import Context
@@ -77,9 +77,9 @@ def surgery(job: Job, *, will_build: bool) -> StageRecord:
     result = job.cached("surgery", key | {"own_plugins": bool(recipe.build.plugins)}, EditedGraph, produce)
     record = result.record
     if will_build and record.unsupported:
-        listing = "".join(f'\nnode "{refusal.node}": {refusal.reason}' for refusal in record.unsupported[:5])
-        more = f"\nand {len(record.unsupported) - 5} more" if len(record.unsupported) > 5 else ""
-        raise InputError(f"{job.backend} cannot build this graph:{listing}{more}", key=("surgery",))
+        lines = by_reason(record.unsupported)
+        more = [f'"trt-pipeline inspect" lists {len(lines) - 5} more.'] if len(lines) > 5 else []
+        raise InputError("\n".join([f"{job.backend} cannot build this graph:", *lines[:5], *more]), key=("surgery",))
     job.edited = record
     job.update(passes=record.passes)
     return StageRecord(

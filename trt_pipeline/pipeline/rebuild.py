@@ -24,6 +24,7 @@ from trt_pipeline.recipe.document import Document
 from trt_pipeline.recipe.load import blaming
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.overrides import apply_override
+from trt_pipeline.records.surgery import by_reason
 from trt_pipeline.storage import sha256_file
 from trt_pipeline.surgery.support import find_unsupported
 
@@ -153,7 +154,7 @@ def _describe_graph(job: Job, source: Bundle) -> EditedGraph:
     model = job.model("precision")
     if not job.recipe.build.plugins and (refusals := find_unsupported(model, job.backend)):
         raise InputError(
-            f'{job.backend} cannot build the graph in {source.path}: node "{refusals[0].node}": {refusals[0].reason}\n'
+            f"{job.backend} cannot build the graph in {source.path}: {by_reason(refusals)[0]}\n"
             "Rebuild it with the backend that it was made for, or run its recipe on this host."
         )
     return EditedGraph(

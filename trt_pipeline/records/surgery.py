@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import JsonValue
@@ -19,6 +20,17 @@ class Rewrite(Record):
 class Refusal(Record):
     node: str
     reason: str
+
+
+def by_reason(refusals: Iterable[Refusal]) -> list[str]:
+    """One line for each reason, since a model that has an operator usually has dozens."""
+    nodes: dict[str, list[str]] = {}
+    for refusal in refusals:
+        nodes.setdefault(refusal.reason, []).append(refusal.node)
+    return [
+        f'node "{first}"{f" and {len(others)} more" if others else ""}: {reason}'
+        for reason, (first, *others) in nodes.items()
+    ]
 
 
 class PixelInput(Record):

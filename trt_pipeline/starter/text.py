@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+from trt_pipeline.records.surgery import by_reason
 from trt_pipeline.shapes import POINTS
 from trt_pipeline.starter.plan import Plan
 from trt_pipeline.starter.ranges import is_image, shape_at
@@ -79,8 +80,8 @@ def _ending(plan: Plan) -> Iterator[str]:
     if plan.why_fp32:
         yield from _comment(f"{plan.why_fp32} Try fp16 with real samples.")
     yield f"precision: {'fp32' if plan.why_fp32 else 'fp16'}  # fp32 | fp16 | bf16"
-    for refusal in plan.unsupported:
-        yield from _comment(f'The build will refuse node "{refusal.node}": {refusal.reason}')
+    for line in by_reason(plan.unsupported):
+        yield from _comment(f"The build will refuse {line}")
     yield "build: {backend: auto}  # auto | tensorrt | rtx"
 
 

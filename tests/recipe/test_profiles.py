@@ -1,6 +1,7 @@
 import re
 
 import pytest
+import yaml
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.recipe.profiles import BatchRange, resolve_profiles
@@ -27,6 +28,17 @@ def test_each_input_takes_the_long_form_or_the_batch_or_its_fixed_shape():
 def test_a_fixed_model_needs_no_range_and_accepts_its_own_batch():
     fixed = inputs(x=(1, 3))
     assert resolve_profiles(fixed, None, []) == resolve_profiles(fixed, BatchRange.model_validate(1), [])
+
+
+@pytest.mark.parametrize("batch", [None, BatchRange(min=2, opt=2, max=3)])
+def test_the_example_of_a_missing_range_is_enough_as_it_stands(batch):
+    model = inputs(audio=(-1, 80), **{"ids:0": (-1, -1), "mask": (-1, -1), "image": (-1, 3, -1, -1)})
+    with pytest.raises(InputError) as raised:
+        resolve_profiles(model, batch, [])
+    example = yaml.safe_load(str(raised.value).partition("\n")[2])
+    written = {name: ShapeRange(**points) for name, points in example["profiles"].items()}
+    (profile,) = resolve_profiles(model, batch or BatchRange(**example["batch"]), [written])
+    assert len({(bounds.min[0], bounds.opt[0], bounds.max[0]) for bounds in profile.values()}) == 1
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -58,10 +59,11 @@ def _complete(
     for name in written:
         if name not in names:
             raise InputError(f'the model has no input "{name}". {suggest(name, names)}', key=(*key, name))
+    _require_ranges([spec for spec in inputs if spec.name not in written], batch, key if written else ("batch",))
     return {
         spec.name: _checked(spec, written[spec.name], (*key, spec.name))
         if spec.name in written
-        else _from_batch(spec, batch, key if written else ("batch",))
+        else _from_batch(spec, batch)
         for spec in inputs
     }
 
@@ -80,23 +82,31 @@ def _checked(spec: TensorSpec, bounds: ShapeRange, key: RecipeKey) -> ShapeRange
     return bounds
 
 
-def _from_batch(spec: TensorSpec, batch: BatchRange | None, key: RecipeKey) -> ShapeRange:
-    open_axes = [axis for axis, size in enumerate(spec.shape) if size == -1 and (axis or not batch)]
-    if open_axes:
-        if open_axes == [0]:
-            example = "batch: {min: 1, opt: 4, max: 8}"
-        else:
-            points = zip(POINTS, ((1, 32), (4, 128), (8, 256)), strict=True)
-            ranges = ", ".join(
-                f"{point}: {[sizes[min(axis, 1)] if size == -1 else size for axis, size in enumerate(spec.shape)]}"
-                for point, sizes in points
-            )
-            example = f'profiles: [{{"{spec.name}": {{{ranges}}}}}]'
-        raise InputError(
-            f'axis {open_axes[-1]} of input "{spec.name}" {format_shape(spec.shape)} is dynamic and has no range. '
-            f"Give it one, for example:\n  {example}",
-            key=key,
-        )
+def _require_ranges(inputs: Sequence[TensorSpec], batch: BatchRange | None, key: RecipeKey) -> None:
+    """The example covers every input at once, and agrees with the recipe's batch."""
+    lacking = [spec for spec in inputs if -1 in spec.shape[1 if batch else 0 :]]
+    if not lacking:
+        return
+    first, free = lacking[0], [spec for spec in lacking if -1 in spec.shape[1:]]
+    example = ["batch: {min: 1, opt: 4, max: 8}"] if len(free) < len(lacking) else []
+    if free:
+        example += ["profiles:", *(f"  {json.dumps(spec.name)}: {_example_range(spec, batch)}" for spec in free)]
+    axis = max(axis for axis, size in enumerate(first.shape) if size == -1)
+    problem = f'axis {axis} of input "{first.name}" {format_shape(first.shape)} is dynamic and has no range.'
+    raise InputError("\n  ".join([f"{problem} Give it one, for example:", *example]), key=key)
+
+
+def _example_range(spec: TensorSpec, batch: BatchRange | None) -> str:
+    batches = (batch.min, batch.opt, batch.max) if batch else (1, 4, 8)
+    lengths = (224, 448, 672) if len(spec.shape) > 3 else (32, 128, 256)
+    points = (
+        f"{point}: {[size if size != -1 else length if axis else count for axis, size in enumerate(spec.shape)]}"
+        for point, count, length in zip(POINTS, batches, lengths, strict=True)
+    )
+    return f"{{{', '.join(points)}}}"
+
+
+def _from_batch(spec: TensorSpec, batch: BatchRange | None) -> ShapeRange:
     if batch and spec.shape[:1] == (-1,):
         return ShapeRange(**{point: (getattr(batch, point), *spec.shape[1:]) for point in POINTS})
     return ShapeRange(min=spec.shape, opt=spec.shape, max=spec.shape)

@@ -177,6 +177,28 @@ def test_weak_evidence_is_called_so(chained, tmp_path, override, warning):
     assert warning in (bundle.path / "report.html").read_text()
 
 
+NOISY = """g (float[B,16] x) => (float[B,16] y) {
+    [draw] noise = RandomNormalLike(x) some = Mul(noise, level) noisy = Add(x, some) y = MatMul(noisy, w) }"""
+
+
+def test_a_pass_on_random_numbers_is_called_weak_and_a_failure_is_blamed_on_them(tiny, tmp_path):
+    """ONNX Runtime seeds each session alike, so two runs of one graph agree where an engine would not."""
+    write(tiny.with_name("the model.onnx"), NOISY, level=np.float32(1), w=np.eye(16, dtype=np.float32))
+    blame = 'RandomNormalLike "draw" draws random numbers'
+    assert blame in " ".join(run(tiny, tmp_path / "out", until="check", overrides=["precision=fp32"]).manifest.warnings)
+    with pytest.raises(StageFailed, match=blame):
+        run(tiny, tmp_path / "out", until="check")
+
+
+def test_nodes_that_are_refused_for_one_reason_share_a_line(tiny, tmp_path):
+    body = "[first] a = Det(x) b = Det(x) c = Det(x) [other] d = Bernoulli(a) y = Sum(b, c, d)"
+    write(tiny.with_name("the model.onnx"), f"g (float[B,4,4] x) => (float[B] y) {{ {body} }}")
+    with pytest.raises(InputError) as raised:
+        run(tiny, tmp_path / "out")
+    lines = str(raised.value).splitlines()[1:]
+    assert [line.partition(":")[0] for line in lines] == ['node "first" and 2 more', 'node "other"']
+
+
 def test_taps_are_followed_through_the_stages(tiny, tmp_path):
     overrides = ["check.taps={first: hidden, last: y}", "surgery=[{prune: {outputs: [active]}}]"]
     taps = run(tiny, tmp_path / "out", until="check", overrides=overrides).manifest.check.taps

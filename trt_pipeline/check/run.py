@@ -12,6 +12,7 @@ from trt_pipeline.bundle.golden import write_case
 from trt_pipeline.check import evidence
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.model import Model
+from trt_pipeline.oracle.flow import why_unrepeatable
 from trt_pipeline.oracle.metrics import compare_outputs
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import GoldenCase
@@ -78,6 +79,8 @@ def check_graphs(
         *evidence.empty_output_warnings([] if failure else trials),
         *evidence.crowding_warnings(crowded),
     ]
+    if not failure and (noise := why_unrepeatable(subjects[-1].model)):
+        warnings.append(noise)
     return Findings(trials, golden, warnings, failure)
 
 

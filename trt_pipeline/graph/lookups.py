@@ -21,6 +21,13 @@ def constant_value(tensor: gs.Tensor) -> Array | None:
     return tensor.values if isinstance(tensor, gs.Constant) else None
 
 
+def is_random(node: gs.Node) -> bool:
+    if node.op == "Dropout" and len(node.inputs) > 2 and node.inputs[2].name:
+        training = constant_value(node.inputs[2])
+        return training is None or bool(training.item())
+    return node.op.startswith(("Random", "Bernoulli", "Multinomial"))
+
+
 def static_size(tensor: gs.Tensor, axis: int) -> int | None:
     """The size of one axis, if it is known and fixed."""
     if tensor.shape is None or not -len(tensor.shape) <= axis < len(tensor.shape):

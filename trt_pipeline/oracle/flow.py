@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.lookups import is_random
 from trt_pipeline.graph.model import Model, all_nodes, subgraphs
 
 Through = Callable[[gs.Node], bool]
@@ -25,6 +26,16 @@ def reads(node: gs.Node) -> list[gs.Tensor]:
 
 def writes(node: gs.Node) -> list[gs.Tensor]:
     return [t for t in (*node.outputs, *(t for body in subgraphs(node) for t in body.inputs)) if t.name]
+
+
+def why_unrepeatable(model: Model) -> str:
+    """Empty for a graph that draws no random numbers."""
+    if not (node := next(filter(is_random, all_nodes(model.graph)), None)):
+        return ""
+    return (
+        f'{node.op} "{node.name}" draws random numbers, which no other run or engine repeats. '
+        "Export the model in evaluation mode, or with the noise as an input."
+    )
 
 
 class Flow:

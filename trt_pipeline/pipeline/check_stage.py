@@ -7,6 +7,7 @@ from pathlib import Path
 from trt_pipeline.bundle.manifest import StageRecord
 from trt_pipeline.check.criteria import surgery_criteria
 from trt_pipeline.check.run import Findings, Subject, check_graphs
+from trt_pipeline.oracle.flow import why_unrepeatable
 from trt_pipeline.oracle.session import OracleError
 from trt_pipeline.pipeline import graph_stages
 from trt_pipeline.pipeline.job import Job
@@ -114,6 +115,8 @@ def _follow_taps(job: Job) -> dict[str, Tap]:
 
 
 def _advice(job: Job, record: CheckRecord) -> str:
+    if reason := why_unrepeatable(job.model("surgery")):
+        return f" {reason}"
     unrolled = any(entry.details.get("unroll") for entry in job.manifest.passes)
     failed = [(trial.subject, item.output) for trial in record.trials for item in trial.comparisons if not item.passed]
     if unrolled and ("surgery", "detections") in failed:

@@ -11,6 +11,7 @@ from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.opset import opset_obstacle, raise_opset
 from trt_pipeline.oracle.divergence import compare_graphs, find_origin
+from trt_pipeline.oracle.flow import why_unrepeatable
 from trt_pipeline.oracle.rounding import NARROW_TYPES, is_narrow
 from trt_pipeline.precision.coverage import measure_coverage, narrow_share
 from trt_pipeline.precision.formats import Format
@@ -70,7 +71,8 @@ def _judge_fairly(judge: Judge, model: Model, result: Model, goal: Goal) -> tupl
         return judge, miss, []
     fault = f'the FP32 graph itself fails in "{own.comparison.output}": {own.comparison.problem}.'
     if goal.expected is None:
-        raise CheckFailed(f"{fault} Check the samples and their scaling.", key=("samples",))
+        advice = why_unrepeatable(model) or "Check the samples and their scaling."
+        raise CheckFailed(f"{fault} {advice}", key=("samples",))
     goal = replace(goal, expected=None)
     judge, miss, _ = _judge_fairly(Judge(model, goal), model, result, goal)
     return judge, miss, [f"{fault} The result was held to that graph's outputs instead."]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.graph.lookups import constant_value, producer
+from trt_pipeline.graph.lookups import constant_value, is_random, producer
 from trt_pipeline.graph.model import Model, subgraphs
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.surgery import Rewrite
@@ -18,17 +18,13 @@ from trt_pipeline.surgery.editing import Sizes, fixed_shape, rewire
 #: Folding reads and makes nothing larger, so that neither the model nor this process grows.
 MAX_ELEMENTS = 1 << 18
 
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 #: TensorRT reads the precision of a layer from these, so they are neither folded nor merged.
 _QUANTISING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
 def is_pure(node: gs.Node) -> bool:
     """Whether it is a standard operator that may be replaced by its result."""
-    if node.op == "Dropout" and len(node.inputs) > 2 and node.inputs[2].name:
-        training = constant_value(node.inputs[2])
-        return training is not None and not training.item()
-    return not (node.domain or subgraphs(node) or node.op.startswith(_RANDOM) or node.op in _QUANTISING)
+    return not (node.domain or subgraphs(node) or is_random(node) or node.op in _QUANTISING)
 
 
 def shape_window(node: gs.Node) -> slice:

@@ -6,10 +6,10 @@ import typer
 from PIL import Image
 from typer.testing import CliRunner
 
-from tests.command import as_json
+from tests.command import as_json, trt_pipeline
 from tests.graphs import run, write
 from tests.starter.test_plan import head
-from tests.surgery.passes import rtx
+from tests.surgery.passes import noise, rtx
 from trt_pipeline.cli.init import init
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import load_model, save_model
@@ -35,6 +35,15 @@ def test_the_recipe_runs_as_it_is_from_another_folder(command, tmp_path):
     manifest = run_recipe("recipes/r.yaml")
     assert manifest["stages"]["build"]["status"] == "passed"
     assert manifest["engine"]["profiles"][0]["x"]["max"] == [8, 3, 32, 32]
+
+
+def test_a_segmentation_mask_may_differ_at_near_ties_only_if_the_recipe_says_so(command, tmp_path):
+    graph = "g (float[N,3,64,64] x) => (int64[N,1,64,64] mask) { c = Conv(x, w) mask = ArgMax<axis=1>(c) }"
+    write(tmp_path / "m.onnx", graph, w=noise(6, 3, 1, 1))
+    command("m.onnx")
+    assert run_recipe("m.yaml", "--until", "check")["precision"]["weight_coverage"] == 1
+    error = trt_pipeline("run", "m.yaml", "--set", "check={}", expect=1).stderr
+    assert "agreement is 0.99" in error and 'check: {outputs: {"mask": {agreement: 0.99}}}' in error
 
 
 def test_every_commented_line_can_be_switched_on(command, tmp_path):

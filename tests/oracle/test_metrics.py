@@ -48,6 +48,11 @@ def test_masked_logits_do_not_hide_an_error_in_the_others(fill):
     assert relative_error(np.array([fill, fill, 2.0]), np.array([fill, fill, 3.0])) == 0.5
 
 
+def test_a_narrow_miss_is_not_shown_as_the_limit_itself():
+    found = compare_arrays("y", np.zeros(10_000, int), np.arange(10_000) // 9_999, Tolerance())
+    assert found.problem == "agreement is 0.9999, under the limit of 1"
+
+
 def test_shapes_are_never_broadcast():
     assert "its shape is [1,3], not [2,3]" in compare_arrays("y", EXPECTED, ACTUAL[:1], Tolerance()).problem
 

@@ -88,10 +88,26 @@ def test_chooses_lengths_that_the_model_takes():
     assert (ranges.batches, ranges.sizes, ranges.problem) == ((1, 4, 8), (8, 32, 32), "")
 
 
+@pytest.mark.parametrize(
+    ("body", "dtype", "fp32", "discrete"),
+    [
+        ("t, i = TopK(s, k) p = GatherElements<axis=1>(s, i) y = MatMul(p, second)", "float", True, False),
+        ("t, i = TopK(s, k) y = GatherElements<axis=1>(x, i)", "float", True, False),
+        ("t, i = TopK(s, k) y = MatMul(t, second)", "float", False, False),
+        ("t, i = TopK(x, k) y = GatherElements<axis=1>(s, i)", "float", False, False),
+        ("t, y = TopK(s, k)", "int64", False, True),
+        ("y = ArgMax<axis=1>(s)", "int64", False, True),
+        ("y = Greater(s, x)", "bool", False, True),
+        ("above = Greater(s, x) y = Where(above, s, x)", "float", False, False),
+    ],
+)
+def test_picks_among_rounded_values(body, dtype, fp32, discrete):
+    signature = f"g (float[N,9] x) => ({dtype}[N,?] y)"
+    model = parse(f"{signature} {{ s = MatMul(x, w) {body} }}", k=ints(3), w=noise(9, 9), second=noise(3, 2))
+    plan = plan_recipe(model, RTX, has_samples=True)
+    assert ("top-k" in plan.why_fp32, plan.discrete) == (fp32, ["y"] * discrete)
+
+
 def test_starts_from_fp32_where_near_ties_would_decide_the_check():
-    two_stage = parse(
-        "g (float[N,9] x) => (float[N,2] y) { t, i = TopK(x, k) y = MatMul(t, w) }", k=ints(3), w=noise(3, 2)
-    )
-    assert "top-k" in plan_recipe(two_stage, RTX, has_samples=True).why_fp32
     assert "seeded noise" in plan_recipe(head(9), RTX).why_fp32
     assert not plan_recipe(head(9), RTX, has_samples=True).why_fp32

@@ -35,10 +35,16 @@ def final_criteria(
     )
 
 
-def surgery_criteria(detections: DetectionOutputs | None) -> Criteria:
+def surgery_criteria(final: Criteria) -> Criteria:
     """A rewrite of an FP32 graph may only reorder arithmetic, whatever the recipe allows rounding."""
+
+    def strict(tolerance: Tolerance) -> Tolerance:
+        # Even that flips a few of the millions of picks in a segmentation mask.
+        return Tolerance(relative=_RELATIVE["fp32"], agreement=max(tolerance.agreement, 1 - _RELATIVE["fp32"]))
+
     return Criteria(
-        default=Tolerance(relative=_RELATIVE["fp32"]),
-        detections=detections,
+        default=strict(final.default),
+        outputs={name: strict(tolerance) for name, tolerance in final.outputs.items()},
+        detections=final.detections,
         detection_tolerance=DetectionTolerance(iou=0.999, score=1e-4),
     )

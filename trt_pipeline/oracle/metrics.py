@@ -39,7 +39,7 @@ def compare_arrays(name: str, expected: Array, actual: Array, tolerance: Toleran
     else:
         metrics = _float_metrics(expected, actual, tolerance)
     problems = [
-        f"{label} is {metrics[metric]:.3g}, {'over' if sign > 0 else 'under'} the limit of {limit:g}"
+        f"{label} is {_apart(metrics[metric], limit)}, {'over' if sign > 0 else 'under'} the limit of {limit:g}"
         for metric, label, limit, sign in (
             ("relative", "relative error", tolerance.relative, 1),
             ("absolute", "absolute error", tolerance.absolute, 1),
@@ -50,6 +50,11 @@ def compare_arrays(name: str, expected: Array, actual: Array, tolerance: Toleran
     ]
     empty = not (expected.any() or actual.any())
     return Comparison(output=name, passed=not problems, metrics=metrics, problem="; ".join(problems), empty=empty)
+
+
+def _apart(value: float, limit: float) -> str:
+    """With enough digits to tell it from the limit that it missed."""
+    return next((text for digits in range(3, 17) if float(text := f"{value:.{digits}g}") != limit), str(value))
 
 
 def relative_error(expected: Array, actual: Array) -> float:

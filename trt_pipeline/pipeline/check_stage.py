@@ -70,7 +70,7 @@ def _subjects(job: Job, yardstick: Yardstick) -> list[Subject]:
     narrowed = job.recipe.precision.type != "fp32"
     subjects = []
     if job.recipe.surgery or not narrowed:
-        strict = surgery_criteria(yardstick.criteria.detections)
+        strict = surgery_criteria(yardstick.criteria)
         # With nothing after it, the edited graph is the final one, and a limit that the recipe sets is for that.
         own_limits = not narrowed and job.recipe.check.model_fields_set & {"tolerance", "outputs", "detections"}
         criteria = yardstick.criteria if job.edited.narrow_type or own_limits else strict

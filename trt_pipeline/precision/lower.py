@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 
 from trt_pipeline.errors import CheckFailed, InputError
@@ -20,6 +21,7 @@ from trt_pipeline.precision.operators import LAYER_OPS, obstacle, operands
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.precision.plan import Plan, make_plan
 from trt_pipeline.precision.search import find_promotions
+from trt_pipeline.records.comparison import NEAR_TIE_AGREEMENT
 from trt_pipeline.records.precision import KeptNode, PrecisionRecord
 
 __all__ = ["Goal", "describe_precision", "lower_precision"]
@@ -150,6 +152,12 @@ def _kept(plan: Plan, chosen: set[str], promoted: list[str]) -> list[KeptNode]:
 
 def _explain(model: Model, result: Model, miss: Miss, goal: Goal, options: PrecisionOptions) -> str:
     comparison = miss.comparison
+    problem = f'{options.type.upper()} misses the tolerance in "{comparison.output}": {comparison.problem}. '
+    if set(comparison.metrics) == {"agreement"} and comparison.metrics["agreement"] >= NEAR_TIE_AGREEMENT:
+        return (
+            f"{problem}\nRounding flips the near ties of an ArgMax or a threshold. Say how many may flip, or use fp32:\n"
+            f"  check: {{outputs: {{{json.dumps(comparison.output)}: {{agreement: {NEAR_TIE_AGREEMENT}}}}}}}"
+        )
     reference = _typed_copy(model)
     errors = compare_graphs(reference, result, goal.batches[miss.batch], goal.threads)
     # The criteria may hold no relative limit, or fail on another metric while that one is met.
@@ -157,7 +165,7 @@ def _explain(model: Model, result: Model, miss: Miss, goal: Goal, options: Preci
     measured = comparison.metrics.get("relative", comparison.metrics.get("score_error", 1.0))
     origin = find_origin(reference, errors, min(allowed or 1e-2, measured / 2 or 1e-2))
     return (
-        f'{options.type.upper()} misses the tolerance in "{comparison.output}": {comparison.problem}. '
+        problem
         + (f"{origin.describe()}\n" if origin else "")
         + f"No set of nodes with at most {options.max_promoted:.0%} of the weights was found to mend that in FP32. "
         "Name nodes under precision.keep_fp32, raise precision.max_promoted or check.tolerance, or use fp32."

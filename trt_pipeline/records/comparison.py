@@ -10,6 +10,8 @@ from trt_pipeline.schema import Options, Record
 from trt_pipeline.shapes import Shape
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+#: What is suggested for the integers that an ArgMax or a threshold gives. It is never a default.
+NEAR_TIE_AGREEMENT = 0.99
 
 
 class Tolerance(Options):

@@ -1,28 +1,52 @@
-"""Reasons not to start from FP16: where rounding decides between near ties, its check cannot pass."""
+"""Where rounding decides between near ties, so that the default check of an FP16 graph cannot pass."""
 
 from __future__ import annotations
 
-from trt_pipeline.graph.lookups import constant_value
-from trt_pipeline.graph.model import Model, dependencies
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.graph.lookups import constant_value, specs
+from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import synthetic_feeds
+from trt_pipeline.oracle.flow import Flow
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.records.comparison import DetectionOutputs
-from trt_pipeline.shapes import Shape
+from trt_pipeline.shapes import Shape, TensorSpec
 
-_SELECTING = ("EfficientNMS_TRT", "NonMaxSuppression", "TopK")
+_SELECTING = ("ArgMax", "ArgMin", "EfficientNMS_TRT", "NonMaxSuppression", "TopK")
+_THRESHOLDS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _LEARNED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
-def selects_midway(model: Model) -> bool:
-    """Whether learned layers work on what a top-k or an NMS picked, as in a two-stage detector."""
-    picked: set[str] = set()
-    for node in model.graph.nodes:
-        follows = any(tensor.name in picked for tensor in dependencies(node))
-        if follows and node.op in _LEARNED and any(constant_value(tensor) is not None for tensor in node.inputs):
-            return True
-        if follows or node.op in _SELECTING:
-            picked.update(tensor.name for tensor in node.outputs if tensor.name)
-    return False
+def computes_from_picks(model: Model, detections: DetectionOutputs | None) -> bool:
+    """As a two-stage detector does, or a head that gathers its best rows. Detections are compared as sets."""
+    flow = Flow(model)
+    picked = _decided_by(flow, _SELECTING)
+    results = [spec.name for spec in _plain_outputs(model, detections) if "float" in spec.dtype]
+    return not picked.isdisjoint([*results, *(tensor.name for tensor in _layer_results(flow))])
+
+
+def discrete_outputs(model: Model, detections: DetectionOutputs | None) -> list[str]:
+    """The integer and boolean outputs that a pick or a threshold decides, such as a segmentation mask."""
+    decided = _decided_by(Flow(model), _SELECTING + _THRESHOLDS)
+    return [
+        spec.name for spec in _plain_outputs(model, detections) if spec.name in decided and "float" not in spec.dtype
+    ]
+
+
+def _decided_by(flow: Flow, ops: tuple[str, ...]) -> set[str]:
+    """What follows from such nodes' choices among rounded values. A top-k's own values hardly change with them."""
+    rounded = flow.downstream(_layer_results(flow))
+    deciding = [node for node in flow.find(*ops) if any(tensor.name in rounded for tensor in node.inputs)]
+    return flow.downstream(tensor for node in deciding for tensor in node.outputs[node.op == "TopK" :])
+
+
+def _layer_results(flow: Flow) -> list[gs.Tensor]:
+    learned = [node for node in flow.find(*_LEARNED) if any(constant_value(t) is not None for t in node.inputs)]
+    return [node.outputs[0] for node in learned]
+
+
+def _plain_outputs(model: Model, detections: DetectionOutputs | None) -> list[TensorSpec]:
+    return [spec for spec in specs(model.graph.outputs) if not (detections and spec.name in detections.names)]
 
 
 def detects_in_noise(model: Model, detections: DetectionOutputs, shapes: dict[str, Shape]) -> bool:

@@ -15,7 +15,7 @@ from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import PassRecord, Refusal
 from trt_pipeline.shapes import TensorSpec
 from trt_pipeline.starter.heads import find_head
-from trt_pipeline.starter.narrowing import detects_in_noise, selects_midway
+from trt_pipeline.starter.narrowing import computes_from_picks, detects_in_noise, discrete_outputs
 from trt_pipeline.starter.ranges import Ranges, choose_ranges, shapes_at
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import run_passes
@@ -45,6 +45,8 @@ class Plan:
     unsupported: list[Refusal]
     #: Why the recipe starts from FP32, if it does.
     why_fp32: str
+    #: Outputs in which rounding may flip a near tie.
+    discrete: list[str]
 
 
 @dataclass
@@ -106,12 +108,13 @@ def plan_recipe(model: Model, backend: Backend | None, *, has_samples: bool = Fa
         _decode_head(bench, ranges)
     graph, unsupported = bench.model.graph, find_unsupported(bench.model, backend) if backend else []
     why_fp32 = _why_fp32(bench, ranges, has_samples)
-    return Plan(specs(graph.inputs), specs(graph.outputs), bench.suggestions, ranges, unsupported, why_fp32)
+    discrete = discrete_outputs(bench.model, bench.detections)
+    return Plan(specs(graph.inputs), specs(graph.outputs), bench.suggestions, ranges, unsupported, why_fp32, discrete)
 
 
 def _why_fp32(bench: _Bench, ranges: Ranges, has_samples: bool) -> str:
-    if selects_midway(bench.model):
-        return "Later layers work on what a top-k or an NMS picks, and rounding can change the pick."
+    if computes_from_picks(bench.model, bench.detections):
+        return "The model goes on with what an ArgMax, a top-k or an NMS picks, and rounding can change the pick."
     shapes = shapes_at(bench.model, 1, ranges.sizes[0])
     if (
         bench.detections

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+from trt_pipeline.records.comparison import NEAR_TIE_AGREEMENT
 from trt_pipeline.records.surgery import by_reason
 from trt_pipeline.shapes import POINTS
 from trt_pipeline.starter.plan import Plan
@@ -80,6 +81,9 @@ def _ending(plan: Plan) -> Iterator[str]:
     if plan.why_fp32:
         yield from _comment(f"{plan.why_fp32} Try fp16 with real samples.")
     yield f"precision: {'fp32' if plan.why_fp32 else 'fp16'}  # fp32 | fp16 | bf16"
+    if plan.discrete:
+        yield from _comment("Rounding flips the near ties of an ArgMax or a threshold. This share must still agree.")
+        yield f"check: {flow({'outputs': {name: {'agreement': NEAR_TIE_AGREEMENT} for name in plan.discrete}})}"
     for line in by_reason(plan.unsupported):
         yield from _comment(f"The build will refuse {line}")
     yield "build: {backend: auto}  # auto | tensorrt | rtx"

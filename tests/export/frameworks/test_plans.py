@@ -48,3 +48,12 @@ def test_paddle(tmp_path, test_data, paddle_python):
 def test_paddle_detector_with_our_nms(tmp_path, paddle_models):
     model = f"source.paddle.model={paddle_models}/detector"
     build(tmp_path, CONFIGS / "paddle-detector.yaml", model, "source.paddle.inputs.image=[batch,3,64,64]")
+
+
+@pytest.mark.parametrize(("target", "until"), [("native", "build"), ("plugin", "check")])
+def test_mobilevit(tmp_path, torch_python, target, until):
+    """With seeded weights. A plan with plugins needs TensorRT's headers, and is built in the plugins' own tests."""
+    recipe, overrides = CONFIGS / f"mobilevit_{target}.yaml", ["source.timm.pretrained=false", "batch=2"]
+    manifest = trt_pipeline.run(recipe, tmp_path / "bundle", until=until, overrides=overrides).manifest
+    assert [len(record.rewrote) for record in manifest.passes] == [21, 9]
+    assert manifest.stages[until].status == "passed"

@@ -1,3 +1,5 @@
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -35,3 +37,22 @@ def test_classifier_keeps_its_head_and_labels(tmp_path):
 def test_head_that_the_checkpoint_lacks_is_refused(tmp_path):
     with pytest.raises(InputError, match=r'"classifier.bias", which would stay random'):
         export(tmp_path, huggingface={"model": MINILM, "architecture": "AutoModelForSequenceClassification"})
+
+
+CHECKPOINTS = """
+from transformers import BertConfig, BertForTokenClassification, Wav2Vec2Config, Wav2Vec2ForCTC
+small = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16, vocab_size=32)
+BertForTokenClassification(BertConfig(**small)).save_pretrained("no-pooler")
+Wav2Vec2ForCTC(Wav2Vec2Config(**small, conv_dim=[8] * 7, mask_time_prob=0.0)).save_pretrained("no-mask-embedding")
+"""
+
+
+def test_weights_that_no_wanted_output_reads_may_be_missing(tmp_path, torch_python):
+    subprocess.run([torch_python, "-c", CHECKPOINTS], cwd=tmp_path, check=True)
+
+    def outputs(name, **options):
+        section = {"model": str(tmp_path / name), "exporter": "torchscript", **options}
+        return [spec.name for spec in export(tmp_path / f"{name}-export", huggingface=section)[1].outputs]
+
+    assert outputs("no-pooler", architecture="AutoModel") == ["last_hidden_state"]
+    assert outputs("no-mask-embedding", kwargs={"mask_time_prob": 0.1}) == ["logits"]

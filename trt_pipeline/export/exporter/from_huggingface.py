@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from .job import Job, Refusal, attempt, unknown
-from .signature import BATCH, Input, axis_sizes, example, running, with_options
+from .signature import BATCH, Arrays, Input, axis_sizes, example, running, with_options
 from .torch_onnx import export_module, flatten, parameters, tensors
 
 #: One second and a half of speech at 16 kHz, and a decoder that is not as long as its encoder.
@@ -33,10 +33,13 @@ def export(job: Job, folder: Path) -> Job:
         declared.setdefault(name, Input(name, dtype="int64" if whole else "float32"))
     inputs = _one_shape_for_tokens(with_options(declared.values(), job), job)
 
-    outputs = job["outputs"] or _usual_outputs(model, inputs, job, pooled=not untrained)
-    if untrained and ("pooler_output" in outputs or any("pooler" not in name for name in untrained)):
+    feeds = example(inputs, axis_sizes(inputs, job, _SIZES))
+    results = _forward(model, feeds)
+    spoilt = _spoilt_by(untrained, model, feeds, results)
+    outputs = job["outputs"] or _usual_outputs(results, spoilt)
+    if spoilt.intersection(outputs):
         raise Refusal(
-            f"the checkpoint lacks {len(untrained)} weights of {type(model).__name__}, such as "
+            f"the checkpoint lacks {len(untrained)} of the weights of {type(model).__name__}, such as "
             f'"{untrained[0]}", which would stay random. Choose the architecture that it was trained as.',
             "architecture",
         )
@@ -124,12 +127,27 @@ def _one_shape_for_tokens(inputs: list[Input], job: Job) -> list[Input]:
     ]
 
 
-def _usual_outputs(model: Any, inputs: list[Input], job: Job, *, pooled: bool) -> list[str]:
-    """A head's own outputs, without the hidden states that it was computed from."""
-    feeds = example(inputs, axis_sizes(inputs, job, _SIZES))
+def _forward(model: Any, feeds: Arrays) -> Any:
+    torch.manual_seed(0)
     with running("the size to trace", feeds), torch.no_grad():
-        result = model.eval()(**dict(zip(feeds, tensors(feeds), strict=True)))
-    names = [name for name in flatten(result) if name in result and (pooled or name != "pooler_output")]
+        return model.eval()(**dict(zip(feeds, tensors(feeds), strict=True)))
+
+
+def _spoilt_by(untrained: list[str], model: Any, feeds: Arrays, results: Any) -> set[str]:
+    """The outputs that change when these weights are NaN. Checkpoints often lack some that only training reads."""
+    if not untrained:
+        return set()
+    state = model.state_dict()
+    kept = {name: state[name].clone() for name in untrained if state[name].is_floating_point()}
+    model.load_state_dict({name: weight * torch.nan for name, weight in kept.items()}, strict=False)
+    poisoned = flatten(_forward(model, feeds))
+    model.load_state_dict(kept, strict=False)
+    return {name for name, values in flatten(results).items() if not torch.equal(values, poisoned[name])}
+
+
+def _usual_outputs(results: Any, spoilt: set[str]) -> list[str]:
+    """A head's own outputs, without the hidden states that it was computed from, or a pooler that was never trained."""
+    names = [name for name in flatten(results) if name in results and name not in spoilt & {"pooler_output"}]
     if any("logits" in name for name in names):
         return [name for name in names if "hidden_state" not in name]
     return names

@@ -18,7 +18,7 @@ def declared_fields():
     """The attributes that the C++ plugins declare, so that the stand-ins cannot drift from them."""
     fields = {}
     for path in source_folder().glob("*/operator.cpp"):
-        signature = re.search(r'Operator\(\{"(\w+)"(.*?)\) \{\}', path.read_text(), re.DOTALL)
+        signature = re.search(r'Operator\(\s*\{"(\w+)"(.*?)\) \{\}', path.read_text(), re.DOTALL)
         specs = re.findall(r'(integer|flag|real)\("(\w+)"', signature[2])
         fields[signature[1]] = {name: "FLOAT32" if kind == "real" else "INT32" for kind, name in specs}
     return fields

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.graphs import ops, parse
-from tests.surgery.fusion.checks import TARGETS, fuse, nodes_of, normal
+from tests.surgery.fusion.checks import BEYOND_OLD_ORACLE, TARGETS, fuse, nodes_of, normal
 from trt_pipeline.graph.proto import to_proto
 from trt_pipeline.surgery.fuse_attention import survey
 
@@ -235,7 +235,7 @@ PRESENT = "float[B,2,L,4] y, float[B,2,?,8] nk, float[B,2,?,4] nv"
     [
         ("y = Attention(q, k, v)", QKV, "float[B,2,L,4] y"),
         ("y = Attention<scale=0.7, is_causal=1>(q, k, v)", QKV, "float[B,2,L,4] y"),
-        ("y = Attention(q, k, v, m)", MASKED, "float[B,2,L,4] y"),
+        pytest.param("y = Attention(q, k, v, m)", MASKED, "float[B,2,L,4] y", marks=BEYOND_OLD_ORACLE),
         ("y = Attention<is_causal=1>(q, k, v, b)", f"{QKV}, float[L,S] b", "float[B,2,L,4] y"),
         ("y = Attention(q, k, v)", QKV.replace("B,2,L", "B,6,L"), "float[B,6,L,4] y"),
         (
@@ -256,7 +256,7 @@ def test_the_attention_operator(body, inputs, outputs):
         (f"{PRODUCT} s = Tanh(p) {FINISH}", 1, 1),
         (f"{PRODUCT} a = Div(p, c) t = Tanh(a) u = Mul(t, c) s = Add(u, b) {FINISH}", 1, 0.3),
         (f"{PRODUCT} a = Mul(p, per_head) t = Tanh(a) u = Add(t, b) s = Div(u, c) {FINISH}", 1 / 0.3, 1 / 0.3),
-        ("y = Attention<softcap=2.0, scale=0.7, is_causal=1>(q, k, v, b)", 0.7, 2),
+        pytest.param("y = Attention<softcap=2.0, scale=0.7, is_causal=1>(q, k, v, b)", 0.7, 2, marks=BEYOND_OLD_ORACLE),
     ],
 )
 def test_capped_scores(body, scale, softcap):

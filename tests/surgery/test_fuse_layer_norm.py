@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.graphs import ops, parse
-from tests.surgery.fusion.checks import TARGETS, fuse, nodes_of, normal
+from tests.surgery.fusion.checks import BEYOND_OLD_ORACLE, TARGETS, fuse, nodes_of, normal
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.proto import to_proto
@@ -126,7 +126,7 @@ def test_the_rms_operator_is_spelled_out_for_a_parser_without_it(name, version, 
     "body",
     [
         "y = LayerNormalization<axis=1, epsilon=0.25>(x, grid, grid)",
-        "y = LayerNormalization<axis=1, epsilon=0.25>(x, w)",
+        pytest.param("y = LayerNormalization<axis=1, epsilon=0.25>(x, w)", marks=BEYOND_OLD_ORACLE),
         TEXTBOOK.replace("[-1]", "[1,2]").replace("w)", "grid)"),
         TEXTBOOK.replace("[-1]", "[-1,-2]"),
     ],

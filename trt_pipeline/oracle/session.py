@@ -43,6 +43,8 @@ _ORT_ERRORS = (
     ort_state.RuntimeException,
     RuntimeError,
 )
+#: In ONNX Runtime 1.23 these lose the epsilon of a norm whose operands are swapped.
+_UNTRUSTED_FUSIONS = ["LayerNormFusion", "LayerNormFusionL1", "LayerNormFusionL2", "SimplifiedLayerNormFusion"]
 
 
 class OracleError(InputError):
@@ -81,7 +83,9 @@ class Session:
         if self._weights:
             options.add_external_initializers(list(self._weights), list(self._weights.values()))
         try:
-            self._session = ort.InferenceSession(serialised, options, providers=["CPUExecutionProvider"])
+            self._session = ort.InferenceSession(
+                serialised, options, providers=["CPUExecutionProvider"], disabled_optimizers=_UNTRUSTED_FUSIONS
+            )
         except _ORT_ERRORS as error:
             raise OracleError(f"ONNX Runtime cannot load the graph: {_reason(error)}") from error
 

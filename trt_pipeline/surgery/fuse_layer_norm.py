@@ -77,6 +77,8 @@ def _as_native(obstacle: str | None, has_rms: bool, kept: set[str], layout: Layo
         return Replacement(f"{_described(norm)} stays spelled out, which TensorRT fuses best")
     if obstacle and not norm.rms:
         raise Declined(f"LayerNormalization needs opset {_LAYER_NORM_OPSET}, and {obstacle.removesuffix('.')}")
+    if op not in NORM_OPS and math.prod(_extent(layout, norm)) == 1:
+        return Replacement(f"{_described(norm)} has one element, which ONNX Runtime 1.23 takes only spelled out")
     x = _input(layout, norm, plugin=False)
     weights = _weights(layout, norm, x.dtype, _extent(layout, norm))
     if norm.rms:

@@ -1,6 +1,8 @@
 """Running a fusion on a tiny graph, and holding the result to the original."""
 
 import numpy as np
+import onnxruntime
+import pytest
 
 from tests.graphs import assert_valid, run
 from trt_pipeline.graph.inference import infer_shapes
@@ -15,6 +17,10 @@ from trt_pipeline.surgery.registry import Step, find_pass
 TARGETS = ("native", "plugin")
 #: The sizes of dynamic axes. They differ, so that mixing two up cannot go unseen.
 SIZES = ({"B": 3, "L": 5, "S": 7, "One": 1}, {"B": 1, "L": 6, "S": 2, "One": 1})
+BEYOND_OLD_ORACLE = pytest.mark.skipif(
+    onnxruntime.__version__.startswith("1.23."),
+    reason="ONNX Runtime 1.23, the last for Python 3.10, does not compute the original as ONNX defines it",
+)
 
 
 def normal(*shape, seed=0):

@@ -70,7 +70,8 @@ def _chunks(url: Url) -> Iterator[bytes]:
     headers = {"User-Agent": f"trt-pipeline/{__version__}"}
     request = urllib.request.Request(quote(url.text, safe=string.punctuation), headers=headers)
     try:
-        with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+        # The shared opener keeps the proxies and certificates of its first use.
+        with urllib.request.build_opener().open(request, timeout=_TIMEOUT_SECONDS) as response:
             while chunk := response.read(1 << 20):
                 yield chunk
             if response.length:

@@ -14,6 +14,7 @@ import argparse
 import json
 import subprocess
 import sys
+import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -93,9 +94,20 @@ def worst_error(original: Model, model: Model, feeds: Tensors) -> float:
     return max(errors)
 
 
-def peer_counts(python: Path, paths: list[Path]) -> dict[str, dict[str, int]]:
-    command = [str(python), "-m", "benchmarks.fusion_peers", *map(str, paths)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1])
+def heads_and_width(case: Case) -> tuple[int, int]:
+    """Those of the first attention block, or zeros, which leave ONNX Runtime's optimiser to find them."""
+    model, _ = fuse(load_model(case.path), "plugin")
+    shapes = [node.inputs[0].shape for node in model.graph.nodes if node.op == "FusedAttention"]
+    _, heads, _, size = (shapes and shapes[0]) or [0] * 4
+    return (heads, heads * size) if isinstance(heads, int) and isinstance(size, int) else (0, 0)
+
+
+def peer_counts(python: Path, found: list[Case]) -> dict[str, dict[str, int]]:
+    sizes = json.dumps({str(case.path): heads_and_width(case) for case in found})
+    with tempfile.TemporaryDirectory() as scratch:  # a failed shape inference leaves a model behind
+        command = [python.absolute(), Path(__file__).with_name("fusion_peers.py")]
+        child = subprocess.run(command, input=sizes, check=True, stdout=subprocess.PIPE, text=True, cwd=scratch)
+    return json.loads(child.stdout.splitlines()[-1])
 
 
 def print_table(title: str, rows: dict[str, Counter[str]], columns: list[str]) -> None:
@@ -113,7 +125,7 @@ def main() -> int:
     parser.add_argument("--peers-python", type=Path)
     arguments = parser.parse_args()
     found = list(cases(arguments.models, arguments.patterns))
-    peers = peer_counts(arguments.peers_python, [case.path for case in found]) if arguments.peers_python else {}
+    peers = peer_counts(arguments.peers_python, found) if arguments.peers_python else {}
 
     tables: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
     worst = 0.0

@@ -3,15 +3,19 @@
     python -m benchmarks.fusion_scaling [--repeats N]
 
 The graph is a stack of transformer layers as TorchScript exports them, with computed shapes and one shared mask.
-Times are CPU seconds of `run_passes`, shape inference included. Exits 1 if ten times the nodes takes over twelve
+Times are mean CPU seconds of `run_passes`, shape inference included. Exits 1 if ten times the nodes takes over twelve
 times as long.
 """
 
 from __future__ import annotations
 
 import argparse
+import cProfile
+import gc
+import statistics
 import sys
 import time
+from collections.abc import Callable
 
 import numpy as np
 import onnx.parser
@@ -24,6 +28,8 @@ from trt_pipeline.surgery.driver import run_passes
 from trt_pipeline.surgery.registry import Step
 
 WIDTH, HEADS = 16, 2
+#: Runs in a turn, by layers. Each is a mean over seconds of work, since the best of short runs would flatter them.
+RUNS = {10: 30, 100: 10, 1000: 1}
 LIMIT = 12
 SIGNATURE = f"(float[B,L,{WIDTH}] x, float[B,1,1,L] mask) => (float[B,L,{WIDTH}] y)"
 
@@ -53,29 +59,45 @@ def stack(layers: int) -> Model:
     return model
 
 
-def seconds(layers: int, target: str) -> tuple[int, float]:
+def fusing(layers: int, target: str) -> tuple[int, Callable[[], object]]:
     model = stack(layers)
-    nodes = len(model.graph.nodes)
     steps = [Step.of(name, target=target, expect=layers) for name in ("fuse_layer_norm", "fuse_attention")]
+    gc.collect()  # or this run pays for the last one's graph
+    return len(model.graph.nodes), lambda: run_passes(model, steps, Context())
+
+
+def seconds(layers: int, target: str) -> float:
+    _, work = fusing(layers, target)
     start = time.process_time()
-    run_passes(model, steps, Context())
-    return nodes, time.process_time() - start
+    work()
+    return time.process_time() - start
+
+
+def nodes_and_calls(layers: int, target: str) -> tuple[int, int]:
+    (nodes, work), profile = fusing(layers, target), cProfile.Profile()
+    profile.runcall(work)
+    return nodes, sum(entry.callcount for entry in profile.getstats())
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--repeats", type=int, default=2, help="the fastest of this many runs counts")
+    parser.add_argument("--repeats", type=int, default=3, help="how often the sizes take turns")
     repeats = parser.parse_args().repeats
-    print("| Target | Nodes | Seconds | Times the row above |\n|---|---|---|---|")
-    ratios = []
+    print("| Target | Nodes | Seconds | Times the row above | The same in function calls |\n|---|---|---|---|---|")
+    worst = 0.0
     for target in ("native", "plugin"):
-        previous = None
-        for layers in (10, 100, 1000):
-            nodes, taken = min(seconds(layers, target) for _ in range(repeats))
-            ratios += [taken / previous] if previous else []
-            print(f"| {target} | {nodes:,} | {taken:.2f} | {f'{ratios[-1]:.1f}' if previous else ''} |", flush=True)
-            previous = taken
-    return int(max(ratios) > LIMIT)
+        times: dict[int, list[float]] = {layers: [] for layers in RUNS}
+        for layers in list(RUNS) * repeats:
+            times[layers] += [seconds(layers, target) for _ in range(RUNS[layers])]
+        before = None
+        for layers, taken in times.items():
+            nodes, calls = nodes_and_calls(layers, target)
+            cost = (statistics.mean(taken), calls)
+            growth = [now / then for now, then in zip(cost, before, strict=True)] if before else []
+            cells = " | ".join([f"{ratio:.1f}" for ratio in growth] or ["", ""])
+            print(f"| {target} | {nodes:,} | {cost[0]:.2f} | {cells} |", flush=True)
+            before, worst = cost, max([worst, *growth])
+    return int(worst > LIMIT)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def is_random(node: gs.Node) -> bool:
     if node.op == "Dropout" and len(node.inputs) > 2 and node.inputs[2].name:
         training = constant_value(node.inputs[2])
         return training is None or bool(training.item())
-    return node.op.startswith(("Random", "Bernoulli", "Multinomial"))
+    return str(node.op).startswith(("Random", "Bernoulli", "Multinomial"))
 
 
 def static_size(tensor: gs.Tensor, axis: int) -> int | None:

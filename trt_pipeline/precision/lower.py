@@ -155,7 +155,7 @@ def _explain(model: Model, result: Model, miss: Miss, goal: Goal, options: Preci
     problem = f'{options.type.upper()} misses the tolerance in "{comparison.output}": {comparison.problem}. '
     if set(comparison.metrics) == {"agreement"} and comparison.metrics["agreement"] >= NEAR_TIE_AGREEMENT:
         return (
-            f"{problem}\nRounding flips the near ties of an ArgMax or a threshold. Say how many may flip, or use fp32:\n"
+            f"{problem}\nRounding flips the near ties of an ArgMax or a threshold. Allow some to flip, or use fp32:\n"
             f"  check: {{outputs: {{{json.dumps(comparison.output)}: {{agreement: {NEAR_TIE_AGREEMENT}}}}}}}"
         )
     reference = _typed_copy(model)

@@ -178,12 +178,12 @@ def test_weak_evidence_is_called_so(chained, tmp_path, override, warning):
 
 
 NOISY = """g (float[B,16] x) => (float[B,16] y) {
-    [draw] noise = RandomNormalLike(x) some = Mul(noise, level) noisy = Add(x, some) y = MatMul(noisy, w) }"""
+    [draw] noise = RandomNormalLike(x) noisy = Add(x, noise) y = MatMul(noisy, w) }"""
 
 
 def test_a_pass_on_random_numbers_is_called_weak_and_a_failure_is_blamed_on_them(tiny, tmp_path):
     """ONNX Runtime seeds each session alike, so two runs of one graph agree where an engine would not."""
-    write(tiny.with_name("the model.onnx"), NOISY, level=np.float32(1), w=np.eye(16, dtype=np.float32))
+    write(tiny.with_name("the model.onnx"), NOISY, w=np.eye(16, dtype=np.float32))
     blame = 'RandomNormalLike "draw" draws random numbers'
     assert blame in " ".join(run(tiny, tmp_path / "out", until="check", overrides=["precision=fp32"]).manifest.warnings)
     with pytest.raises(StageFailed, match=blame):

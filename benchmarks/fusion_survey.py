@@ -30,8 +30,8 @@ from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import run_passes
-from trt_pipeline.surgery.fuse_attention import survey as survey_attentions
-from trt_pipeline.surgery.fuse_layer_norm import survey as survey_norms
+from trt_pipeline.surgery.passes.fuse_attention import survey as survey_attentions
+from trt_pipeline.surgery.passes.fuse_layer_norm import survey as survey_norms
 from trt_pipeline.surgery.registry import Step
 
 LIMIT = 1e-4

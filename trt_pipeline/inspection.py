@@ -14,7 +14,7 @@ from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import Outcome, Refusal
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import TensorSpec
-from trt_pipeline.surgery import fuse_attention, fuse_layer_norm
+from trt_pipeline.surgery.passes import fuse_attention, fuse_layer_norm
 from trt_pipeline.surgery.support import find_unsupported
 
 

@@ -8,10 +8,10 @@ import pytest
 
 from tests.bundle.editing import editing
 from trt_pipeline.bundle.golden import read_case
-from trt_pipeline.oracle.detections import CANDIDATES
-from trt_pipeline.oracle.metrics import compare_outputs
 from trt_pipeline.oracle.nms import pairwise_iou
 from trt_pipeline.records.comparison import Criteria, DetectionOutputs, DetectionTolerance, Tolerance
+from trt_pipeline.tasks.detections import CANDIDATES
+from trt_pipeline.tasks.outputs import compare_outputs
 
 pytestmark = pytest.mark.slow
 NAMES = {"counts": "counts", "boxes": "boxes", "scores": "scores", "classes": "classes"}

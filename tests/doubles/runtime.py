@@ -11,8 +11,8 @@ import numpy as np
 import tensorrt_rtx as rtx
 
 from tests.doubles.cuda import module
+from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.model import all_nodes
-from trt_pipeline.oracle.flow import Flow
 from trt_pipeline.oracle.session import OracleError, Session
 
 _DTYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BF16", "float8_e4m3fn": "FP8"}

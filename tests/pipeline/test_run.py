@@ -13,7 +13,7 @@ from tests.surgery.test_nms import chain
 from trt_pipeline import HostError, InputError, StageFailed, host, open_bundle, run
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.graph.io import load_model
-from trt_pipeline.surgery import yolo_split
+from trt_pipeline.surgery.passes import yolo_split
 
 without_gpu = pytest.mark.skipif(host.find_gpu() is not None, reason="this host has a GPU")
 

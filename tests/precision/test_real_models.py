@@ -15,8 +15,9 @@ from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.records.comparison import Criteria, Tolerance
 from trt_pipeline.shapes import ShapeRange
 from trt_pipeline.surgery.contract import Context
-from trt_pipeline.surgery.driver import collect_promises, run_passes
+from trt_pipeline.surgery.driver import run_passes
 from trt_pipeline.surgery.registry import Step, find_pass
+from trt_pipeline.tasks.promises import collect_promises
 
 QUICK = ["bert.torchscript", "gpt2.dynamo"]
 OTHERS = ["bert.dynamo", "gpt2.torchscript", "mobilevit.torchscript", "vit.dynamo", "vit.torchscript"]

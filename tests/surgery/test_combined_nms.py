@@ -10,9 +10,9 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.proto import from_proto
 from trt_pipeline.ops import combined_nms
-from trt_pipeline.oracle.metrics import compare_outputs
 from trt_pipeline.records.comparison import Criteria, Tolerance
-from trt_pipeline.surgery.driver import collect_promises
+from trt_pipeline.tasks.outputs import compare_outputs
+from trt_pipeline.tasks.promises import collect_promises
 
 OUTPUTS = "float[B,?,4] b, float[B,?] s, float[B,?] c, int32[B] n"
 NODE = "local.CombinedNonMaxSuppression"

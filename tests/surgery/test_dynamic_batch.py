@@ -6,8 +6,8 @@ from tests.surgery.passes import build, edit, ints, noise
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import specs
-from trt_pipeline.surgery import dynamic_batch
 from trt_pipeline.surgery.batching import rewrite
+from trt_pipeline.surgery.passes import dynamic_batch
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import pytest
 from tests.graphs import ops, parse
 from tests.surgery.fusion.checks import BEYOND_OLD_ORACLE, TARGETS, fuse, nodes_of, normal
 from trt_pipeline.graph.proto import to_proto
-from trt_pipeline.surgery.fuse_attention import survey
+from trt_pipeline.surgery.passes.fuse_attention import survey
 
 LOWEST = float(np.finfo(np.float32).min)
 NUMBERS = {"zero": 0, "one": 1, "c": 0.3, "low": LOWEST, "never": -np.inf, "old": -1e4, "mild": -2, "minus": -0.5}

@@ -13,7 +13,7 @@ from trt_pipeline.graph.proto import to_proto
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import run_passes
-from trt_pipeline.surgery.fuse_layer_norm import survey
+from trt_pipeline.surgery.passes.fuse_layer_norm import survey
 from trt_pipeline.surgery.registry import Step
 
 NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "half": 0.5, "minus_half": -0.5, "eps": 0.25, "eight": 8}

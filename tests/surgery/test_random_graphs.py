@@ -10,7 +10,7 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.surgery.batching.placement import Stuck, place_batch
 from trt_pipeline.surgery.batching.probe import probe_graph
-from trt_pipeline.surgery.dynamic_batch import _traced
+from trt_pipeline.surgery.passes.dynamic_batch import _traced
 from trt_pipeline.surgery.registry import PASS_NAMES
 
 BOXES = 6

@@ -10,10 +10,10 @@ import numpy as np
 
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import InputError
-from trt_pipeline.oracle.detections import CANDIDATES
 from trt_pipeline.oracle.files import storable
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.tasks.detections import CANDIDATES
 
 
 def write_case(

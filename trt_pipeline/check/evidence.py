@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from trt_pipeline.oracle.detections import CANDIDATES
 from trt_pipeline.records.comparison import Trial
 from trt_pipeline.shapes import Tensors
+from trt_pipeline.tasks.detections import CANDIDATES
 
 
 def empty_output_warnings(trials: Sequence[Trial]) -> list[str]:

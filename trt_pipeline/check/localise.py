@@ -11,6 +11,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.extract import extract
+from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.inference import forget_shapes, infer_shapes
 from trt_pipeline.graph.io import save_model
 from trt_pipeline.graph.model import Model, all_nodes
@@ -26,7 +27,6 @@ from trt_pipeline.oracle.divergence import (
     nearest_sources,
 )
 from trt_pipeline.oracle.files import save_tensors
-from trt_pipeline.oracle.flow import Flow
 from trt_pipeline.oracle.rounding import is_narrow
 from trt_pipeline.oracle.session import Session, make_runnable
 from trt_pipeline.precision.operators import NMS_OPS

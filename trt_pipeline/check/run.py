@@ -11,15 +11,15 @@ from typing import Literal
 from trt_pipeline.bundle.golden import write_case
 from trt_pipeline.check import evidence
 from trt_pipeline.errors import InputError
+from trt_pipeline.graph.flow import why_unrepeatable
 from trt_pipeline.graph.model import Model
-from trt_pipeline.oracle.flow import why_unrepeatable
-from trt_pipeline.oracle.metrics import compare_outputs
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
 from trt_pipeline.samples.cases import Case, all_cases, corner_cases
 from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.shapes import Array, Profile, Tensors, format_shape
+from trt_pipeline.tasks.outputs import compare_outputs
 
 
 @dataclass(frozen=True)

@@ -96,8 +96,8 @@ def _parse_taps(taps: Sequence[str], aliases: Mapping[str, str]) -> dict[str, st
 def _compare(results: Tensors, saved: Tensors, path: Path, check: CheckOptions, model: Path) -> None:
     from trt_pipeline.check.criteria import final_criteria
     from trt_pipeline.graph.io import load_model
-    from trt_pipeline.oracle.metrics import compare_outputs
     from trt_pipeline.oracle.rounding import narrow_type
+    from trt_pipeline.tasks.outputs import compare_outputs
 
     if missing := [name for name in results if name not in saved]:
         raise InputError(f"{path} lacks {quoted(missing)}. It has {quoted(saved)}: choose with --output and --tap.")

@@ -11,12 +11,12 @@ from trt_pipeline.errors import CheckFailed
 from trt_pipeline.export.exporter.job import Job
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops import combined_nms
-from trt_pipeline.oracle.metrics import compare_outputs
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.comparison import Comparison, Criteria, DetectionOutputs, DetectionTolerance, Tolerance
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.surgery.combined_nms import detection_outputs
 from trt_pipeline.surgery.nms_nodes import as_outputs
+from trt_pipeline.surgery.passes.combined_nms import detection_outputs
+from trt_pipeline.tasks.outputs import compare_outputs
 
 _SAME_DETECTION = DetectionTolerance(iou=0.999, score=1e-5)
 

@@ -23,16 +23,16 @@ from trt_pipeline.errors import PipelineError
 from trt_pipeline.gpu.engine import open_engine
 from trt_pipeline.gpu.execution import Execution
 from trt_pipeline.graph.extract import extract
+from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.io import load_model, save_model
 from trt_pipeline.graph.model import Model
-from trt_pipeline.oracle.flow import Flow
-from trt_pipeline.oracle.metrics import compare_outputs
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.records.comparison import Criteria
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.fault import Fault, TensorError
 from trt_pipeline.shapes import Tensors
+from trt_pipeline.tasks.outputs import compare_outputs
 
 _FLOATS = ("float32", "float16", "bfloat16")
 _NOT_REPRODUCED = (

@@ -21,10 +21,10 @@ from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.check.evidence import empty_output_warnings
 from trt_pipeline.gpu.engine import open_engine
 from trt_pipeline.gpu.execution import Execution
-from trt_pipeline.oracle.metrics import compare_outputs
 from trt_pipeline.records.check import CheckRecord, GoldenCase
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.tasks.outputs import compare_outputs
 
 
 def verify_engine(bundle: Bundle, evidence: Path) -> CheckRecord:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.flow import BLIND_OPS
 from trt_pipeline.graph.inference import forget_shapes, infer_shapes
 from trt_pipeline.graph.model import Model, dependencies
-from trt_pipeline.oracle.flow import BLIND_OPS
 from trt_pipeline.oracle.metrics import relative_error
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.records.fault import TensorError

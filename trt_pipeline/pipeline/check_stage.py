@@ -7,7 +7,7 @@ from pathlib import Path
 from trt_pipeline.bundle.manifest import StageRecord
 from trt_pipeline.check.criteria import surgery_criteria
 from trt_pipeline.check.run import Findings, Subject, check_graphs
-from trt_pipeline.oracle.flow import why_unrepeatable
+from trt_pipeline.graph.flow import why_unrepeatable
 from trt_pipeline.oracle.session import OracleError
 from trt_pipeline.pipeline import graph_stages
 from trt_pipeline.pipeline.job import Job

@@ -7,7 +7,6 @@ from functools import cached_property
 from trt_pipeline.check.criteria import final_criteria
 from trt_pipeline.check.original import Original
 from trt_pipeline.errors import InputError
-from trt_pipeline.oracle.detections import CANDIDATES
 from trt_pipeline.pipeline.job import Job
 from trt_pipeline.recipe.profiles import resolve_profiles
 from trt_pipeline.samples.images import list_images
@@ -16,7 +15,9 @@ from trt_pipeline.samples.sample_set import SampleSet, spread
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.storage import sha256_file
 from trt_pipeline.surgery.contract import Evaluate
-from trt_pipeline.surgery.driver import collect_promises, compose_reference
+from trt_pipeline.surgery.driver import compose_reference
+from trt_pipeline.tasks.detections import CANDIDATES
+from trt_pipeline.tasks.promises import collect_promises
 
 
 class Yardstick:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.flow import BLIND_OPS
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.proto import constants
-from trt_pipeline.oracle.flow import BLIND_OPS
 from trt_pipeline.oracle.rounding import is_narrow
 from trt_pipeline.precision.operators import is_fp32
 from trt_pipeline.records.precision import PrecisionRecord

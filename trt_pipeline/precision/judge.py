@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from trt_pipeline.graph.model import Model
-from trt_pipeline.oracle.metrics import compare_outputs
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.records.comparison import Comparison, Criteria
 from trt_pipeline.shapes import Tensors
+from trt_pipeline.tasks.outputs import compare_outputs
 
 #: The oracle's outputs are kept between trials up to this size, and computed again beyond it.
 _CACHE_BYTES = 64 << 20

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from trt_pipeline.errors import CheckFailed, InputError
 from trt_pipeline.graph.builder import MIN_OPSET
+from trt_pipeline.graph.flow import why_unrepeatable
 from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.opset import opset_obstacle, raise_opset
 from trt_pipeline.oracle.divergence import compare_graphs, find_origin
-from trt_pipeline.oracle.flow import why_unrepeatable
 from trt_pipeline.oracle.rounding import NARROW_TYPES, is_narrow
 from trt_pipeline.precision.coverage import measure_coverage, narrow_share
 from trt_pipeline.precision.formats import Format

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.flow import reads
 from trt_pipeline.graph.lookups import constant_value
 from trt_pipeline.graph.model import all_graphs
 from trt_pipeline.graph.proto import constants
-from trt_pipeline.oracle.flow import reads
 from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.operators import LAYER_OPS, data_inputs, is_fp32, operands

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.flow import reads
 from trt_pipeline.graph.lookups import constant_value
-from trt_pipeline.oracle.flow import reads
 from trt_pipeline.oracle.rounding import REARRANGING_OPS
 from trt_pipeline.precision.magnitudes import Magnitudes
 from trt_pipeline.precision.operators import ATTENTION_OPS, LAYER_OPS, data_inputs, is_fp32

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.flow import BLIND_OPS
 from trt_pipeline.graph.model import subgraphs
 from trt_pipeline.ops import DOMAIN
-from trt_pipeline.oracle.flow import BLIND_OPS
 from trt_pipeline.oracle.rounding import QUANTISING_OPS
 from trt_pipeline.precision.formats import Format
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import CheckFailed, InputError
+from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.weights import is_large
-from trt_pipeline.oracle.flow import Flow
 from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.convert import Converter
 from trt_pipeline.precision.formats import Format

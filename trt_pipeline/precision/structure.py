@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.flow import BLIND_OPS, Flow, reads
 from trt_pipeline.graph.lookups import constant_value
-from trt_pipeline.oracle.flow import BLIND_OPS, Flow, reads
 from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.operators import ATTENTION_OPS, LAYER_OPS, NMS_OPS, is_fp32, setting_inputs
 

@@ -52,6 +52,8 @@ class DetectionOutputs(Record):
     score_threshold: float | None
     iou_threshold: float
     max_detections: int
+    extras: dict[str, str] = {}
+    """The outputs that have a row for each detection, by their kind: `masks`, `keypoints` or `angles`."""
 
     @property
     def names(self) -> tuple[str, str, str, str]:

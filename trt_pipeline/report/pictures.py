@@ -13,7 +13,6 @@ import numpy as np
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.bundle.reader import Bundle
-from trt_pipeline.oracle.detections import split_by_image
 from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.records.comparison import DetectionOutputs
@@ -21,6 +20,7 @@ from trt_pipeline.records.source import Preprocessing
 from trt_pipeline.report.text import counted
 from trt_pipeline.samples.images import restore_image
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.tasks.detections import split_by_image
 
 MAX_PICTURES, MAX_BOXES = 8, 40
 _SIDE = 384

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.lookups import constant_value, specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import synthetic_feeds
-from trt_pipeline.oracle.flow import Flow
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.shapes import Shape, TensorSpec

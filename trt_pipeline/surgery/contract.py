@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -11,7 +11,7 @@ from pydantic import NonNegativeInt
 from trt_pipeline.graph.model import Model
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import Outcome
-from trt_pipeline.schema import Options
+from trt_pipeline.schema import Options, Record
 from trt_pipeline.shapes import Array, Tensors
 
 #: Computes the named tensors of a graph from feeds. Feeds may also stand in for inner tensors. The result
@@ -47,6 +47,8 @@ class Pass(Generic[OptionsT]):
     #: For a pass that changes what the graph takes or gives: from its options, its outcome's details and
     #: the graph before it, what the graph after it should compute. `check` holds the graph to this, so it
     #: must not use the nodes that the pass built.
-    reference: Callable[[OptionsT, Mapping[str, Any], Evaluate], Evaluate] | None = None
+    reference: Callable[[OptionsT, Any, Evaluate], Evaluate] | None = None
+    #: The type of the outcome's details, as `reference` is given them.
+    details: type[Record] | None = None
     #: Why the backend could not build the result, and what to do instead.
     backend_limit: Callable[[OptionsT, Backend], str | None] | None = None

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import InputError, PipelineError
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import Model, dependencies
-from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.engine import Backend
-from trt_pipeline.records.surgery import Outcome, PassRecord, PixelInput
+from trt_pipeline.records.surgery import Outcome, PassRecord
 from trt_pipeline.surgery.contract import Context, Evaluate
 from trt_pipeline.surgery.registry import Step, find_pass
 
@@ -50,36 +48,11 @@ def compose_reference(steps: Sequence[Step], records: Sequence[Outcome], origina
     """What the edited graph should compute, worked out from the original graph alone."""
     evaluate = original
     for step, record in zip(steps, records, strict=True):
-        if reference := find_pass(step.name).reference:
-            evaluate = reference(step.options, record.details, evaluate)
+        found = find_pass(step.name)
+        if found.reference:
+            details = found.details.model_validate(record.details) if found.details else record.details
+            evaluate = found.reference(step.options, details, evaluate)
     return evaluate
-
-
-@dataclass
-class Promises:
-    """What the passes said about the graph's inputs and outputs, under their final names."""
-
-    detections: DetectionOutputs | None = None
-    exact_outputs: list[str] = field(default_factory=list)
-    pixel_inputs: dict[str, PixelInput] = field(default_factory=dict)
-
-
-def collect_promises(records: Sequence[Outcome], outputs: Sequence[str]) -> Promises:
-    promises = Promises()
-    for record in records:
-        renamed = record.renamed
-        if found := promises.detections:
-            roles = zip(("counts", "boxes", "scores", "classes"), found.names, strict=True)
-            found = found.model_copy(update={role: renamed.get(name, name) for role, name in roles})
-        promises = Promises(
-            record.detections or found,
-            [renamed.get(name, name) for name in promises.exact_outputs] + record.exact_outputs,
-            {renamed.get(name, name): pixels for name, pixels in promises.pixel_inputs.items()} | record.pixel_inputs,
-        )
-    if promises.detections and not set(promises.detections.names) <= set(outputs):
-        promises.detections = None
-    promises.exact_outputs = [name for name in outputs if name in promises.exact_outputs]
-    return promises
 
 
 def _check_count(step: Step, outcome: Outcome) -> None:

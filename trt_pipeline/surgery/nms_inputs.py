@@ -12,7 +12,7 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import producer, specs, static_size
 from trt_pipeline.graph.model import Model, dependencies
 from trt_pipeline.ops.nms.candidates import Scores
-from trt_pipeline.surgery import yolo_split
+from trt_pipeline.surgery.passes import yolo_split
 
 
 @dataclass(frozen=True)

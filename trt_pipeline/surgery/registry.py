@@ -4,33 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.surgery import passes
 from trt_pipeline.surgery.contract import Pass, PassOptions
 
-#: Each is the name of a module in this package, imported when a recipe uses it.
-PASS_NAMES = (
-    "yolo_split",
-    "nms",
-    "combined_nms",
-    "convert_nms",
-    "fuse_layer_norm",
-    "fuse_attention",
-    "dynamic_batch",
-    "normalize_input",
-    "prune",
-    "rename",
-    "set_input_shapes",
-    "infer_shapes",
-    "simplify",
-)
+#: Each is imported when a recipe uses it.
+PASS_NAMES = tuple(module.name for module in iter_modules(passes.__path__))
 
 
 def find_pass(name: str) -> Pass[Any]:
     if name not in PASS_NAMES:
         raise InputError(f'unknown pass "{name}". {suggest(name, PASS_NAMES)}')
-    found: Pass[Any] = import_module(f"{__package__}.{name}").PASS
+    found: Pass[Any] = import_module(f"{passes.__name__}.{name}").PASS
     return found
 
 

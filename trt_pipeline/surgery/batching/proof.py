@@ -11,13 +11,13 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.inference import forget_shapes
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import synthetic_feeds
-from trt_pipeline.oracle.metrics import compare_arrays
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.batching.placement import Stuck
 from trt_pipeline.surgery.batching.probe import Probe
 from trt_pipeline.surgery.batching.routes import Place, one_sample
+from trt_pipeline.tasks.tensor import compare_arrays
 
 #: Where tensors hold the batch, by name. One that is absent has it first, and one with `None` has none.
 Places = Mapping[str, Place | None]

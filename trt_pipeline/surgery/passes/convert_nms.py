@@ -45,7 +45,10 @@ def apply(model: Model, options: ConvertNmsOptions, context: Context) -> Outcome
         if final:
             detections = DetectionOutputs(
                 layout="padded",
-                **dict(zip(("counts", "boxes", "scores", "classes"), final, strict=True)),
+                counts=final[0],
+                boxes=final[1],
+                scores=final[2],
+                classes=final[3],
                 score_threshold=settings.score_threshold,
                 iou_threshold=settings.iou_threshold,
                 max_detections=rows,

@@ -18,7 +18,6 @@ from trt_pipeline.ops.nms.settings import FLAT_OUTPUTS, PADDED_OUTPUTS, NmsSetti
 from trt_pipeline.ops.nms.suppression import survive_by_matrix, survive_by_operator
 from trt_pipeline.ops.nms.yolo_head import head_predictions
 from trt_pipeline.oracle import nms as numpy_nms
-from trt_pipeline.oracle.detections import CANDIDATES, pack_candidates
 from trt_pipeline.records.comparison import DetectionOutputs, Fraction
 from trt_pipeline.records.engine import MAX_TOP_K, Backend
 from trt_pipeline.records.surgery import Outcome, Rewrite
@@ -26,6 +25,7 @@ from trt_pipeline.schema import AnyCase
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.surgery.nms_inputs import NmsInputs, find_inputs, unrelated_outputs, untransposed_scores, yolo_v5_head
+from trt_pipeline.tasks.detections import CANDIDATES, pack_candidates
 
 Method = Literal["portable", "onnx", "efficient", "plugin"]
 

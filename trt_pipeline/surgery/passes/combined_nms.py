@@ -13,13 +13,13 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops.combined_nms import OP, CombinedNms, expand, read_node
 from trt_pipeline.oracle import nms as numpy_nms
-from trt_pipeline.oracle.detections import CANDIDATES, pack_candidates
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.surgery.editing import evaluate_if_fed, evaluate_rest
 from trt_pipeline.surgery.nms_nodes import as_outputs, find_nodes, replace_node
+from trt_pipeline.tasks.detections import CANDIDATES, pack_candidates
 
 #: How many of the best pairs the comparison is shown, to recognise a near tie that rounding decided.
 _RIVALS = 2048

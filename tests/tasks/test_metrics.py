@@ -3,8 +3,10 @@ import numpy as np
 import pytest
 
 from trt_pipeline.oracle import metrics
-from trt_pipeline.oracle.metrics import compare_arrays, compare_outputs, relative_error
+from trt_pipeline.oracle.metrics import relative_error
 from trt_pipeline.records.comparison import Criteria, Tolerance
+from trt_pipeline.tasks.outputs import compare_outputs
+from trt_pipeline.tasks.tensor import compare_arrays
 
 EXPECTED = np.array([[3, 4, 0], [0, 0, 12]], np.float32)
 ACTUAL = np.array([[4, 3, 0], [0, 0, 12]], np.float32)

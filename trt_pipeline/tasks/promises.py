@@ -1,0 +1,36 @@
+"""What the passes declared about a graph's inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trt_pipeline.records.comparison import DetectionOutputs
+from trt_pipeline.records.surgery import Outcome, PixelInput
+
+
+@dataclass
+class Promises:
+    """What the passes said about the graph's inputs and outputs, under their final names."""
+
+    detections: DetectionOutputs | None = None
+    exact_outputs: list[str] = field(default_factory=list)
+    pixel_inputs: dict[str, PixelInput] = field(default_factory=dict)
+
+
+def collect_promises(records: Sequence[Outcome], outputs: Sequence[str]) -> Promises:
+    promises = Promises()
+    for record in records:
+        renamed = record.renamed
+        if found := promises.detections:
+            roles = zip(("counts", "boxes", "scores", "classes"), found.names, strict=True)
+            found = found.model_copy(update={role: renamed.get(name, name) for role, name in roles})
+        promises = Promises(
+            record.detections or found,
+            [renamed.get(name, name) for name in promises.exact_outputs] + record.exact_outputs,
+            {renamed.get(name, name): pixels for name, pixels in promises.pixel_inputs.items()} | record.pixel_inputs,
+        )
+    if promises.detections and not set(promises.detections.names) <= set(outputs):
+        promises.detections = None
+    promises.exact_outputs = [name for name in outputs if name in promises.exact_outputs]
+    return promises

@@ -69,7 +69,10 @@ def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcom
 def detection_outputs(spec: CombinedNms, names: Sequence[str]) -> DetectionOutputs:
     return DetectionOutputs(
         layout="padded",
-        **dict(zip(("boxes", "scores", "classes", "counts"), names, strict=True)),
+        boxes=names[0],
+        scores=names[1],
+        classes=names[2],
+        counts=names[3],
         score_threshold=spec.score_threshold if np.isfinite(spec.score_threshold) else None,
         iou_threshold=spec.iou_threshold,
         max_detections=spec.rows,

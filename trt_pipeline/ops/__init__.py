@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from importlib import import_module
 
-import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder
@@ -40,13 +39,15 @@ def needs_plugin_library(model: Model) -> bool:
 
 
 def with_tensorrt_hints(model: Model) -> Model:
-    """The graph to build. TensorRT has no fused FP32 kernel for `Attention`, and refuses it unless it may split it."""
+    """The graph to build. TensorRT refuses an `Attention` that it has no fused kernel for, unless it may split it.
+
+    Which those are depends on the type, the head size, the GPU and the release. Where it has one it still uses it.
+    """
     if not any(node.op == "Attention" for node in all_nodes(model.graph)):
         return model
     hinted = model.copy()
-    infer_shapes(hinted)
     for node in all_nodes(hinted.graph):
-        if node.op == "Attention" and not node.domain and node.inputs[0].dtype == np.float32:
+        if node.op == "Attention" and not node.domain:
             node.attrs[_DECOMPOSABLE] = 1
     return hinted
 

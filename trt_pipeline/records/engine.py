@@ -40,6 +40,11 @@ class Kernel(Record):
     kind: str
     nodes: list[str]
     """The ONNX nodes that it computes."""
+    bytes_read: int | None = None
+    """Its inputs and weights, each counted whole. Null where a size varies within the profile."""
+    bytes_written: int | None = None
+    copies_to_host: bool = False
+    """Whether the host waits for its result, as it does for the condition of a loop."""
 
 
 class PluginLibrary(Record):

@@ -25,6 +25,7 @@ from trt_pipeline.precision.overrides import chosen_ends, named_nodes, typed_nod
 from trt_pipeline.precision.ranges import measure_ranges
 from trt_pipeline.precision.scaling import rescale_layers
 from trt_pipeline.precision.structure import Pin, Roles, promised_pins, structural_pins
+from trt_pipeline.precision.underflow import underflow_pins
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,10 @@ class Plan:
         return choose_narrow(self.model, {*self.pins, *promoted}, self.anchors, self.narrow_ends)
 
 
-def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge) -> Plan:
-    """`model` must have its types inferred, and is edited."""
+def make_plan(
+    model: Model, options: PrecisionOptions, goal: Goal, judge: Judge, measured: Sequence[int] | None = None
+) -> Plan:
+    """`model` must have its types inferred, and is edited. Ranges come from the `measured` batches, or from all."""
     narrow = Format(options.type, options.headroom)
     roles = Roles(Flow(model))
     narrow_ends = {
@@ -60,7 +63,9 @@ def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge)
     }
     pins, inevitable, forced = _before_measuring(roles, options, narrow, goal.exact_outputs)
 
-    ranges = measure_ranges(model, goal.batches, goal.threads, judge.offer)
+    numbers = range(len(goal.batches)) if measured is None else measured
+    batches = (goal.batches[number] for number in numbers)
+    ranges = measure_ranges(model, batches, goal.threads, lambda turn, outputs: judge.offer(numbers[turn], outputs))
     for name in sorted(narrow_ends):
         if name in ranges and ranges[name].peak > narrow.largest:
             raise CheckFailed(
@@ -74,7 +79,7 @@ def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge)
     roles = Roles(Flow(model)) if rescaled else roles
     magnitudes = Magnitudes(roles, ranges, narrow)
     masks = find_masks(magnitudes)
-    _add(pins, [*magnitudes.pins(masks.exempt), *masks.pins], unless=forced)
+    _add(pins, [*magnitudes.pins(masks.exempt), *masks.pins, *underflow_pins(magnitudes)], unless=forced)
 
     nodes = [node for node in roles.flow.nodes if operands(node) and node.name not in pins]
     # Without layers there is nothing to gather round, and the fewest Casts would mean converting nothing.

@@ -45,6 +45,16 @@ Ranges = dict[str, Range]
 #: A scalar that holds one end of a tensor's range, by that tensor's name and `Min` or `Max`.
 _Probes = dict[tuple[str, str], gs.Variable]
 _NEUTRAL = {"Min": math.inf, "Max": -math.inf}
+#: A probed run costs nearly two plain ones, so of many batches only one in this many is measured.
+_STRIDE = 8
+_FEWEST_BATCHES = 4
+
+
+def batches_to_measure(count: int, corners: int) -> list[int]:
+    """The first `corners` of `count` batches, which have the profiles' extreme shapes, and a spread of the rest."""
+    rest = count - corners
+    taken = min(rest, max(_FEWEST_BATCHES, rest // _STRIDE))
+    return [*range(corners), *(corners + turn * rest // taken for turn in range(taken))]
 
 
 def measure_ranges(

@@ -3,15 +3,13 @@ import pytest
 from PIL import Image
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.samples import images
-from trt_pipeline.samples.options import SampleOptions
-from trt_pipeline.shapes import TensorSpec
+from trt_pipeline.preprocessing.choice import choose_preprocessing
+from trt_pipeline.preprocessing.options import ImageOptions
+from trt_pipeline.samples import image_files as images
+from trt_pipeline.samples.images import ImageSource
+from trt_pipeline.shapes import ShapeRange, TensorSpec
 
 RED = Image.new("RGB", (8, 4), (255, 0, 0))
-
-
-def plan(shape, dtype="float32", **options):
-    return images.plan_preprocessing(TensorSpec(name="x", dtype=dtype, shape=shape), SampleOptions(**options), None)
 
 
 @pytest.mark.parametrize(
@@ -61,21 +59,50 @@ def test_bad_images_are_named(tmp_path, monkeypatch):
         images.read_image(tmp_path / "red.png")
 
 
-def test_letterbox_centres_the_image_on_grey():
-    planes = images.preprocess(RED, plan((-1, 3, 8, 8)), (3, 8, 8))
-    assert planes[0, :, 0] == pytest.approx([114 / 255] * 2 + [1] * 4 + [114 / 255] * 2)
-    assert planes[1, 4, 4] == 0
+@pytest.mark.parametrize(
+    ("dtype", "black", "white", "stretched"),
+    [
+        (np.int32, 0, 255, False),
+        (np.int32, 0, 65535, False),
+        (np.int32, 0, 2**31 - 1, False),
+        (np.float32, 0, 1, False),
+        (np.float32, 0, 255, False),
+        (np.float32, 0, 65535, False),
+        (np.uint16, 0, 1020, True),
+        (np.int32, -1000, 3080, True),
+        (np.float32, -2, 2.5, True),
+    ],
+)
+def test_wide_tiffs_keep_their_contrast(tmp_path, caplog, dtype, black, white, stretched):
+    ramp = np.arange(256).reshape(16, 16)
+    Image.fromarray((black + ramp / 255 * (white - black)).astype(dtype)).save(tmp_path / "wide.tif")
+    assert np.abs(np.asarray(images.read_image(tmp_path / "wide.tif"))[..., 0] - ramp).max() <= 1
+    assert ("stretched" in caplog.text) == stretched
 
 
-def test_layout_and_scale_follow_the_input():
-    chosen = plan((-1, 8, 8, 3), "uint8", channel_order="bgr", resize="stretch")
-    assert images.preprocess(RED, chosen, (8, 8, 3))[0, 0].tolist() == [0, 0, 255]
-    assert plan((-1, 1, 8, 8)).channel_order == "grey"
-    assert plan((-1, 128)) is None
+def test_linked_folders_are_followed_but_not_round_in_circles(tmp_path, caplog):
+    for name in ("photos", "elsewhere"):
+        (tmp_path / name).mkdir()
+        RED.save(tmp_path / name / "a.png")
+    (tmp_path / "photos/cats").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "photos")
+    (tmp_path / "photos/gone.png").symlink_to(tmp_path / "nothing")
+    assert images.list_images(tmp_path / "photos") == [tmp_path / "photos/a.png", tmp_path / "photos/cats/a.png"]
+    assert "gone.png, a link to nothing" in caplog.text
 
 
-def test_normalisation_can_be_undone():
-    chosen = plan((1, 3, 4, 8), mean="imagenet", std="imagenet", channel_order="bgr")
-    planes = images.preprocess(RED, chosen, (3, 4, 8))
-    assert planes[2, 0, 0] == pytest.approx((1 - 0.406) / 0.225)
-    assert images.restore_image(planes, chosen).tobytes() == RED.tobytes()
+@pytest.mark.parametrize(("smallest", "rows"), [(1, [2, 1]), (2, [2, 2])])
+def test_a_source_gives_each_image_once_with_the_way_back(tmp_path, smallest, rows):
+    (tmp_path / "red").mkdir()
+    for name in ("a.png", "red/a.png", "red/b.png"):
+        RED.save(tmp_path / name)
+    spec = TensorSpec(name="x", dtype="float32", shape=(-1, 3, 16, 16))
+    source = ImageSource(
+        images.list_images(tmp_path), {"x": choose_preprocessing(spec, ImageOptions())}, [spec], tmp_path
+    )
+    profile = {"x": ShapeRange(min=(smallest, 3, 16, 16), opt=(2, 3, 16, 16), max=(4, 3, 16, 16))}
+    batches = list(source.batches(profile))
+    assert [len(batch.feeds["x"]) for batch in batches] == rows
+    samples = [sample for batch in batches for sample in batch.samples]
+    assert [(s.id, s.label) for s in samples] == [("a.png", None), ("red/a.png", "red"), ("red/b.png", "red")]
+    assert samples[2].placement.to_original(np.array([0, 4, 16, 12])).tolist() == [0, 0, 8, 4]

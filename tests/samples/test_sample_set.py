@@ -18,9 +18,9 @@ def sample_set(inputs, **options):
 
 @pytest.fixture
 def from_arrays(tmp_path):
-    def load(inputs, limit=256, **arrays):
+    def load(inputs, options=None, **arrays):
         np.savez(tmp_path / "in.npz", **arrays)
-        return sample_set(inputs, npz=tmp_path / "in.npz", limit=limit)
+        return sample_set(inputs, npz=tmp_path / "in.npz", **options or {})
 
     return load
 
@@ -56,6 +56,7 @@ def test_inputs_without_a_batch_axis(from_arrays):
     ("inputs", "arrays", "message"),
     [
         ("float[B,3,8] x", {"x": np.zeros((2, 8, 3))}, "has shape [2,8,3], but the model takes [-1,3,8]"),
+        ("float[B,1] x, float[B,1] k", {"x": np.zeros((4, 1)), "k": np.zeros((3, 1))}, '"x" has 4, "k" has 3'),
         ("float[B,3] x", {"x": np.zeros((0, 3))}, "has shape [0,3]"),
         ("float[B,3] x", {"input": np.zeros((2, 3))}, 'no array for input "x"; it has "input"'),
         ("int32[B,1] x", {"x": np.array([[2**40]])}, "cannot safely become the int32"),
@@ -82,6 +83,49 @@ def test_cases_cover_every_corner_and_every_sample(from_arrays):
 
 
 def test_a_limit_spreads_over_the_samples_and_says_so(from_arrays):
-    samples = from_arrays("float[B,1] x", limit=2, x=np.arange(10.0).reshape(10, 1))
+    samples = from_arrays("float[B,1] x", {"limit": 2}, x=np.arange(10.0).reshape(10, 1))
     assert samples.batch({"x": (2, 1)}, 0)["x"].ravel().tolist() == [0, 5]
     assert "only 2 of the 10" in samples.caveats(2)[0]
+
+
+@pytest.mark.parametrize(
+    ("array", "options"),
+    [
+        (np.full((2, 3, 4, 4), 51, np.uint8), {}),
+        (np.full((2, 9, 9, 3), 51, np.uint8), {"scale": "1/255"}),
+        (np.full((2, 3, 4, 4), 51, np.float32), {"scale": "1/255"}),
+        (np.full((2, 3, 4, 4), 0.2, np.float32), {}),
+    ],
+)
+def test_arrays_are_normalised_as_the_recipe_says(from_arrays, array, options):
+    samples = from_arrays(
+        "float[B,3,4,4] x, float[B,1] k", {"mean": [0, 0.1, 0.2], "std": 0.5, **options}, x=array, k=[[7]]
+    )
+    batch = samples.batch({"x": (2, 3, 4, 4), "k": (2, 1)}, 0)
+    assert batch["x"][1, :, 2, 2] == pytest.approx([0.4, 0.2, 0], abs=1e-6)
+    assert (batch["x"].dtype, batch["k"].tolist()) == (np.float32, [[7], [7]])
+
+
+def test_a_table_is_normalised_by_column(from_arrays):
+    samples = from_arrays("float[B,2] x", {"mean": [1, 10], "std": [1, 5]}, x=[[2.0, 20.0]])
+    assert samples.batch({"x": (1, 2)}, 0)["x"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "arrays", "message"),
+    [
+        ("float[B,3,4,4] x", {"x": np.full((1, 3, 4, 4), 255.0)}, "runs to 255, but mean and std are for values from"),
+        ("float[B,3] x, float[B,3] k", {"x": np.ones((1, 3)), "k": np.ones((1, 3))}, "cannot tell which"),
+        ("uint8[B,3,4,4] x", {"x": np.ones((1, 3, 4, 4), np.uint8)}, "is uint8, which cannot hold"),
+    ],
+)
+def test_normalisation_that_cannot_be_meant(from_arrays, inputs, arrays, message):
+    with pytest.raises(InputError, match=message):
+        from_arrays(inputs, {"mean": "imagenet"}, **arrays)
+
+
+def test_images_and_arrays_must_pair_up(tmp_path, from_arrays):
+    for name in ("a.png", "b.png"):
+        Image.new("RGB", (4, 4)).save(tmp_path / name)
+    with pytest.raises(InputError, match=r"has 2, .*in\.npz has 3"):
+        from_arrays("float[B,3,4,4] x, float[B,1] k", {"images": tmp_path}, k=np.ones((3, 1)))

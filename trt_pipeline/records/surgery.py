@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import JsonValue
+from pydantic import JsonValue, model_validator
 
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.schema import Record
@@ -20,6 +20,8 @@ class Rewrite(Record):
 class Refusal(Record):
     node: str
     reason: str
+    cure: str | None = None
+    """The pass that would make the node build, if there is one."""
 
 
 def by_reason(refusals: Iterable[Refusal]) -> list[str]:
@@ -39,6 +41,10 @@ class PixelInput(Record):
     scale: float = 1.0
     """What 0 to 255 pixel values are to be multiplied by."""
     channel_order: Literal["rgb", "bgr"] = "rgb"
+    gain: float | None = None
+    """What the graph multiplies the input by, if it leaves the mean and the deviation to the caller."""
+    frames: bool = False
+    """The graph resizes the input too."""
 
 
 class Outcome(Record):
@@ -47,14 +53,24 @@ class Outcome(Record):
     rewrote: list[Rewrite]
     declined: list[Refusal] = []
     notes: list[str] = []
+    variant: str | None = None
+    """The method or target that the pass chose, if it has several."""
     details: dict[str, JsonValue] = {}
-    """The pass's own findings, such as the method that `auto` chose."""
+    """The pass's own findings, which only that pass reads."""
     renamed: dict[str, str] = {}
     """Tensors' new names, by their old ones."""
     exact_outputs: list[str] = []
     """Outputs whose arithmetic after the last learned layer must stay FP32."""
     detections: DetectionOutputs | None = None
     pixel_inputs: dict[str, PixelInput] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _variant_from_details(cls, data: Any) -> Any:
+        """Bundles from before `variant` have it among the details."""
+        if isinstance(data, dict) and "variant" not in data and isinstance(details := data.get("details"), dict):
+            return {**data, "variant": details.get("method") or details.get("target")}
+        return data
 
 
 class PassRecord(Outcome):

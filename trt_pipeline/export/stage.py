@@ -13,12 +13,12 @@ from typing import Any
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import InputError, PipelineError
-from trt_pipeline.export.class_names import class_names
 from trt_pipeline.export.comparison import compare_with_framework
 from trt_pipeline.export.exporter.job import Job
 from trt_pipeline.export.frameworks import prepare
 from trt_pipeline.export.onnx_source import fetch_onnx
 from trt_pipeline.export.options import Framework, SourceOptions
+from trt_pipeline.graph.class_names import class_names
 from trt_pipeline.graph.extract import extract
 from trt_pipeline.graph.io import load_model, save_model
 from trt_pipeline.graph.lookups import specs

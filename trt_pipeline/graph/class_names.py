@@ -15,10 +15,11 @@ _MAX_CLASSES = 1 << 20
 
 def class_names(metadata: Mapping[str, str]) -> list[str] | None:
     """Names by class index, or `None` if the metadata has none that can be read."""
-    return next((names for key in _KEYS if (names := _as_names(_literal(metadata.get(key, ""))))), None)
+    return next((names for key in _KEYS if (names := _as_names(literal(metadata.get(key, ""))))), None)
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
+    """A metadata value that is JSON or a Python literal, or `None` if it is neither."""
     for parse in (json.loads, ast.literal_eval) if len(text) <= _MAX_CHARACTERS else ():
         try:
             return parse(text)

@@ -1,6 +1,6 @@
 import pytest
 
-from trt_pipeline.export.class_names import class_names
+from trt_pipeline.graph.class_names import class_names
 
 
 @pytest.mark.parametrize(

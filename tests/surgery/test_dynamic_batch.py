@@ -289,3 +289,38 @@ def test_relabelling_is_not_proved_by_outputs_that_ignore_the_samples():
     )
     with pytest.raises(InputError, match='node "culprit"'):
         edit(model, "dynamic_batch")
+
+
+CROSSING = {
+    "swapped rows": ("[culprit] y = Gather(x, at)", ints(1, 0)),
+    "the first row twice": ("[culprit] f = Gather(x, at) y = Sub(x, f)", ints(0, 0)),
+    "from the end": ("[culprit] y = Gather(x, at)", ints(-1, -2)),
+    "GatherND": ("[culprit] y = GatherND(x, at)", ints(1, 0)[:, None]),
+    "ScatterND": ("n = Neg(x) [culprit] y = ScatterND(x, at, n)", ints(1, 0)[:, None]),
+    "computed": (
+        "m = ArgMax<axis=1, keepdims=0>(x) z = Sub(m, m) i = Add(z, at) [culprit] y = Gather(x, i)",
+        ints(1, 1),
+    ),
+}
+
+
+@pytest.mark.parametrize("form", CROSSING)
+def test_refuses_to_make_a_row_read_itself(form):
+    body, at = CROSSING[form]
+    with pytest.raises(InputError, match='node "culprit"'):
+        edit(graph((2, 4), body, 2, at=at), "dynamic_batch")
+
+
+@pytest.mark.parametrize("body", ["f = Gather(x, at) y = Sub(x, f)", "y = Gather(x, at)"])
+def test_keeps_what_a_dynamic_graph_gives_for_a_larger_batch(body):
+    model = parse(f"g (float[N,4] x) => (float[?,4] y) {{ {body} }}", at=ints(0))
+    with pytest.raises(InputError, match='reads across its samples for output "y"'):
+        edit(model, "dynamic_batch")
+    assert_takes_any_batch(edit(model, {"set_input_shapes": {"x": [1, 4]}}).model)
+
+
+@pytest.mark.parametrize("length", [5, "L"])
+def test_frees_a_graph_that_works_on_its_first_sample(length):
+    body = "f = Gather(x, zero) i = ArgMax<axis=1, keepdims=0>(f) r = Gather(f, i) y = Unsqueeze(r, first)"
+    model = parse(f"g (float[1,{length},3] x) => (float[1,?,3] y) {{ {body} }}", zero=np.int64(0), first=ints(0))
+    assert edit(model, "dynamic_batch").run(x=noise(4, 5, 3))["y"].shape == (4, 5, 3)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from pydantic import NonNegativeInt
 
 from trt_pipeline.graph.model import Model
+from trt_pipeline.preprocessing.options import ImageOptions
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import Outcome
 from trt_pipeline.schema import Options, Record
@@ -32,6 +33,8 @@ class Context:
     backend: Backend | None = None
     #: The recipe's precision: `fp32`, `fp16` or `bf16`.
     precision: str = "fp32"
+    #: What the recipe's samples section says about preprocessing.
+    images: ImageOptions = field(default_factory=ImageOptions)
 
 
 OptionsT = TypeVar("OptionsT", bound=PassOptions)
@@ -45,8 +48,8 @@ class Pass(Generic[OptionsT]):
     #: What is missing when it finds nothing to work on, such as "LayerNorm".
     looks_for: str
     #: For a pass that changes what the graph takes or gives: from its options, its outcome's details and
-    #: the graph before it, what the graph after it should compute. `check` holds the graph to this, so it
-    #: must not use the nodes that the pass built.
+    #: the graph before it, what the graph after it should compute. `check` compares the graph with this, so
+    #: it must not use the nodes that the pass built.
     reference: Callable[[OptionsT, Any, Evaluate], Evaluate] | None = None
     #: The type of the outcome's details, as `reference` is given them.
     details: type[Record] | None = None

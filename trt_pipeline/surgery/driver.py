@@ -1,4 +1,4 @@
-"""Running passes in order, and holding each to the same rules."""
+"""Running passes in order, each under the same rules."""
 
 from __future__ import annotations
 

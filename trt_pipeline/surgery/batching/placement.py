@@ -87,7 +87,7 @@ def _narrow(routes: Routes, touching: Mapping[str, Sequence[str]], changed: list
 
 def _why_blocked(node: gs.Node, probe: Probe, possible: Mapping[str, set[Place]]) -> str:
     if node.op == "NonMaxSuppression":
-        return "gives one list for the whole batch. Cut it off first, with prune or nms."
+        return "gives one list for the whole batch. Put replace_nms first."
     if node.op in RAGGED:
         return "gives a result whose size depends on each sample's values."
     held = [

@@ -11,7 +11,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.inference import forget_shapes
-from trt_pipeline.graph.lookups import static_size
+from trt_pipeline.graph.lookups import specs, static_size
 from trt_pipeline.graph.model import Model, dependencies
 from trt_pipeline.graph.synthetic import synthetic_feeds
 from trt_pipeline.oracle.session import OracleError, Session
@@ -59,9 +59,10 @@ class Probe:
 
 def probe_graph(model: Model, axes: Mapping[str, int], given: Mapping[str, Sequence[int]]) -> Probe:
     """`given` has input shapes to run at, for a graph that takes none of the usual sizes."""
-    batched = set(axes)
+    batched, deciding = set(axes), _loop_conditions(model)
     for node in model.graph.nodes:
-        if node.op not in SHAPE_OPS and any(tensor.name in batched for tensor in dependencies(node)):
+        reads_values = node.op not in SHAPE_OPS and node.name not in deciding
+        if reads_values and any(tensor.name in batched for tensor in dependencies(node)):
             batched.update(tensor.name for tensor in node.outputs if tensor.name)
     watched, shape_outputs, value_outputs = _watch(model, batched)
     session = Session(watched)
@@ -91,6 +92,33 @@ def probe_graph(model: Model, axes: Mapping[str, int], given: Mapping[str, Seque
         static=all(tensor.name in axes and not _free_axes(tensor, axes) for tensor in model.graph.inputs),
         trials=[shapes for shapes, _ in runs],
     )
+
+
+def seeded_shapes(model: Model, batch: int) -> Iterator[dict[str, Shape]]:
+    """Input shapes to try in turn, with `batch` on each first axis that is dynamic."""
+    inputs = specs(model.graph.inputs)
+    for size in _FREE_SIZES if any(-1 in spec.shape[1:] for spec in inputs) else _FREE_SIZES[:1]:
+        yield {
+            spec.name: tuple((size if axis else batch) if own == -1 else own for axis, own in enumerate(spec.shape))
+            for spec in inputs
+        }
+
+
+def _loop_conditions(model: Model) -> set[str]:
+    """The nodes that only decide whether a `Loop` starts. It may run for one sample's sake, if the proof agrees."""
+    found: set[str] = set()
+    results = {tensor.name for tensor in model.graph.outputs}
+
+    def only_decides(tensor: gs.Tensor) -> bool:
+        uses = ((node, at) for node in tensor.outputs for at, read in enumerate(node.inputs) if read is tensor)
+        return tensor.name not in results and all(
+            node.name in found or (node.op, at) == ("Loop", 1) for node, at in uses
+        )
+
+    for node in reversed(model.graph.nodes):
+        if all(map(only_decides, node.outputs)):
+            found.add(node.name)
+    return found
 
 
 def _watch(model: Model, batched: set[str]) -> tuple[Model, dict[str, str], dict[str, str]]:

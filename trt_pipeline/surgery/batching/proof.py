@@ -1,4 +1,4 @@
-"""Holding the freed graph to the original, run sample by sample."""
+"""Comparing the freed graph with the original, which runs on distinct samples at the batch it was exported at."""
 
 from __future__ import annotations
 
@@ -26,6 +26,10 @@ Places = Mapping[str, Place | None]
 _CHUNK = 64
 
 
+class CrossesSamples(InputError):
+    """No way of freeing the batch would keep the model's answers."""
+
+
 @dataclass(frozen=True)
 class Proof:
     places: Places
@@ -35,19 +39,24 @@ class Proof:
     telling: bool
 
 
-def sample_by_sample(
+def in_exported_batches(
     run: Callable[[Tensors], dict[str, Array]], feeds: Tensors, places: Places, exported: int
 ) -> dict[str, Array]:
-    """What `run` gives for each sample alone, joined. A sample is repeated to fill the exported batch."""
+    """What `run` gives for `exported` samples at a time, joined. The first samples fill up the last batch."""
     batched = {name: place for name in feeds if (place := places.get(name, Place(0)))}
     counts = [feeds[name].shape[place.axis] for name, place in batched.items() if name in places]
     count = min(counts or [feeds[name].shape[place.axis] for name, place in batched.items()] or [1])
     results = []
-    for sample in range(count):
-        alone = {name: one_sample(feeds[name], place, count, sample) for name, place in batched.items()}
-        results.append(run({**feeds, **{name: _join([alone[name]] * exported, batched[name]) for name in alone}}))
+    for start in range(0, count, exported):
+        samples = [sample % count for sample in range(start, start + exported)]
+        part = {
+            name: _join([one_sample(feeds[name], place, count, sample) for sample in samples], place)
+            for name, place in batched.items()
+        }
+        results.append(run({**feeds, **part}))
+    slots = [divmod(sample, exported) for sample in range(count)]
     return {
-        name: _join([one_sample(result[name], place, exported) for result in results], place)
+        name: _join([one_sample(results[batch][name], place, exported, slot) for batch, slot in slots], place)
         if (place := places.get(name, Place(0)))
         else values
         for name, values in results[0].items()
@@ -58,9 +67,10 @@ def prove(original: Model, freed: Model, probe: Probe, places: Places | None) ->
     """Raise unless `freed` equals `original` on each sample. Without `places`, the outputs' shapes show them."""
     session, reference = _session(freed), _session(original)
     outputs = [tensor.name for tensor in freed.graph.outputs]
-    sizes = (3 if probe.batch != 3 else 5, 1)
+    sizes = list(dict.fromkeys((3 if probe.batch != 3 else 5, probe.batch, 1)))
     worst, telling = 0.0, False
-    for size, shapes in zip(sizes, (probe.trials[-1], probe.trials[0]), strict=True):
+    for size in sizes:
+        shapes = probe.trials[-1 if size == sizes[0] else 0]
         batch_shapes = {
             name: tuple(size if axis == probe.axes.get(name) else own for axis, own in enumerate(shape))
             for name, shape in shapes.items()
@@ -72,15 +82,38 @@ def prove(original: Model, freed: Model, probe: Probe, places: Places | None) ->
             raise InputError(f"a batch of {size} still fails. {error}") from error
         if places is None:
             places = _grown_axes(reference.run(synthetic_feeds(original, shapes)), actual, probe, size)
-        expected = sample_by_sample(reference.run, feeds, places, probe.batch)
+        expected = in_exported_batches(reference.run, feeds, places, probe.batch)
         for name in outputs:
             problem, difference = _differ(expected[name], actual[name])
             if problem:
                 raise _first_difference(original, freed, feeds, probe, places, name, problem)
             worst = max(worst, difference)
+        if size > probe.batch:
+            _require_no_change(reference, feeds, expected, probe, places)
         telling = telling or _samples_differ(expected, places, size)
     assert places is not None
     return Proof(places, sorted(sizes), worst, telling)
+
+
+def _require_no_change(original: Session, feeds: Tensors, freed: Tensors, probe: Probe, places: Places) -> None:
+    """An original whose inputs are dynamic may take this batch as it is, and read across its samples on purpose."""
+    try:
+        outputs = original.run(feeds)
+    except OracleError:
+        return
+    for name, values in outputs.items():
+        expected = freed[name]
+        if (place := places.get(name)) and place.axis < values.ndim and values.shape != expected.shape:
+            expected = expected.take(range(min(values.shape[place.axis], expected.shape[place.axis])), place.axis)
+            crosses = not _differ(expected, values)[0]
+        else:
+            crosses = values.shape == expected.shape and bool(_differ(expected, values)[0])
+        if crosses:
+            raise CrossesSamples(
+                f"the model takes a larger batch than {probe.batch} already, and then reads across its samples for "
+                f'output "{name}". Freeing it would change that answer. If each sample should be treated alone, fix '
+                f"the batch at {probe.batch} with set_input_shapes first."
+            )
 
 
 def _session(model: Model, outputs: Sequence[str] = ()) -> Session:
@@ -136,7 +169,7 @@ def _first_difference(
     names = [name for name in tensors if places.get(name) and name not in feeds]
     for start in range(0, len(names), _CHUNK):
         chunk = names[start : start + _CHUNK]
-        expected = sample_by_sample(_session(original, chunk).run, feeds, places, probe.batch)
+        expected = in_exported_batches(_session(original, chunk).run, feeds, places, probe.batch)
         actual = _session(freed, chunk).run(feeds)
         if found := next(((n, why) for n in chunk if (why := _differ(expected[n], actual[n])[0])), None):
             output, problem = found

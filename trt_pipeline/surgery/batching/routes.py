@@ -139,6 +139,16 @@ def _same_for_all_samples(site: Site, lane: Lane, tensor: gs.Tensor, place: Plac
     if values is None:
         return False
     if lane.coordinate is not None and tensor is site.node.inputs[1]:
+        if not _points_into_own_sample(site, lane, values, place):
+            return False
         values = values % sample_rows(site, lane)
     first, *rest = (one_sample(values, place, probe.batch, sample) for sample in range(probe.batch))
     return all(np.array_equal(first, other) for other in rest)
+
+
+def _points_into_own_sample(site: Site, lane: Lane, positions: Array, place: Place) -> bool:
+    assert lane.coordinate is not None
+    batch, rows = site.probe.batch, sample_rows(site, lane)[lane.coordinate]
+    along = positions if site.node.op == "Gather" else positions[..., lane.coordinate]
+    owners = along % (rows * batch) // rows
+    return all((one_sample(owners, place, batch, sample) == sample).all() for sample in range(batch))

@@ -1,10 +1,9 @@
-"""`dynamic_batch`: free a graph that was exported at a fixed batch, and prove it sample by sample."""
+"""`dynamic_batch`: free a graph that was exported at a fixed batch, and prove the result against the original."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -13,10 +12,12 @@ from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.lookups import specs, static_size
 from trt_pipeline.graph.model import Model
 from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
+from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.surgery.batching.first_image import as_reshapes
 from trt_pipeline.surgery.batching.placement import place_batch, tensor_places
 from trt_pipeline.surgery.batching.probe import Probe, probe_graph
-from trt_pipeline.surgery.batching.proof import Places, Proof, prove, sample_by_sample
+from trt_pipeline.surgery.batching.proof import CrossesSamples, Places, Proof, in_exported_batches, prove
 from trt_pipeline.surgery.batching.rewrite import free_batch
 from trt_pipeline.surgery.batching.routes import Place
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
@@ -31,6 +32,15 @@ class DynamicBatchOptions(PassOptions):
     whose first axis is as long as that of the input with most axes."""
     shapes: dict[str, list[PositiveInt]] = {}
     """Input shapes that the graph runs at as it is, if its dynamic axes need particular sizes."""
+
+
+class DynamicBatchDetails(Record):
+    exported_batch: int | None = None
+    """`None` if the graph took any batch already."""
+    proved_at: list[int] = []
+    relative_error: float = 0
+    places: dict[str, Place | None] = {}
+    """Where tensors hold the batch. Inner tensors that have it first are left out."""
 
 
 @dataclass(frozen=True)
@@ -60,18 +70,16 @@ def apply(model: Model, options: DynamicBatchOptions, context: Context) -> Outco
     if not proof.telling:
         notes.append("every seeded sample gave the same outputs, so its proof is weak. Give the recipe real samples")
     ends = {tensor.name for tensor in (*model.graph.inputs, *model.graph.outputs)}
-    unusual: dict[str, Any] = {
-        name: place and list(place) for name, place in places.items() if name in ends or place not in (Place(0), None)
-    }
+    details = DynamicBatchDetails(
+        exported_batch=probe.batch,
+        proved_at=proof.batches,
+        relative_error=proof.relative_error,
+        places={name: place for name, place in places.items() if name in ends or place not in (Place(0), None)},
+    )
     return Outcome(
         rewrote=[Rewrite(node=name, description=f"freed axis {axes[name]}") for name in axes] + (freed.rewrote or []),
         notes=notes,
-        details={
-            "exported_batch": probe.batch,
-            "proved_at": [*proof.batches],
-            "relative_error": proof.relative_error,
-            "places": unusual,
-        },
+        details=details.model_dump(mode="json"),
     )
 
 
@@ -80,9 +88,11 @@ def _free(model: Model, axes: Mapping[str, int], shapes: Mapping[str, Sequence[i
     probe = probe_graph(model, axes, shapes)
     ways = [_traced, _relabelled] if _fixed_inputs(model, axes) else [_relabelled, _traced]
     failures = {}
-    for way in ways:
+    for way in [*ways, _through_first_image]:
         try:
             return way(model, probe)
+        except CrossesSamples:
+            raise
         except InputError as error:
             failures[way] = error
     if model.header.functions:
@@ -102,6 +112,16 @@ def _traced(model: Model, probe: Probe) -> _Freed:
     found = tensor_places(probe, routes.values())
     rewrote = free_batch(freed, probe, routes, found)
     return _Freed(freed, probe, prove(model, freed, probe, dict.fromkeys(probe.shapes) | found), rewrote)
+
+
+def _through_first_image(model: Model, probe: Probe) -> _Freed:
+    """For a graph that takes `x[0]` and later puts the batch axis back."""
+    reshaped = as_reshapes(model, probe)
+    freed = _traced(reshaped, probe_graph(reshaped, probe.axes, probe.trials[0] if len(probe.trials) == 1 else {}))
+    for tensor in freed.model.graph.outputs:
+        if (place := freed.proof.places.get(tensor.name)) and freed.probe.shape(tensor)[place.axis] != 1:
+            raise InputError(f'output "{tensor.name}" has no batch axis.')
+    return replace(freed, proof=prove(model, freed.model, freed.probe, freed.proof.places))
 
 
 def _relabelled(model: Model, probe: Probe) -> _Freed:
@@ -163,15 +183,14 @@ def _batch_axes(model: Model, options: DynamicBatchOptions) -> dict[str, int]:
     return axes
 
 
-def reference(options: DynamicBatchOptions, details: Mapping[str, Any], before: Evaluate) -> Evaluate:
-    if not details:
+def reference(options: DynamicBatchOptions, details: DynamicBatchDetails, before: Evaluate) -> Evaluate:
+    if (exported := details.exported_batch) is None:
         return before
-    places = {name: place and Place(*place) for name, place in details["places"].items()}
 
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
-        return sample_by_sample(lambda one: before(one, names), feeds, places, details["exported_batch"])
+        return in_exported_batches(lambda one: before(one, names), feeds, details.places, exported)
 
     return evaluate
 
 
-PASS = Pass(DynamicBatchOptions, apply, looks_for="fixed batch", reference=reference)
+PASS = Pass(DynamicBatchOptions, apply, looks_for="fixed batch", reference=reference, details=DynamicBatchDetails)

@@ -3,6 +3,7 @@
 The names in `__all__` are the public API. Each is imported on first use, so that the command line starts quickly.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from trt_pipeline.pipeline.run import run
     from trt_pipeline.recipe.load import load_recipe
     from trt_pipeline.recipe.model import Recipe
+
+# ONNX Runtime reads this when it is imported. Our child processes inherit it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Bundle",

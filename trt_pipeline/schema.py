@@ -49,9 +49,9 @@ def _is_number(field: FieldInfo | None) -> bool:
 
 
 class Record(BaseModel):
-    """A part of a stored file. Unknown fields are ignored, so adding one needs no new format version."""
+    """A part of a stored file. Unknown fields are kept, so adding one needs no new format version."""
 
-    model_config = ConfigDict(frozen=True, extra="ignore", use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="allow", use_attribute_docstrings=True, defer_build=True)
 
 
 def resolve_path(path: Path, info: ValidationInfo) -> Path:

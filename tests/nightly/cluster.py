@@ -36,7 +36,7 @@ ON_NODE = """
     note("start")
     atexit.register(note, "end")
     if name == "A10G" and open("{folder}/events").read().count("stuck") < 2:
-        gpu_stages.bench = lambda job: (note("stuck"), time.sleep(600))
+        gpu_stages.bench = lambda *_: (note("stuck"), time.sleep(600))
 """
 #: The driver's files are on a file system that is mounted for it alone.
 ON_DRIVER = """

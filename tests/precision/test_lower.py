@@ -176,8 +176,13 @@ def test_judges_against_the_given_outputs():
     limit = Criteria(default=Tolerance(absolute=1.1 * float(np.abs(rounded - exact).max())))
     options = PrecisionOptions(max_promoted=0)
     lower_precision(mlp(), options, Goal([{"x": X}], limit))
+    narrow = lower(mlp(), {"x": X}).model
+
+    def mirrored(feeds):
+        return {"y": 2 * run(mlp(), **feeds)["y"] - run(narrow, **feeds)["y"]}
+
     with pytest.raises(CheckFailed, match='misses the tolerance in "y"'):
-        lower_precision(mlp(), options, Goal([{"x": X}], limit, expected=lambda _: {"y": 2 * exact - rounded}))
+        lower_precision(mlp(), options, Goal([{"x": X}], limit, expected=mirrored))
 
 
 def test_rounding_is_not_blamed_for_a_fault_of_the_fp32_graph():

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trt_pipeline.report.charts import Point, Series, line_chart
-from trt_pipeline.report.text import format_bytes, format_number, printable
+from trt_pipeline.text import format_bytes, format_number, printable
 
 
 def dots(values, **options):

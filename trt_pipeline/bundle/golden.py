@@ -12,12 +12,20 @@ from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import InputError
 from trt_pipeline.oracle.files import storable
 from trt_pipeline.records.check import GoldenCase
+from trt_pipeline.records.comparison import Criteria
 from trt_pipeline.shapes import Array, Tensors
-from trt_pipeline.tasks.detections import CANDIDATES
+from trt_pipeline.tasks.outputs import context_names
 
 
 def write_case(
-    folder: Path, name: str, profile: int, feeds: Tensors, expected: Tensors, actual: Tensors, samples: Sequence[str]
+    folder: Path,
+    name: str,
+    profile: int,
+    feeds: Tensors,
+    expected: Tensors,
+    actual: Tensors,
+    samples: Sequence[str],
+    criteria: Criteria,
 ) -> GoldenCase:
     (folder / "golden" / name).mkdir(parents=True)
 
@@ -31,15 +39,17 @@ def write_case(
         return {
             tensor: write(f"{role}{index}-{re.sub(r'[^A-Za-z0-9_]+', '_', tensor)[:60]}", values)
             for index, (tensor, values) in enumerate(tensors.items())
-            if tensor != CANDIDATES
         }
 
+    names = context_names(criteria)
+    context = write_all("context", {tensor: values for tensor, values in expected.items() if tensor in names})
     return GoldenCase(
         name=name,
         profile=profile,
         inputs=write_all("input", feeds),
-        outputs=write_all("output", expected),
-        candidates=write("candidates", expected[CANDIDATES]) if CANDIDATES in expected else None,
+        outputs=write_all("output", {tensor: values for tensor, values in expected.items() if tensor not in names}),
+        candidates=next(iter(context.values()), None),
+        context=context,
         actual=write_all("actual", actual),
         samples=list(samples),
     )
@@ -54,6 +64,8 @@ def read_case(bundle: Bundle, case: GoldenCase) -> tuple[dict[str, Array], dict[
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"{bundle.file(name)} is damaged ({error}). Copy the bundle again.") from error
 
-    outputs = case.outputs | ({CANDIDATES: case.candidates} if case.candidates else {})
+    outputs = case.outputs | case.context
+    if case.candidates and not case.context and bundle.manifest.check:  # as the first release stored it
+        outputs |= dict.fromkeys(context_names(bundle.manifest.check.criteria), case.candidates)
     feeds, expected = ({tensor: read(name) for tensor, name in files.items()} for files in (case.inputs, outputs))
     return feeds, expected

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Final, Literal, get_args
+from contextlib import suppress
+from typing import Any, Final, Literal, get_args
 
-from pydantic import JsonValue, field_validator
+from pydantic import JsonValue, field_validator, model_validator
 
 from trt_pipeline.records.bench import BenchRecord
 from trt_pipeline.records.check import CheckRecord, GoldenCase
@@ -16,8 +17,10 @@ from trt_pipeline.schema import Record
 
 FORMAT_VERSION: Final = 1
 
-Stage = Literal["export", "surgery", "precision", "check", "build", "verify", "bench"]
-STAGES: tuple[Stage, ...] = get_args(Stage)
+Stage = Literal["export", "surgery", "precision", "check", "evaluate", "build", "verify", "bench"]
+ALL_STAGES: tuple[Stage, ...] = get_args(Stage)
+#: Those that every manifest lists. It lists `evaluate` if its recipe has that section.
+STAGES: tuple[Stage, ...] = tuple(stage for stage in ALL_STAGES if stage != "evaluate")
 Status = Literal["passed", "failed", "not_run"]
 
 
@@ -37,7 +40,8 @@ class Manifest(Record):
     name: str
     created: str
     """When the run started, in ISO 8601 and UTC."""
-    stages: dict[Stage, StageRecord]
+    stages: dict[str, StageRecord]
+    """In order. A later release may add some."""
     recipe: dict[str, JsonValue]
     """The recipe with every default and override filled in."""
     tools: dict[str, str]
@@ -60,13 +64,22 @@ class Manifest(Record):
 
     @field_validator("stages")
     @classmethod
-    def _complete(cls, stages: dict[Stage, StageRecord]) -> dict[Stage, StageRecord]:
+    def _complete(cls, stages: dict[str, StageRecord]) -> dict[str, StageRecord]:
         if missing := [stage for stage in STAGES if stage not in stages]:
             raise ValueError(f"the {missing[0]} stage is missing")
         return stages
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_summaries(cls, data: Any) -> Any:
+        """The first release kept a check's summary in its stage only."""
+        for name in ("check", "verify") if isinstance(data, dict) else ():
+            with suppress(KeyError, TypeError):  # validation says what is wrong
+                data = data | {name: {"summary": data["stages"][name]["summary"]} | data[name]}
+        return data
+
     @property
-    def failed_stage(self) -> Stage | None:
+    def failed_stage(self) -> str | None:
         return next((stage for stage, record in self.stages.items() if record.status == "failed"), None)
 
     @property

@@ -1,108 +1,172 @@
-"""The `check` stage: each graph against the reference, at every corner of every profile."""
+"""Comparing each graph with the reference: at every corner of every profile, and on every sample."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
+from trt_pipeline import progress
 from trt_pipeline.bundle.golden import write_case
-from trt_pipeline.check import evidence
+from trt_pipeline.check.memo import Memo
+from trt_pipeline.check.reference import Reference, blaming_shapes
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.flow import why_unrepeatable
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
-from trt_pipeline.samples.cases import Case, all_cases, corner_cases
-from trt_pipeline.samples.sample_set import SampleSet
-from trt_pipeline.shapes import Array, Profile, Tensors, format_shape
-from trt_pipeline.tasks.outputs import compare_outputs
+from trt_pipeline.samples.cases import Case, batch_size, corner_cases
+from trt_pipeline.shapes import Array, Shape, Tensors, format_shape
+from trt_pipeline.tasks.outputs import compare_outputs, excess, pool, tasks_for
+from trt_pipeline.tasks.summary import empty_output_warnings
+
+#: Golden cases are the corners of the profiles, and further batches until they hold this many samples.
+_GOLDEN_SAMPLES = 8
 
 
 @dataclass(frozen=True)
 class Subject:
     """A graph under test."""
 
-    name: Literal["surgery", "precision"]
+    name: str
     model: Model
+    run: Memo
+    expected: Callable[[Tensors], Tensors]
     criteria: Criteria
-
-    def adapt(self, feeds: Tensors) -> dict[str, Array]:
-        """`feeds` in this graph's input types, which the precision stage may have narrowed."""
-        return {tensor.name: feeds[tensor.name].astype(tensor.dtype, copy=False) for tensor in self.model.graph.inputs}
+    #: The names of the cases to try, if not all. Those on which another graph fails are tried too.
+    cases: Collection[str] | None = None
 
 
 @dataclass(frozen=True)
+class Golden:
+    """What the engine will be compared with."""
+
+    #: The graph that TensorRT is given.
+    final: Subject
+    expected: Callable[[Tensors], Tensors]
+    criteria: Criteria
+
+
+@dataclass
 class Findings:
-    trials: list[Trial]
-    golden: list[GoldenCase]
-    warnings: list[str]
+    trials: list[Trial] = field(default_factory=list)
+    golden: list[GoldenCase] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     #: The first failure. Checking stops at its case.
-    failure: tuple[Subject, Case] | None
+    failure: tuple[Subject, Case] | None = None
 
 
-def check_graphs(
-    reference: Callable[[Tensors], Tensors],
-    subjects: Sequence[Subject],
-    profiles: Sequence[Profile],
-    samples: SampleSet,
-    folder: Path,
-    threads: int | None,
-) -> Findings:
-    """Try every case on every subject, and write the corner cases to `folder/golden` for the last one."""
-    sessions = [Session(subject.model, threads=threads) for subject in subjects]
-    corners = corner_cases(profiles)
-    trials: list[Trial] = []
-    golden, crowded, failure = [], [], None
-    for case in all_cases(profiles, samples):
+def runner(load: Callable[[], Model], threads: int | None) -> Memo:
+    """A graph, for feeds in the types that it had before the precision stage. It is loaded when first run."""
+    session = functools.cache(lambda: Session(load(), threads=threads))
+    return Memo(lambda feeds: session().run(adapt(feeds, load())))
+
+
+def adapt(feeds: Tensors, model: Model) -> dict[str, Array]:
+    return {tensor.name: feeds[tensor.name].astype(tensor.dtype, copy=False) for tensor in model.graph.inputs}
+
+
+def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Golden, folder: Path) -> Findings:
+    """Try the cases on the subjects, and write the golden ones to `folder/golden`."""
+    samples, corners, found = reference.samples, corner_cases(reference.profiles), Findings()
+    doubts: dict[str, list[str]] = {}
+    ranks: dict[str, tuple[Case, Shape]] = {}
+    for case in progress.track(reference.cases, "comparing with the reference"):
+        is_golden = case in corners or case.start < _GOLDEN_SAMPLES
+        if not is_golden and not any(_is_due(subject, case) for subject in subjects):
+            continue
         feeds, labels = case.feeds(samples), samples.labels(case.start, case.slots)
         with blaming_shapes(case):
-            expected = reference(feeds)
-        crowded += evidence.crowded_samples(expected, labels)
-        for subject, session in zip(subjects, sessions, strict=True):
-            actual, comparisons = _try(session, subject.adapt(feeds), expected, subject.criteria)
-            trials.append(Trial(subject=subject.name, case=case.name, shapes=case.shapes, comparisons=comparisons))
-            if not trials[-1].passed:
-                failure = failure or (subject, case)
-        if case in corners or failure:
-            final = subjects[-1]
-            shown = final.criteria.detections.names if final.criteria.detections and actual else ()
-            found = {name: actual[name] for name in shown}
-            golden.append(write_case(folder, case.name, case.profile, final.adapt(feeds), expected, found, labels))
-        if failure:
+            expected = reference.expected(feeds)
+        _require_one_rank(ranks, case, expected)
+        for task in tasks_for(reference.criteria, expected):
+            for doubt, names in task.doubts(expected, labels).items():
+                doubts.setdefault(doubt, []).extend(names)
+        _try_case(subjects, case, feeds, found)
+        if is_golden or found.failure:
+            found.golden.append(_write_golden(golden, case, feeds, labels, reference, folder))
+        if found.failure:
             break
-    warnings = [
-        *samples.caveats(max(case.slots for case in corners)),
-        *evidence.empty_output_warnings([] if failure else trials),
-        *evidence.crowding_warnings(crowded),
-    ]
-    if not failure and (noise := why_unrepeatable(subjects[-1].model)):
-        warnings.append(noise)
-    return Findings(trials, golden, warnings, failure)
+    else:
+        _pool(subjects, reference.cases, found)
+
+    found.warnings = samples.caveats(max(case.slots for case in corners))
+    if not found.failure:
+        found.warnings += empty_output_warnings(found.trials, reference.criteria)
+        found.warnings += filter(None, [why_unrepeatable(golden.final.model)])
+    found.warnings += [f"{_some(names)} {doubt}" for doubt, names in doubts.items() if names]
+    return found
 
 
-@contextmanager
-def blaming_shapes(case: Case) -> Iterator[None]:
-    """When the original graph cannot run a case, the recipe asked for shapes that it cannot take."""
+def _is_due(subject: Subject, case: Case) -> bool:
+    return subject.cases is None or case.name in subject.cases
+
+
+def _try_case(subjects: Sequence[Subject], case: Case, feeds: Tensors, found: Findings) -> None:
+    def attempt(subject: Subject) -> Trial:
+        with blaming_shapes(case):
+            expected = subject.expected(feeds)
+        try:
+            comparisons = compare_outputs(expected, subject.run(feeds), subject.criteria)
+        except OracleError as error:  # the original took these feeds, so the rewrite is at fault
+            comparisons = [Comparison(output=next(iter(expected)), passed=False, problem=str(error).rstrip("."))]
+        if subject.criteria.pooled:  # only an output that cannot be measured fails on its own
+            comparisons = [
+                c.model_copy(update={"passed": True, "problem": ""}) if c.metrics else c for c in comparisons
+            ]
+        return Trial(subject=subject.name, case=case.name, shapes=case.shapes, comparisons=comparisons)
+
+    trials = {subject.name: attempt(subject) for subject in subjects if _is_due(subject, case)}
+    failed = not all(trial.passed for trial in trials.values())
+    for subject in subjects:
+        if failed and subject.name not in trials:  # to find the first stage at fault
+            trials[subject.name] = attempt(subject)
+        if subject.name in trials:
+            found.trials.append(trials[subject.name])
+            if not found.trials[-1].passed:
+                found.failure = found.failure or (subject, case)
+
+
+def _pool(subjects: Sequence[Subject], cases: Sequence[Case], found: Findings) -> None:
+    for subject in (subject for subject in subjects if subject.criteria.pooled):
+        trials = [trial for trial in found.trials if trial.subject == subject.name]
+        sizes = [max(batch_size(trial.shapes), 1) for trial in trials]
+        comparisons = pool([trial.comparisons for trial in trials], sizes, subject.criteria)
+        total = Trial(subject=subject.name, case="all samples", shapes={}, comparisons=comparisons, pooled=True)
+        found.trials.append(total)
+        if not total.passed and not found.failure:
+            errors = {trial.case: excess(trial.comparisons, subject.criteria) for trial in trials}
+            found.failure = subject, max(cases, key=lambda case: errors.get(case.name, -1))
+
+
+def _write_golden(
+    golden: Golden, case: Case, feeds: Tensors, labels: Sequence[str], reference: Reference, folder: Path
+) -> GoldenCase:
+    drawn = [name for task in tasks_for(golden.criteria, reference.outputs) if task.drawn for name in task.outputs]
     try:
-        yield
-    except OracleError as error:
-        if "cannot run" not in str(error):
-            raise
-        shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in case.shapes.items())
-        raise InputError(
-            f"the model cannot take {shapes} ({case.name}). {error}\n"
-            'Correct the range or the samples. If a batch size is baked into the graph, add the "dynamic_batch" pass.',
-            key=("profiles", case.profile),
-        ) from error
+        expected = golden.expected(feeds)
+        actual = golden.final.run(feeds) if drawn else {}
+    except OracleError:  # which the trial has recorded
+        expected, actual = reference.expected(feeds), {}
+    shown = {name: actual[name] for name in drawn if name in actual}
+    inputs = adapt(feeds, golden.final.model)
+    return write_case(folder, case.name, case.profile, inputs, expected, shown, labels, golden.criteria)
 
 
-def _try(session: Session, feeds: Tensors, expected: Tensors, criteria: Criteria) -> tuple[Tensors, list[Comparison]]:
-    try:
-        actual = session.run(feeds)
-    except OracleError as error:  # the original took these feeds, so the rewrite is at fault
-        return {}, [Comparison(output=session.outputs[0], passed=False, problem=str(error).rstrip("."))]
-    return actual, compare_outputs(expected, actual, criteria)
+def _require_one_rank(first: dict[str, tuple[Case, Shape]], case: Case, outputs: Tensors) -> None:
+    """An engine's outputs have one rank at every shape."""
+    for name, values in outputs.items():
+        earlier, before = first.setdefault(name, (case, values.shape))
+        if len(before) != values.ndim:
+            raise InputError(
+                f'"{name}" is {format_shape(before)} at {earlier.name} and {format_shape(values.shape)} at '
+                f"{case.name}, and an engine's output has one rank. Give each Squeeze before it its axes.",
+                key=("profiles", case.profile),
+            )
+
+
+def _some(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:3]) + (f" and {len(distinct) - 3} more" if len(distinct) > 3 else "")

@@ -22,12 +22,14 @@ def oracle(
     out: Annotated[Path | None, typer.Option("-o", metavar="OUT.npz", help="Save the results: npz or JSON.")] = None,
     tap: Annotated[list[str] | None, typer.Option(metavar="[ALIAS=]TENSOR", help="Add an inner tensor.")] = None,
     output: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Compute only these outputs.")] = None,
-    threads: Annotated[int | None, typer.Option(min=1, help="Results are bit-identical at a fixed count.")] = None,
+    threads: Annotated[
+        int | None, typer.Option(min=1, max=1024, help="Results are bit-identical at a fixed count.")
+    ] = None,
     recipe: Annotated[
         Path | None, typer.Option(help="Take taps, tolerances and threads from its check section.")
     ] = None,
     compare: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Hold these saved outputs to the results.")
+        Path | None, typer.Option(metavar="FILE", help="Compare these saved outputs with the results.")
     ] = None,
     scale: Annotated[str | None, typer.Option(metavar="X", help="Multiply the input by this, as in 1/255.")] = None,
     mean: Annotated[str | None, typer.Option(metavar="X[,X...]", help="Then subtract this.")] = None,
@@ -70,7 +72,7 @@ def oracle(
     for name, values in results.items():
         typer.echo(f"{name} {values.dtype.name} {format_shape(values.shape)}")
     if compare:
-        _compare(results, load_tensors(compare), compare, check, model)
+        _compare(feeds, results, load_tensors(compare), compare, check, model)
 
 
 def _numbers(flag: str, text: str) -> list[float]:
@@ -93,16 +95,22 @@ def _parse_taps(taps: Sequence[str], aliases: Mapping[str, str]) -> dict[str, st
     return chosen
 
 
-def _compare(results: Tensors, saved: Tensors, path: Path, check: CheckOptions, model: Path) -> None:
-    from trt_pipeline.check.criteria import final_criteria
+def _compare(feeds: Tensors, results: Tensors, saved: Tensors, path: Path, check: CheckOptions, model: Path) -> None:
     from trt_pipeline.graph.io import load_model
     from trt_pipeline.oracle.rounding import narrow_type
-    from trt_pipeline.tasks.outputs import compare_outputs
+    from trt_pipeline.tasks.criteria import float_criteria
+    from trt_pipeline.tasks.outputs import compare_outputs, recognise_kinds
+    from trt_pipeline.tasks.promises import Promises
 
     if missing := [name for name in results if name not in saved]:
         raise InputError(f"{path} lacks {quoted(missing)}. It has {quoted(saved)}: choose with --output and --tap.")
     own = check.model_copy(update={"outputs": {k: v for k, v in check.outputs.items() if k in results}})
-    criteria = final_criteria(own, narrow_type(load_model(model)) or "fp32", list(results), None)
+    criteria = recognise_kinds(
+        float_criteria(own.tolerances, narrow_type(load_model(model)) or "fp32", list(results), Promises()),
+        [results],
+        [{name: values.shape for name, values in feeds.items()}],
+        stated={name: kind for name, kind in check.kinds.items() if name in results},
+    )
     comparisons = compare_outputs(results, saved, criteria)
     for comparison in comparisons:
         figures = ", ".join(f"{metric} {value:.3g}" for metric, value in comparison.metrics.items())

@@ -18,13 +18,13 @@ from polygraphy.logger import G_LOGGER
 
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import Bundle
-from trt_pipeline.check.evidence import empty_output_warnings
 from trt_pipeline.gpu.engine import open_engine
 from trt_pipeline.gpu.execution import Execution
 from trt_pipeline.records.check import CheckRecord, GoldenCase
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.outputs import compare_outputs
+from trt_pipeline.tasks.summary import empty_output_warnings, summarise
 
 
 def verify_engine(bundle: Bundle, evidence: Path) -> CheckRecord:
@@ -35,7 +35,8 @@ def verify_engine(bundle: Bundle, evidence: Path) -> CheckRecord:
         trials = [_try_case(execution, bundle, case, criteria) for case in golden]
     failed = [pair for pair in zip(golden, trials, strict=True) if not pair[1].passed]
     if not failed:
-        return CheckRecord(criteria=criteria, trials=trials, warnings=empty_output_warnings(trials))
+        warnings = empty_output_warnings(trials, criteria)
+        return CheckRecord(criteria=criteria, trials=trials, summary=summarise(trials), warnings=warnings)
 
     from trt_pipeline.gpu.debug_build import localise_engine
 

@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.nightly.findings import Finding, Verdict
 from trt_pipeline.records.check import CheckRecord
-from trt_pipeline.report.accuracy import METRIC_NAMES, SIMILARITIES, Worst, final_worst_cases, spell
-
-#: The errors that are gated, each with the level up to which reordered FP32 arithmetic accounts for it.
-_NOISE = {"relative": 1e-5, "cosine": 1e-6, "agreement": 0, "box_error": 1e-3, "score_error": 1e-5, "unmatched": 0}
+from trt_pipeline.tasks.outputs import find_measure
+from trt_pipeline.tasks.summary import Worst, final_worst_cases
 
 
 def accuracy_gate(baseline: Manifest, candidate: Manifest, threshold: float) -> list[Finding]:
@@ -39,10 +37,10 @@ def _samples(manifest: Manifest) -> object:
 def _compare(
     what: str, baseline: CheckRecord, candidate: CheckRecord, threshold: float, same_samples: bool
 ) -> Iterator[Finding]:
-    rows = {row.output: row for row in final_worst_cases(candidate)}
+    rows = {row.output: row for row in final_worst_cases(candidate.trials)}
     # Other samples have other errors, which says nothing about the pipeline.
     worse: Verdict = "fail" if same_samples else "inconclusive"
-    for before in final_worst_cases(baseline):
+    for before in final_worst_cases(baseline.trials):
         subject, after = f"{what} {before.output}", rows.get(before.output)
         if after is None:
             yield Finding(gate="accuracy", subject=subject, verdict="inconclusive", detail="the candidate lacks it")
@@ -57,17 +55,15 @@ def _compare(
 
 
 def _compare_errors(subject: str, before: Worst, after: Worst, threshold: float, worse: Verdict) -> Iterator[Finding]:
-    for metric, noise in _NOISE.items():
-        if metric in before.metrics and metric in after.metrics:
-            old, new = before.metrics[metric], after.metrics[metric]
-            old_error, new_error = (1 - old, 1 - new) if metric in SIMILARITIES else (old, new)
-            allowed = max(old_error * (1 + threshold), noise)
-            verdict = "pass" if new_error <= allowed else worse
-            limit = 1 - allowed if metric in SIMILARITIES else allowed
-            detail = f"{spell(metric, old)} to {spell(metric, new)} (limit {spell(metric, limit)})"
+    for metric, old in before.metrics.items():
+        measure = find_measure(metric)
+        if measure.noise is not None and (new := after.metrics.get(metric)) is not None:
+            allowed = max(measure.error(old) * (1 + threshold), measure.noise)
+            verdict = "pass" if measure.error(new) <= allowed else worse
+            detail = f"{measure.spell(old)} to {measure.spell(new)} (limit {measure.spell(measure.error(allowed))})"
             yield Finding(
                 gate="accuracy",
-                subject=f"{subject}, {METRIC_NAMES[metric]}",
+                subject=f"{subject}, {measure.label}",
                 verdict=verdict,
                 detail=detail + ("; the samples changed too" if verdict == "inconclusive" else ""),
                 baseline=old,

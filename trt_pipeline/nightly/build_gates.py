@@ -9,7 +9,7 @@ from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.errors import quoted
 from trt_pipeline.nightly.findings import Finding
 from trt_pipeline.nightly.options import Gate, Thresholds
-from trt_pipeline.report.text import format_bytes, format_number
+from trt_pipeline.text import format_bytes, format_number
 
 #: Absorbs the rounding of a change that is exactly at its limit.
 _SLACK = 1e-9

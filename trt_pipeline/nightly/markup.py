@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from trt_pipeline.report.text import printable
+from trt_pipeline.text import printable
 
 Outcome = Literal["failure", "error", "skipped"]
 

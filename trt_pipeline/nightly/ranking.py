@@ -10,8 +10,8 @@ from trt_pipeline.nightly.results import Figures, Ranked, Ranking
 from trt_pipeline.nightly.shift import measure_shift, usable
 from trt_pipeline.nightly.timing_gates import find_case
 from trt_pipeline.records.bench import BenchCase
-from trt_pipeline.report.accuracy import final_worst_cases
 from trt_pipeline.shapes import format_shape, shapes_at
+from trt_pipeline.tasks.summary import main_error
 
 #: Two runs of one engine differ by about this much, however steady each is.
 _TIE = 0.01
@@ -19,11 +19,9 @@ _TIE = 0.01
 
 def figures(manifest: Manifest) -> Figures:
     record, engine = manifest.verify or manifest.check, manifest.engine
-    rows = final_worst_cases(record) if record else []
-    errors = [row.metrics[metric] for row in rows for metric in ("relative", "score_error") if metric in row.metrics]
     case = next(iter(_timed_cases(manifest)), None)
     return Figures(
-        error=max(errors, default=None),
+        error=main_error(record.trials, record.criteria) if record else None,
         plan_bytes=engine.size_bytes if engine else None,
         activation_bytes=engine.activation_bytes if engine else None,
         gpu=manifest.bench.gpu.name if manifest.bench else None,

@@ -23,8 +23,8 @@ from trt_pipeline.nightly.results import JobResult, Ranking, SuiteResult
 from trt_pipeline.nightly.resume import fingerprint, read_state, still_stands
 from trt_pipeline.nightly.suite_file import SuiteJob, file_name, load_suite
 from trt_pipeline.nightly.suite_formats import REPORTS, write_reports
-from trt_pipeline.report.text import printable
 from trt_pipeline.storage import write_text
+from trt_pipeline.text import printable
 
 
 def run_suite(

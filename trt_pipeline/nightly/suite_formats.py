@@ -10,8 +10,8 @@ from trt_pipeline.nightly.markup import JunitCase, Outcome, escape_markdown, jun
 from trt_pipeline.nightly.results import HistoryEntry, JobResult, JobStatus, SuiteResult
 from trt_pipeline.nightly.trends import SHOWN_RUNS, trend_charts
 from trt_pipeline.report.html import render
-from trt_pipeline.report.text import counted, format_bytes, format_number
 from trt_pipeline.storage import write_text
+from trt_pipeline.text import counted, format_bytes, format_number
 
 REPORTS = ("report.html", "summary.md", "junit.xml")
 _OUTCOMES: dict[JobStatus, Outcome] = {"failed": "failure", "error": "error", "timeout": "error", "not_run": "skipped"}

@@ -12,7 +12,7 @@ from trt_pipeline.nightly.options import Thresholds
 from trt_pipeline.nightly.shift import MIN_ROUNDS, Rounds, Shift, measure_shift, usable
 from trt_pipeline.records.bench import BenchCase, BenchRecord, Mode, Telemetry
 from trt_pipeline.report.speed import MODE_NAMES
-from trt_pipeline.report.text import format_number
+from trt_pipeline.text import format_number
 
 TimingGate = Literal["latency", "throughput"]
 _MODES: dict[TimingGate, tuple[Mode, ...]] = {

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from trt_pipeline.nightly.results import HistoryEntry
 from trt_pipeline.report.charts import Point, Series, line_chart
-from trt_pipeline.report.text import format_number
+from trt_pipeline.text import format_number
 
 SHOWN_RUNS = 90
 #: A field of `Figures`, its chart's title, and its unit.

@@ -22,7 +22,7 @@ def incomparable(expected: Array, actual: Array) -> str:
     if expected.dtype.kind in "biuOSU" or (np.isfinite(expected).all() and np.isfinite(actual).all()):
         return ""
     if np.isnan(expected).any():
-        return "the oracle's own output has NaN, so the model fails on these samples"
+        return "the reference's own output has NaN, so the model fails on these samples"
     if count := np.count_nonzero(np.isnan(actual)):
         return f"{count:,} of its {actual.size:,} values are NaN"
     if count := np.count_nonzero((np.isinf(expected) | np.isinf(actual)) & (expected != actual)):
@@ -35,16 +35,22 @@ def distances(expected: Array, actual: Array) -> tuple[float, float]:
     error = norm = largest = 0.0
     expected, actual = expected.reshape(-1), actual.reshape(-1)
     for start in range(0, expected.size, _CHUNK):
-        wanted, got = (finite(array[start : start + _CHUNK].astype(np.float64)) for array in (expected, actual))
-        got -= wanted
-        if wanted.min() <= _FILL:
-            # Masked logits that agree would swell the norm until no error in the others could show.
-            wanted[(wanted == wanted.min()) & (got == 0)] = 0
+        wanted, got = comparable(expected[start : start + _CHUNK], actual[start : start + _CHUNK])
         error += float(np.einsum("i,i", got, got))
         norm += float(np.einsum("i,i", wanted, wanted))
         largest = max(largest, float(got.max()), -float(got.min()))
     # Against all zeros nothing is relative, so the error counts as it is.
     return (error / (norm or 1.0)) ** 0.5, largest
+
+
+def comparable(expected: Array, actual: Array) -> tuple[Array, Array]:
+    """The expected values and their errors, as new float64 arrays."""
+    wanted, errors = (finite(array.astype(np.float64)) for array in (expected, actual))
+    errors -= wanted
+    if (lowest := wanted.min()) <= _FILL:
+        # Masked logits that agree would swell the norm until no error in the others could show.
+        wanted[(wanted == lowest) & (errors == 0)] = 0
+    return wanted, errors
 
 
 def finite(values: Array) -> Array:

@@ -12,7 +12,7 @@ import onnx
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
-from trt_pipeline.errors import InputError
+from trt_pipeline.errors import InputError, RecipeKey
 from trt_pipeline.graph.extract import extract
 from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
@@ -32,7 +32,8 @@ from trt_pipeline.oracle.rounding import (
 )
 from trt_pipeline.shapes import Array, Tensors
 
-ort.disable_telemetry_events()
+if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":  # older releases know only this call
+    ort.disable_telemetry_events()
 
 _ORT_ERRORS = (
     ort_state.Fail,
@@ -49,6 +50,14 @@ _UNTRUSTED_FUSIONS = ["LayerNormFusion", "LayerNormFusionL1", "LayerNormFusionL2
 
 class OracleError(InputError):
     """ONNX Runtime cannot load the graph, or cannot run it on these inputs."""
+
+
+class CannotRun(OracleError):
+    """The graph loads, and fails on these inputs."""
+
+    def __init__(self, message: str, *, out_of_memory: bool = False, key: RecipeKey = ()) -> None:
+        super().__init__(message, key=key)
+        self.out_of_memory = out_of_memory
 
 
 class Session:
@@ -101,7 +110,9 @@ class Session:
         try:
             results = self._session.run(self._names, given, options)
         except _ORT_ERRORS as error:
-            raise OracleError(f"ONNX Runtime cannot run the graph: {_reason(error)}") from error
+            exhausted = bool(re.search("Failed to allocate memory|bad_alloc", str(error)))
+            reason = "it ran out of memory." if exhausted else _reason(error)
+            raise CannotRun(f"ONNX Runtime cannot run the graph: {reason}", out_of_memory=exhausted) from error
         return {
             name: values.astype(self._types[name], copy=False) if name in self._types else values
             for name, values in zip(self.outputs, results, strict=True)

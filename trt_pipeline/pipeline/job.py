@@ -1,23 +1,22 @@
-"""The state of one run, which each stage reads and adds to."""
+"""What every stage of a run is given, and what it gives back."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
 
-from trt_pipeline.bundle.manifest import Manifest, Stage, StageRecord
+from trt_pipeline.bundle.manifest import Stage, StageRecord
 from trt_pipeline.cache import RecordT, Result, cached_stage
 from trt_pipeline.errors import CheckFailed
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.model import Model
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.records.engine import Backend
-from trt_pipeline.records.surgery import PassRecord, Refusal
-from trt_pipeline.schema import Record
-from trt_pipeline.shapes import TensorSpec
+
+T_co = TypeVar("T_co", covariant=True)
 
 
 class Observer:
@@ -38,68 +37,58 @@ class StageFailed(CheckFailed):
         self.bundle = bundle
 
 
-class EditedGraph(Record):
-    """What later stages need to know of the graph after surgery, without loading it."""
-
-    passes: list[PassRecord]
-    inputs: list[TensorSpec]
-    outputs: list[TensorSpec]
-    unsupported: list[Refusal]
-    needs_plugin_library: bool
-    narrow_type: str | None
-    """`fp16` or `bf16`, if the source already computes in that type."""
-
-
-@dataclass
+@dataclass(frozen=True)
 class Job:
     recipe: Recipe
     #: The bundle under construction.
     folder: Path
-    manifest: Manifest
     backend: Backend | None
-    observer: Observer = field(default_factory=Observer)
+    #: Versions by package name.
+    tools: Mapping[str, str]
     force: bool = False
-    #: Set by the surgery stage.
-    edited: EditedGraph = field(init=False)
-    models: dict[Stage, Model] = field(default_factory=dict)
-    #: The hashes of what each stage wrote, which stand for it in later stages' cache keys.
-    written: dict[Stage, dict[str, str]] = field(default_factory=dict)
-
-    def model(self, stage: Stage) -> Model:
-        """The graph as `stage` left it. It is read from the bundle if that stage came from the cache."""
-        if stage not in self.models:
-            self.models[stage] = load_model(graph_path(self.folder, stage))
-        return self.models[stage]
-
-    def update(self, **sections: Any) -> None:
-        self.manifest = self.manifest.model_copy(update=sections)
 
     def cached(
         self, stage: Stage, key: Mapping[str, object], record_type: type[RecordT], produce: Callable[[Path], RecordT]
     ) -> Result[RecordT]:
-        """Put a stage's files into the bundle, in place of any that it put there before."""
-        stale = self.written.pop(stage, {})
-        for name in stale:
-            (self.folder / name).unlink()
-        self.models.pop(stage, None)
-        key = {**key, "tools": self.manifest.tools}
-        result = cached_stage(stage, key, record_type, produce, self.folder, force=self.force)
-        self.written[stage] = result.files
-        self.update(files={name: sha for name, sha in self.manifest.files.items() if name not in stale} | result.files)
-        return result
+        """Put a stage's files into the bundle."""
+        return cached_stage(stage, {**key, "tools": self.tools}, record_type, produce, self.folder, force=self.force)
 
-    def perform(self, stage: Stage, work: Callable[[Job], StageRecord]) -> StageRecord:
-        self.observer.stage_started(stage)
-        started = time.perf_counter()
-        try:
-            record = work(self)
-        except CheckFailed as error:
-            record = StageRecord(status="failed", reason=str(error))
-        record = record.model_copy(update={"seconds": round(time.perf_counter() - started, 3)})
-        self.manifest = self.manifest.with_stage(stage, record)
-        self.observer.stage_finished(stage, record)
-        return record
+
+@dataclass(frozen=True)
+class Done(Generic[T_co]):
+    """What a stage hands to later ones, and what it adds to the manifest."""
+
+    record: StageRecord
+    value: T_co
+    sections: Mapping[str, object] = field(default_factory=dict)
+    #: The hashes of the files that it wrote, and of those that it read from outside the bundle.
+    files: Mapping[str, str] = field(default_factory=dict)
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    #: A failure that repeating an earlier stage may cure, so the run goes on.
+    provisional: bool = False
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A graph in the bundle."""
+
+    path: Path
+    #: The hashes of its files, which stand for it in cache keys.
+    files: Mapping[str, str]
+    #: The graph itself, unless its stage came from the cache.
+    made: Model | None = None
+
+    @cached_property
+    def _model(self) -> Model:
+        return self.made or load_model(self.path)
+
+    def load(self) -> Model:
+        return self._model
 
 
 def graph_path(folder: Path, stage: Stage) -> Path:
     return folder / "graphs" / f"{stage}.onnx"
+
+
+def passed(result: Result[RecordT], summary: str) -> StageRecord:
+    return StageRecord(status="passed", cached=result.cached, summary=summary)

@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
+from trt_pipeline import progress
 from trt_pipeline.bundle.compatibility import require_runnable
 from trt_pipeline.bundle.manifest import Manifest, StageRecord
 from trt_pipeline.bundle.publish import exclusive
 from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
 from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.pipeline import gpu_stages
-from trt_pipeline.pipeline.job import Observer, StageFailed
+from trt_pipeline.pipeline.job import Done, Observer, StageFailed
 from trt_pipeline.pipeline.seal import seal
 from trt_pipeline.recipe.bench import BenchOptions
 from trt_pipeline.recipe.document import Document
@@ -35,7 +36,7 @@ def verify(bundle: str | Path | Bundle, *, observer: Observer | None = None) -> 
     A difference raises `StageFailed`, and is recorded too. A damaged bundle is an `InputError`, and a host that
     cannot run the plan a `HostError`; neither changes the bundle.
     """
-    return _perform("verify", _open(bundle), gpu_stages.verify_outcome, observer or Observer())
+    return _perform("verify", _open(bundle), gpu_stages.verify, observer or Observer())
 
 
 def benchmark(
@@ -64,7 +65,7 @@ def benchmark(
     }
     options = _bench_options(opened, {key: value for key, value in given.items() if value is not None})
     plan_workloads(opened.engine.profiles, options)  # a wrong argument comes before what the host lacks
-    return _perform("bench", opened, lambda bundle, _: gpu_stages.bench_outcome(bundle, options, watcher), watcher)
+    return _perform("bench", opened, lambda bundle, _: gpu_stages.bench(bundle, options), watcher)
 
 
 def _open(bundle: str | Path | Bundle) -> Bundle:
@@ -89,9 +90,7 @@ def _bench_options(bundle: Bundle, given: dict[str, object]) -> BenchOptions:
     return Document("bench", known | given).validate(BenchOptions, bundle.path)
 
 
-def _perform(
-    stage: GpuStage, bundle: Bundle, work: Callable[[Bundle, Path], gpu_stages.Outcome], observer: Observer
-) -> Bundle:
+def _perform(stage: GpuStage, bundle: Bundle, work: Callable[[Bundle, Path], Done[None]], observer: Observer) -> Bundle:
     try:
         gpu_stages.require_gpu_stack()
         require_runnable(bundle.engine)
@@ -107,11 +106,12 @@ def _perform(
             require_runnable(bundle.engine)
         observer.stage_started(stage)
         started = time.perf_counter()
-        outcome = work(bundle, Path(scratch))
-        record = outcome.stage.model_copy(update={"seconds": round(time.perf_counter() - started, 3)})
-        manifest = bundle.manifest.with_stage(stage, record, **{stage: outcome.section})
+        with progress.listening(observer.stage_progressed):
+            outcome = work(bundle, Path(scratch))
+        record = outcome.record.model_copy(update={"seconds": round(time.perf_counter() - started, 3)})
+        manifest = bundle.manifest.with_stage(stage, record, **outcome.sections)
         if stage == "verify":
-            manifest = _swap_evidence(bundle, _refresh_bench_reason(manifest), outcome.files, Path(scratch))
+            manifest = _swap_evidence(bundle, _refresh_bench_reason(manifest), dict(outcome.files), Path(scratch))
         bundle = Bundle(bundle.path, manifest)
         seal(bundle)
     observer.stage_finished(stage, record)

@@ -15,11 +15,15 @@ from trt_pipeline.engine.backends import preferred_backend, require_backend
 from trt_pipeline.engine.build import LOG, PLAN
 from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.errors import InputError
+from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.ops import needs_plugin_library
 from trt_pipeline.pipeline import gpu_stages
-from trt_pipeline.pipeline.job import EditedGraph, Job, Observer
-from trt_pipeline.pipeline.run import deliver, run_stages
+from trt_pipeline.pipeline.build_stage import Buildable
+from trt_pipeline.pipeline.job import Job, Observer
+from trt_pipeline.pipeline.ledger import Ledger
+from trt_pipeline.pipeline.run import build_and_try, deliver
+from trt_pipeline.recipe.bench import BenchOptions
 from trt_pipeline.recipe.document import Document
 from trt_pipeline.recipe.load import blaming
 from trt_pipeline.recipe.model import Recipe
@@ -61,11 +65,11 @@ def rebuild(
             local = recipe.model_copy(update={"build": _with_bundled_plugins(source, recipe, document)})
             backend = require_backend(local.build)
             manifest = _carry_evidence(source, folder, recipe)
-            graph = {name: digest for name, digest in manifest.files.items() if name.startswith(_GRAPH)}
-            job = Job(local, folder, manifest, backend, observer or Observer(), force, written={"precision": graph})
-            job.edited = _describe_graph(job, source)
-            run_stages(job, _REPEATED, require_gpu)
-            return deliver(job, destination)
+            job = Job(local, folder, backend, manifest.tools, force)
+            graph, ledger = _describe_graph(job, source), Ledger(manifest, folder, _REPEATED, observer or Observer())
+            with ledger.running():
+                build_and_try(job, ledger, graph, require_gpu)
+            return deliver(Bundle(folder, ledger.manifest), destination)
 
 
 def _require_checked(source: Bundle) -> None:
@@ -87,7 +91,7 @@ def _recipe_for_this_host(source: Bundle, overrides: list[str]) -> tuple[Recipe,
             )
 
     def resolve(**defaults: Any) -> tuple[Recipe, Document]:
-        document = Document(str(source.path / MANIFEST), dict(source.manifest.recipe))
+        document = Document(str(source.path / MANIFEST), _sections_that_matter(source))
         document.data["build"] = document.validate(Recipe, Path()).build.model_dump(mode="json") | defaults
         for assignment in overrides:
             apply_override(document, assignment)
@@ -106,6 +110,16 @@ def _recipe_for_this_host(source: Bundle, overrides: list[str]) -> tuple[Recipe,
     elif was_classic:
         defaults |= {"gpus": [], "hardware_compatibility": "none"}
     return resolve(**defaults)
+
+
+def _sections_that_matter(source: Bundle) -> dict[str, Any]:
+    """A later release may have written sections and keys that this one does not know. They stay in the manifest."""
+    stored: dict[str, Any] = source.manifest.recipe
+    sections: dict[str, Any] = {name: stored[name] for name in ("batch", "profiles") if name in stored}
+    for name, options in (("build", BuildOptions), ("bench", BenchOptions)):
+        if isinstance(stored.get(name), dict):
+            sections[name] = {key: value for key, value in stored[name].items() if key in options.model_fields}
+    return sections | {"name": source.manifest.name, "source": {"onnx": str(source.path / _GRAPH)}}
 
 
 def _with_bundled_plugins(source: Bundle, recipe: Recipe, document: Document) -> BuildOptions:
@@ -129,11 +143,13 @@ def _carry_evidence(source: Bundle, folder: Path, recipe: Recipe) -> Manifest:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(original, folder / name)
         _checked(source, name, folder / name)
+    stored: dict[str, Any] = old.recipe
+    changed = recipe.model_dump(mode="json", by_alias=True, include={"build", "bench"})
     return old.model_copy(
         update={
             "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
             "stages": {stage: record for stage, record in old.stages.items() if stage not in _REPEATED},
-            "recipe": old.recipe | recipe.model_dump(mode="json", by_alias=True, include={"build", "bench"}),
+            "recipe": stored | {name: stored.get(name, {}) | section for name, section in changed.items()},
             "inputs": {name: digest for name, digest in old.inputs.items() if not name.startswith("plugins/")},
             "files": files,
             **dict.fromkeys(("engine", "verify", "bench")),
@@ -148,20 +164,14 @@ def _checked(source: Bundle, name: str, copy: Path) -> Path:
     return copy
 
 
-def _describe_graph(job: Job, source: Bundle) -> EditedGraph:
+def _describe_graph(job: Job, source: Bundle) -> Buildable:
     """The graph was edited with another backend in mind, so this one may refuse it."""
     assert job.backend
-    model = job.model("precision")
+    model = load_model(job.folder / _GRAPH)
     if not job.recipe.build.plugins and (refusals := find_unsupported(model, job.backend)):
         raise InputError(
             f"{job.backend} cannot build the graph in {source.path}: {by_reason(refusals)[0]}\n"
             "Rebuild it with the backend that it was made for, or run its recipe on this host."
         )
-    return EditedGraph(
-        passes=job.manifest.passes,
-        inputs=specs(model.graph.inputs),
-        outputs=specs(model.graph.outputs),
-        unsupported=[],
-        needs_plugin_library=needs_plugin_library(model),
-        narrow_type=None,
-    )
+    files = {name: digest for name, digest in source.manifest.files.items() if name.startswith(_GRAPH)}
+    return Buildable(files, specs(model.graph.inputs), needs_plugin_library(model))

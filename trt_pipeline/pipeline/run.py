@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import gc
 import platform
 from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
-from functools import partial
 from pathlib import Path
 
 from trt_pipeline import host
-from trt_pipeline.bundle.manifest import FORMAT_VERSION, STAGES, Manifest, Stage, StageRecord
+from trt_pipeline.bundle.manifest import ALL_STAGES, FORMAT_VERSION, STAGES, Manifest, Stage, StageRecord
 from trt_pipeline.bundle.publish import publish, staging
 from trt_pipeline.bundle.reader import Bundle, open_bundle
 from trt_pipeline.engine.backends import assumed_backend, require_backend
-from trt_pipeline.errors import HostError, InputError, suggest
-from trt_pipeline.pipeline import build_stage, check_stage, gpu_stages, graph_stages
-from trt_pipeline.pipeline.job import Job, Observer, StageFailed
+from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.pipeline import build_stage, gpu_stages, graph_stages
+from trt_pipeline.pipeline.build_stage import Buildable
+from trt_pipeline.pipeline.check_stage import check
+from trt_pipeline.pipeline.job import Done, Job, Observer, StageFailed
+from trt_pipeline.pipeline.ledger import Ledger
+from trt_pipeline.pipeline.precision_stage import precision
 from trt_pipeline.pipeline.seal import seal
 from trt_pipeline.recipe.load import blaming, load_located
 from trt_pipeline.recipe.model import Recipe
@@ -44,8 +48,8 @@ def run(
     A failed check raises `StageFailed`. Its evidence is written too, but never over a bundle that passed:
     it then goes to `<output>.failed`.
     """
-    if until is not None and until not in STAGES:
-        raise InputError(f'unknown stage "{until}". {suggest(until, STAGES)}')
+    if until is not None and until not in ALL_STAGES:
+        raise InputError(f'unknown stage "{until}". {suggest(until, ALL_STAGES)}')
     if isinstance(recipe, Recipe) and list(overrides):
         raise InputError("overrides apply to a recipe file. Pass them to load_recipe instead.")
     recipe, document = (recipe, None) if isinstance(recipe, Recipe) else load_located(Path(recipe), overrides)
@@ -57,9 +61,11 @@ def run(
             gpu_stages.require_gpu_stack()
         backend = _prepare_build(recipe) if "build" in stages else assumed_backend(recipe.build.backend)
         with staging(destination) as folder:
-            job = Job(recipe, folder, _blank_manifest(recipe, stages[-1]), backend, observer or Observer(), force)
-            run_stages(job, stages, require_gpu)
-            return deliver(job, destination)
+            ledger = Ledger(_blank_manifest(recipe, stages[-1]), folder, stages, observer or Observer())
+            job = Job(recipe, folder, backend, ledger.manifest.tools, force)
+            with ledger.running():
+                build_and_try(job, ledger, _make_graph(job, ledger), require_gpu)
+            return deliver(Bundle(folder, ledger.manifest), destination)
 
 
 def _prepare_build(recipe: Recipe) -> Backend:
@@ -72,50 +78,39 @@ def _prepare_build(recipe: Recipe) -> Backend:
     return backend
 
 
-def run_stages(job: Job, stages: tuple[Stage, ...], require_gpu: bool) -> None:
-    work: dict[Stage, Callable[[Job], StageRecord]] = {
-        "export": graph_stages.export,
-        "surgery": partial(graph_stages.surgery, will_build="build" in stages),
-        "precision": graph_stages.precision,
-        "check": check_stage.check,
-        "build": build_stage.build,
-        "verify": partial(_on_gpu, gpu_stages.verify, require_gpu),
-        "bench": partial(_on_gpu, gpu_stages.bench, require_gpu),
-    }
-    for stage in stages:
-        if failed := job.manifest.failed_stage:
-            job.perform(stage, partial(_skip, reason=f"the {failed} stage failed"))
-        else:
-            job.perform(stage, work[stage])
+def _make_graph(job: Job, ledger: Ledger) -> Buildable:
+    exported = ledger.perform("export", lambda: graph_stages.export(job))
+    edited = ledger.perform("surgery", lambda: graph_stages.surgery(job, exported, will_build="build" in ledger.stages))
+    final = ledger.perform("precision", lambda: precision(job, edited))
+    checked = ledger.perform("check", lambda: check(job, edited, final))
+    if checked.result.promotion_may_help:
+        final = ledger.perform("precision", lambda: precision(job, edited, every_case=True))
+        checked = ledger.perform("check", lambda: check(job, edited, final, last_try=True))
+    return Buildable(final.files, edited.record.inputs, edited.record.needs_plugin_library)
 
 
-def _on_gpu(work: Callable[[Job], StageRecord], required: bool, job: Job) -> StageRecord:
-    """What the host lacks, from a GPU to enough of its memory, is no reason to lose the plan."""
-    try:
-        if reason := gpu_stages.why_not_runnable(job):
-            raise HostError(reason)
-        return work(job)
-    except HostError as error:
-        if required:
-            raise
-        return _skip(job, str(error))
+def build_and_try(job: Job, ledger: Ledger, graph: Buildable, require_gpu: bool) -> None:
+    def on_gpu(stage: Stage, work: Callable[[Bundle], Done[None]]) -> None:
+        bundle = Bundle(job.folder, ledger.manifest)
+        ledger.perform(stage, lambda: gpu_stages.if_runnable(bundle, lambda: work(bundle), required=require_gpu))
+
+    gc.collect()  # a graph is full of cycles, and the builder needs its memory
+    ledger.perform("build", lambda: build_stage.build(job, graph))
+    on_gpu("verify", lambda bundle: gpu_stages.verify(bundle, job.folder))
+    on_gpu("bench", lambda bundle: gpu_stages.bench(bundle, job.recipe.bench))
 
 
-def _skip(job: Job, reason: str) -> StageRecord:
-    return StageRecord(status="not_run", reason=reason)
-
-
-def deliver(job: Job, destination: Path) -> Bundle:
-    manifest = job.manifest
-    seal(Bundle(job.folder, manifest))
+def deliver(staged: Bundle, destination: Path) -> Bundle:
+    manifest = staged.manifest
+    seal(staged)
     failed = manifest.failed_stage
     if failed and _holds_good_bundle(destination):
         destination = destination.with_name(f"{destination.name}.failed")
         with staging(destination) as folder:
-            job.folder.replace(folder)
+            staged.path.replace(folder)
             publish(folder, destination)
     else:
-        publish(job.folder, destination)
+        publish(staged.path, destination)
     if failed:
         raise StageFailed(f"{manifest.stages[failed].reason}\nThe evidence is in {destination}.", destination)
     return Bundle(destination, manifest)

@@ -68,7 +68,7 @@ def lower_precision(model: Model, options: PrecisionOptions, goal: Goal) -> tupl
 
 
 def _judge_fairly(judge: Judge, model: Model, result: Model, goal: Goal) -> tuple[Judge, Miss | None, list[str]]:
-    """Rounding is not to blame for what the FP32 graph gets wrong too, and no promotion could mend that."""
+    """Rounding is not to blame for what the FP32 graph gets wrong too, and no promotion could fix that."""
     if not (miss := judge.first_miss(result)) or not (own := judge.first_miss(model)):
         return judge, miss, []
     fault = f'the FP32 graph itself fails in "{own.comparison.output}": {own.comparison.problem}.'
@@ -77,7 +77,7 @@ def _judge_fairly(judge: Judge, model: Model, result: Model, goal: Goal) -> tupl
         raise CheckFailed(f"{fault} {advice}", key=("samples",))
     goal = replace(goal, expected=None)
     judge, miss, _ = _judge_fairly(Judge(model, goal), model, result, goal)
-    return judge, miss, [f"{fault} The result was held to that graph's outputs instead."]
+    return judge, miss, [f"{fault} The result was compared with that graph's outputs instead."]
 
 
 def _coverage_warnings(plan: Plan, kept: list[KeptNode], narrow: Format) -> list[str]:
@@ -167,6 +167,6 @@ def _explain(model: Model, result: Model, miss: Miss, goal: Goal, options: Preci
     return (
         problem
         + (f"{origin.describe()}\n" if origin else "")
-        + f"No set of nodes with at most {options.max_promoted:.0%} of the weights was found to mend that in FP32. "
+        + f"No set of nodes with at most {options.max_promoted:.0%} of the weights was found to fix that in FP32. "
         "Name nodes under precision.keep_fp32, raise precision.max_promoted or check.tolerance, or use fp32."
     )

@@ -1,7 +1,7 @@
 """Looking for a small set of nodes whose return to FP32 meets the tolerance.
 
-A group's damage is the output's error when that group alone is narrow. Unlike the gain from promoting it,
-this is not hidden by a second culprit or by a NaN from elsewhere. The most damaging group is halved again and
+A group's error is the output's error when that group alone is narrow. Unlike the gain from promoting it,
+this is not hidden by a second culprit or by a NaN from elsewhere. The group with the largest error is halved again and
 again, which finds a few culprits among n nodes in about 2 log n trials each.
 """
 
@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import onnx_graphsurgeon as gs
 
+from trt_pipeline import progress
 from trt_pipeline.graph.model import all_nodes
 from trt_pipeline.oracle.rounding import REARRANGING_OPS
 from trt_pipeline.precision.judge import Judge
@@ -31,7 +32,7 @@ class _Group:
     nodes: tuple[str, ...]
     #: The number of its layers' weights.
     size: int
-    damage: float
+    error: float
 
 
 _Groups = tuple[_Group, ...]
@@ -78,10 +79,10 @@ class _Search:
         for name in self._position:
             kinds.setdefault((bool(self._sizes[name]), name in self._tables), []).append(name)
         groups = [self._measure(tuple(nodes)) for nodes in kinds.values()]
-        for _ in range(_MOST_SPLITS):
+        for _ in progress.track(range(_MOST_SPLITS), "looking for nodes that need FP32"):
             if not (divisible := [group for group in groups if len(group.nodes) > 1]):
                 break
-            worst = max(divisible, key=lambda group: group.damage)
+            worst = max(divisible, key=lambda group: group.error)
             groups.remove(worst)
             middle = len(worst.nodes) // 2
             groups += [self._measure(worst.nodes[:middle]), self._measure(worst.nodes[middle:])]
@@ -96,7 +97,7 @@ class _Search:
         yield max(stretches, key=_together, default=())
 
     def _measure(self, nodes: tuple[str, ...]) -> _Group:
-        return _Group(nodes, self._size(nodes), self._judge.damage(self._plan.converter.convert(set(nodes))))
+        return _Group(nodes, self._size(nodes), self._judge.error(self._plan.converter.convert(set(nodes))))
 
     def _suffices(self, groups: _Groups) -> bool:
         if (key := frozenset(groups)) not in self._verdicts:
@@ -122,9 +123,9 @@ class _Search:
     def _worth(self, group: _Group) -> float:
         weights = group.size + sum(self._tables.get(name, 0) for name in group.nodes)
         cost = weights / self._total + _COST_OF_OTHER_NODES * len(group.nodes) / len(self._sizes)
-        return group.damage**2 / cost
+        return group.error**2 / cost
 
 
 def _together(groups: Iterable[_Group]) -> float:
     """Independent errors add in squares."""
-    return math.hypot(*(group.damage for group in groups))
+    return math.hypot(*(group.error for group in groups))

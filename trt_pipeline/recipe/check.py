@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from pydantic import PositiveInt
+from typing import Annotated
+
+from pydantic import Field
 
 from trt_pipeline.records.comparison import DetectionTolerance, Tolerance
-from trt_pipeline.schema import Options
+from trt_pipeline.schema import Options, RecipePath
+from trt_pipeline.tasks.criteria import Tolerances
+
+MOST_THREADS = 1024
 
 
 class CheckOptions(Options):
@@ -15,7 +20,19 @@ class CheckOptions(Options):
     """Limits for single outputs, which replace `tolerance` for them."""
     detections: DetectionTolerance = DetectionTolerance()
     """When two detections count as the same."""
+    kinds: dict[str, str] = {}
+    """What an output is for, where the samples suggest otherwise: `classes`, `embedding`, `raw_head` or `tensor`."""
+    reference: RecipePath | None = None
+    """The float ONNX model to compare with, for a source that someone else has quantised."""
     taps: dict[str, str] = {}
     """Inner tensors to follow through the stages, by the alias to call them."""
-    threads: PositiveInt | None = None
+    threads: Annotated[int, Field(gt=0, le=MOST_THREADS)] | None = None
     """Threads for the oracle. Results are bit-identical at a fixed count. By default, one for each core."""
+
+    @property
+    def tolerances(self) -> Tolerances:
+        return Tolerances(self.tolerance, self.outputs, self.detections)
+
+    @property
+    def sets_limits(self) -> bool:
+        return bool(self.model_fields_set & {"tolerance", "outputs", "detections"})

@@ -16,6 +16,8 @@ class GoldenCase(Record):
     outputs: dict[str, str]
     candidates: str | None = None
     """For detectors, the oracle's boxes before suppression, which settle ties between scores."""
+    context: dict[str, str] = {}
+    """Such tensors, which only the reference gives, by name."""
     actual: dict[str, str] = {}
     """For detectors, what the final graph found, to be shown beside the oracle's."""
     samples: list[str] = []
@@ -31,8 +33,12 @@ class Tap(Record):
 
 class CheckRecord(Record):
     criteria: Criteria
-    """What the final graph or the engine was held to."""
+    """The limits on the engine's difference from the golden outputs. A float graph had to meet them too."""
+    quantised_criteria: Criteria | None = None
+    """The limits on a quantised graph's difference from the float model."""
     trials: list[Trial]
+    summary: str = ""
+    """The worst errors of the last graph or engine tried, in one line."""
     warnings: list[str] = []
     fault: Fault | None = None
     """Where a failure starts."""
@@ -44,24 +50,9 @@ class CheckRecord(Record):
     def passed(self) -> bool:
         return all(trial.passed for trial in self.trials)
 
-    @property
-    def summary(self) -> str:
-        """The worst errors of the last graph or engine tried, in one line."""
-        final = [trial for trial in self.trials if trial.subject == self.trials[-1].subject]
-        metrics = [comparison.metrics for trial in final for comparison in trial.comparisons]
-
-        def values(name: str) -> list[float]:
-            return [entry[name] for entry in metrics if name in entry]
-
-        parts = [f"{len(final)} batch{'es' if len(final) != 1 else ''}"]
-        if values("expected"):
-            parts.append(
-                f"{sum(values('expected')):.0f} detections, boxes within {max(values('box_error')):.2g}, "
-                f"scores within {max(values('score_error')):.2g}"
-            )
-        if values("relative"):
-            parts.append(f"relative error {max(values('relative')):.2g}")
-        return ", ".join(parts)
+    def criteria_of(self, subject: str) -> Criteria:
+        pooled = any(trial.pooled for trial in self.trials if trial.subject == subject)
+        return self.quantised_criteria if pooled and self.quantised_criteria else self.criteria
 
     @property
     def failure(self) -> str:

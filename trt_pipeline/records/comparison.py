@@ -1,10 +1,10 @@
-"""What outputs are held to, and how they measured up."""
+"""The limits that outputs must meet, and how they measured up."""
 
 from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt
 
 from trt_pipeline.schema import Options, Record
 from trt_pipeline.shapes import Shape
@@ -12,13 +12,17 @@ from trt_pipeline.shapes import Shape
 Fraction = Annotated[float, Field(ge=0, le=1)]
 #: What is suggested for the integers that an ArgMax or a threshold gives. It is never a default.
 NEAR_TIE_AGREEMENT = 0.99
+CANDIDATES = "<nms candidates>"
 
 
-class Tolerance(Options):
+class Limits(Record):
     """Limits for one output. Every limit that is set must hold."""
 
     relative: NonNegativeFloat | None = None
-    """Largest L2 norm of the error, over that of the oracle's output."""
+    """Largest L2 norm of the error, over that of the reference."""
+    column: NonNegativeFloat | None = None
+    """Likewise for any one column or channel, on its own scale. By default `relative` times log2 of their number,
+    and at least twice `relative`."""
     absolute: NonNegativeFloat | None = None
     """Largest error of any one element."""
     cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
@@ -27,9 +31,11 @@ class Tolerance(Options):
     """Compare which k entries along the last axis are largest."""
     agreement: Fraction = 1.0
     """Smallest share of the top k, or of an integer output's elements, that must agree."""
+    top_class: Fraction | None = None
+    """Smallest share of a classifier's answers that are the reference's or a near tie. With `relative`, all."""
 
 
-class DetectionTolerance(Options):
+class DetectionLimits(Record):
     """When two detections of one class count as the same."""
 
     iou: Fraction = 0.9
@@ -38,6 +44,34 @@ class DetectionTolerance(Options):
     """Largest difference of the two scores."""
     unmatched: Fraction = 0.0
     """Largest share of detections left without a partner, not counting those scored at the threshold."""
+    shift: NonNegativeFloat | None = None
+    """How far the median box may move, as a share of its width or height. By default a tenth of 1 - `iou`."""
+
+    @property
+    def shift_limit(self) -> float:
+        return round((1 - self.iou) / 10, 12) if self.shift is None else self.shift
+
+
+class Tolerance(Options, Limits):
+    """Limits for one output. Every limit that is set must hold."""
+
+
+class DetectionTolerance(Options, DetectionLimits):
+    """When two detections of one class count as the same."""
+
+
+class OutputKind(Record):
+    """What an output is for, as found from the reference's answers on the samples."""
+
+    kind: str
+    """Such as `tensor`, `classes`, `embedding` or `raw_head`."""
+    settings: dict[str, JsonValue] = {}
+    """What that kind needs to know, such as a head's layout."""
+    column_axis: int | None = None
+    columns: int = 0
+    """The size of that axis."""
+    column_scales: dict[int, float] = {}
+    """The root mean square of each column that is on a smaller scale than the output as a whole."""
 
 
 class DetectionOutputs(Record):
@@ -54,6 +88,10 @@ class DetectionOutputs(Record):
     max_detections: int
     extras: dict[str, str] = {}
     """The outputs that have a row for each detection, by their kind: `masks`, `keypoints` or `angles`."""
+    candidates: str = CANDIDATES
+    """The name under which the reference may give the boxes that entered NMS, to settle ties between scores."""
+    y_first: bool = False
+    """Whether boxes are `y1, x1, y2, x2`, as TensorFlow gives them."""
 
     @property
     def names(self) -> tuple[str, str, str, str]:
@@ -63,10 +101,14 @@ class DetectionOutputs(Record):
 class Criteria(Record):
     """Everything needed to judge a graph's or an engine's outputs."""
 
-    default: Tolerance
-    outputs: dict[str, Tolerance] = {}
+    default: Limits
+    outputs: dict[str, Limits] = {}
+    kinds: dict[str, OutputKind] = {}
+    """By output. One that is not listed is compared as a whole."""
     detections: DetectionOutputs | None = None
-    detection_tolerance: DetectionTolerance = DetectionTolerance()
+    detection_tolerance: DetectionLimits = DetectionLimits()
+    pooled: bool = False
+    """Whether the limits apply to all samples together, as for a quantised graph, and not to each batch."""
 
     @property
     def fault_limit(self) -> float:
@@ -75,7 +117,7 @@ class Criteria(Record):
 
 
 class Comparison(Record):
-    """One output, or one set of detections, against the oracle."""
+    """One output, or one set of detections, against the reference."""
 
     output: str
     passed: bool
@@ -88,11 +130,14 @@ class Comparison(Record):
 class Trial(Record):
     """One batch through one graph or engine."""
 
-    subject: Literal["surgery", "precision", "engine"]
+    subject: str
+    """The graph after `surgery` or `precision`, the `quantised` source against `check.reference`, or the `engine`."""
     case: str
     """Such as `profile0-opt`."""
     shapes: dict[str, Shape]
     comparisons: list[Comparison]
+    pooled: bool = False
+    """Whether it sums up the trials before it."""
 
     @property
     def passed(self) -> bool:

@@ -4,92 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from markupsafe import Markup
 
 from trt_pipeline.records.check import CheckRecord
-from trt_pipeline.records.comparison import Comparison, Criteria
 from trt_pipeline.records.fault import TensorError
 from trt_pipeline.report.charts import Point, Series, line_chart
-from trt_pipeline.report.text import format_number
+from trt_pipeline.tasks.outputs import declared_tasks, find_measure, task_named
+from trt_pipeline.tasks.summary import Worst
+from trt_pipeline.text import format_number
 
-METRIC_NAMES = {
-    "relative": "relative error",
-    "absolute": "absolute error",
-    "cosine": "cosine similarity",
-    "agreement": "agreement",
-    "expected": "expected",
-    "found": "found",
-    "unmatched": "unmatched",
-    "box_error": "box error",
-    "score_error": "score error",
-}
-#: These are 1 when all is well.
-SIMILARITIES = ("cosine", "agreement")
-_COUNTS = ("expected", "found", "unmatched")
 _MAX_DOTS = 120
 
 
-@dataclass(frozen=True)
-class Worst:
-    """One output of one graph or engine, over all batches."""
-
-    subject: str
-    output: str
-    batches: int
-    metrics: dict[str, float]
-    problems: list[str]
-    empty: bool
-
-
-def worst_cases(record: CheckRecord) -> list[Worst]:
-    groups: dict[tuple[str, str], list[tuple[str, Comparison]]] = {}
-    for trial in record.trials:
-        for comparison in trial.comparisons:
-            groups.setdefault((trial.subject, comparison.output), []).append((trial.case, comparison))
-    return [_worst(subject, output, results) for (subject, output), results in groups.items()]
-
-
-def final_worst_cases(record: CheckRecord) -> list[Worst]:
-    """Those of the last graph tried, or of the engine."""
-    return [row for row in worst_cases(record) if row.subject == record.trials[-1].subject]
-
-
-def _worst(subject: str, output: str, results: list[tuple[str, Comparison]]) -> Worst:
-    values: dict[str, list[float]] = {}
-    for _, comparison in results:
-        for metric, value in comparison.metrics.items():
-            values.setdefault(metric, []).append(value)
-    return Worst(
-        subject,
-        output,
-        len(results),
-        {
-            metric: sum(seen) if metric in _COUNTS else min(seen) if metric in SIMILARITIES else max(seen)
-            for metric, seen in values.items()
-        },
-        [f"{case}: {comparison.problem}" for case, comparison in results if not comparison.passed],
-        all(comparison.empty for _, comparison in results),
-    )
-
-
-def limits_for(output: str, criteria: Criteria) -> dict[str, float]:
-    """The limit on each metric that has one."""
-    if criteria.detections and output == "detections":
-        return {"score_error": criteria.detection_tolerance.score}
-    limits = criteria.outputs.get(output, criteria.default).model_dump(exclude={"top_k"})
-    return {metric: limit for metric, limit in limits.items() if limit is not None}
-
-
-def spell(metric: str, value: float) -> str:
-    # Three digits would show every good similarity as 1.
-    return f"{value:.7g}" if metric in SIMILARITIES else format_number(value)
-
-
-def describe(metric: str, value: float, limit: float | None) -> str:
-    text = f"{METRIC_NAMES.get(metric, metric)} {spell(metric, value)}"
-    return text if limit is None else f"{text} (limit {spell(metric, limit)})"
+def describe(row: Worst, record: CheckRecord) -> list[str]:
+    """Each measure, with its limit if the record has that of this graph."""
+    task = task_named(record.criteria_of(row.subject), row.output)
+    limits = task.limits(row.metrics) if row.subject == record.trials[-1].subject else {}
+    found = []
+    for name, value in row.metrics.items():
+        measure = find_measure(name)
+        limit = f" (limit {measure.spell(limits[name])})" if name in limits else ""
+        found.append(f"{measure.label} {measure.spell(value)}{limit}")
+    return found
 
 
 def error_chart(record: CheckRecord) -> Markup:
@@ -109,7 +46,7 @@ def error_chart(record: CheckRecord) -> Markup:
         for position, error in enumerate(errors)
     ]
     overflowed = any(error.relative is None for error in errors)
-    limit = None if record.criteria.detections else record.criteria.default.relative
+    limit = None if declared_tasks(record.criteria) else record.criteria.default.relative
     return line_chart(
         "Relative error of each tensor against FP32" + "; those not finite are at the top" * overflowed,
         [Series("error", points)],

@@ -13,7 +13,9 @@ from trt_pipeline.records.precision import KeptNode
 from trt_pipeline.report import accuracy, speed
 from trt_pipeline.report.html import render
 from trt_pipeline.report.pictures import sample_pictures
-from trt_pipeline.report.text import format_bytes, format_number
+from trt_pipeline.tasks.outputs import find_measure
+from trt_pipeline.tasks.summary import headline_metrics, worst_cases
+from trt_pipeline.text import format_bytes, format_number
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ def render_report(bundle: Bundle) -> str:
         tiles=_tiles(manifest),
         pictures=sample_pictures(bundle),
         accuracy=accuracy,
+        worst_cases=worst_cases,
         speed=speed,
         kept=_by_reason(manifest.precision.kept_fp32 if manifest.precision else []),
         backend=engine and Backend(name=engine.backend, version=engine.tensorrt_version),
@@ -72,14 +75,8 @@ def _tiles(manifest: Manifest) -> dict[str, str]:
     """The few figures that most readers come for."""
     tiles = {}
     if (record := manifest.verify or manifest.check) and record.passed:
-        final = [row.metrics for row in accuracy.final_worst_cases(record)]
-        for metric, label in (
-            ("expected", "Detections compared"),
-            ("box_error", "Largest box error"),
-            ("relative", "Relative error"),
-        ):
-            if values := [metrics[metric] for metrics in final if metric in metrics]:
-                tiles[label] = format_number(max(values))
+        for name, value in headline_metrics(record.trials).items():
+            tiles[find_measure(name).label.capitalize()] = find_measure(name).spell(value)
     if manifest.precision and manifest.precision.type != "fp32":
         tiles[f"Weights in {manifest.precision.type.upper()}"] = f"{manifest.precision.weight_coverage:.1%}"
     if engine := manifest.engine:

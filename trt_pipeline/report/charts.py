@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from trt_pipeline.report.text import format_number
+from trt_pipeline.text import format_number
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 22, 14, 40
 _COLOURS = 6

@@ -9,8 +9,8 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from trt_pipeline.report.text import counted, format_bytes, format_number, printable
 from trt_pipeline.shapes import format_shape
+from trt_pipeline.text import counted, format_bytes, format_number, printable
 
 
 def render(template: str, **values: object) -> str:

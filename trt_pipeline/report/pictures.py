@@ -17,10 +17,10 @@ from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.source import Preprocessing
-from trt_pipeline.report.text import counted
 from trt_pipeline.samples.images import restore_image
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.detections import split_by_image
+from trt_pipeline.text import counted
 
 MAX_PICTURES, MAX_BOXES = 8, 40
 _SIDE = 384

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from trt_pipeline.records.bench import BenchCase, BenchRecord, Estimate, LayerTime, Mode, Timing
 from trt_pipeline.report.charts import Point, Series, line_chart
-from trt_pipeline.report.text import format_number
+from trt_pipeline.text import format_number
 
 MODE_NAMES: dict[Mode, str] = {
     "compute": "compute",

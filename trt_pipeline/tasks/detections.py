@@ -1,19 +1,137 @@
-"""Comparing detections as sets, since a rounding error may reorder them."""
+"""Detections: counts, boxes, scores and classes in four outputs, and whatever rides along with them."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from trt_pipeline.oracle.nms import Detections, pad, pairwise_iou
-from trt_pipeline.records.comparison import Comparison, DetectionOutputs, DetectionTolerance
+from trt_pipeline.errors import quoted
+from trt_pipeline.oracle.nms import Detections, pad
+from trt_pipeline.records.comparison import CANDIDATES, Comparison, DetectionLimits, DetectionOutputs
 from trt_pipeline.shapes import Array, Tensors, format_shape
+from trt_pipeline.tasks.answers import Answer
+from trt_pipeline.tasks.extra import known_extras
+from trt_pipeline.tasks.matching import Matching, match
+from trt_pipeline.tasks.task import Measure, Metrics, Task
 
-#: The key under which an oracle adds the boxes that entered NMS, as `[B,M,6]`: corners, score and class.
-#: Unused rows have class -1.
-CANDIDATES = "<nms candidates>"
+__all__ = ["CANDIDATES", "DetectionsTask", "compare_detections", "pack_candidates", "split_by_image"]
+
+_CROWDED = (
+    "reached max_candidates, so NMS never saw the lower scores and detections may be lost. "
+    "Raise max_candidates or score_threshold."
+)
+
+
+class DetectionsTask(Task):
+    kind = name = "detections"
+    measures = {
+        "expected": Measure("detections expected", "count", brief="{:.0f} detections"),
+        "found": Measure("found", "count"),
+        "unmatched": Measure("unmatched", "count", noise=0),
+        "box_error": Measure("box error", noise=1e-3, brief="boxes within {:.2g}"),
+        "box_shift": Measure("median box shift"),
+        "score_error": Measure("score error", noise=1e-5, brief="scores within {:.2g}"),
+    }
+    main_measure = "score_error"
+    drawn = True
+    #: The default limits of an INT8 or FP8 graph, over all samples together.
+    quantised = DetectionLimits(iou=0.6, score=0.15, unmatched=0.1, shift=0.05)
+
+    def __init__(self, layout: DetectionOutputs, tolerance: DetectionLimits) -> None:
+        self.layout, self.tolerance = layout, tolerance
+        self.outputs, self.context = (*layout.names, *layout.extras.values()), (layout.candidates,)
+        self.extras = [extra for kind, extra in known_extras().items() if kind in layout.extras]
+        self.measures = self.measures | {name: one for extra in self.extras for name, one in extra.measures.items()}
+        if layout.layout == "flat":
+            self.unbatched = f'{quoted(layout.names)} have a row for each detection. Give nms "outputs: padded".'
+
+    def compare(self, expected: Tensors, actual: Tensors) -> Comparison:
+        if problem := _malformed(expected, actual, self.layout):
+            return Comparison(output=self.name, passed=False, problem=problem)
+        images = max(len(split_by_image(side, self.layout)) for side in (expected, actual))
+        wanted, got = (split_by_image(side, self.layout, images) for side in (expected, actual))
+        matchings = [
+            match(wanted[slot], got[slot], self._candidates(expected, slot), self.layout, self.tolerance)
+            for slot in range(images)
+        ]
+        unmatched = [
+            f"image {slot} {verb} {_describe(detections, row)}"
+            for slot, matching in enumerate(matchings)
+            for verb, detections in (("lost", matching.lost), ("gained", matching.gained))
+            for row in range(len(detections))
+        ]
+        counts = {"expected": sum(map(len, wanted)), "found": sum(map(len, got)), "unmatched": len(unmatched)}
+        metrics = {name: float(count) for name, count in counts.items()} | self._errors(matchings)
+        comparison = self.verdict(metrics, empty=counts["expected"] == counts["found"] == 0)
+        if len(unmatched) <= self.tolerance.unmatched * counts["expected"]:
+            return comparison
+        more = f", and {len(unmatched) - 2} more have no partner" if len(unmatched) > 2 else ""
+        return comparison.model_copy(update={"problem": "; ".join(unmatched[:2]) + more})
+
+    def limits(self, metrics: Metrics) -> dict[str, float]:
+        limits = {
+            "unmatched": self.tolerance.unmatched * metrics.get("expected", 0),
+            "box_shift": self.tolerance.shift_limit,
+            "score_error": self.tolerance.score,
+        }
+        limits |= {name: limit for extra in self.extras for name, limit in extra.limits(self.tolerance).items()}
+        return {name: limit for name, limit in limits.items() if name in metrics}
+
+    def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
+        return []
+
+    def doubts(self, expected: Tensors, samples: Sequence[str]) -> dict[str, list[str]]:
+        if self.layout.candidates not in expected:
+            return {}
+        last_classes = expected[self.layout.candidates][:, -1, 5]
+        return {_CROWDED: [name for name, last in zip(samples, last_classes, strict=False) if last >= 0]}
+
+    def empty_warning(self) -> str:
+        return (
+            "no sample had a detection, and agreeing on empty results is not evidence. "
+            "Add samples in which the model finds something."
+        )
+
+    def _candidates(self, expected: Tensors, slot: int) -> Detections | None:
+        packed = expected.get(self.layout.candidates)
+        if packed is None or slot >= len(packed):
+            return None
+        rows = packed[slot][packed[slot][:, 5] >= 0]
+        return Detections(rows[:, :4], rows[:, 4], rows[:, 5])
+
+    def _errors(self, matchings: Sequence[Matching]) -> dict[str, float]:
+        pairs = [(matching.expected, matching.actual) for matching in matchings if len(matching.expected)]
+        if not pairs:
+            return {"box_error": 0.0, "score_error": 0.0}
+        boxes = np.concatenate([wanted.boxes for wanted, _ in pairs])
+        moves = boxes - np.concatenate([got.boxes for _, got in pairs])
+        errors = {
+            "box_error": float(np.abs(moves).max()),
+            "box_shift": median_shift(boxes, moves),
+            "score_error": max(float(np.abs(a.scores - b.scores).max()) for a, b in pairs),
+        }
+        for extra in self.extras:
+            measured = [extra.measure(*pair) for pair in pairs]
+            errors |= {name: self.measures[name].worst([one[name] for one in measured]) for name in measured[0]}
+        return errors
+
+
+def compare_detections(
+    expected: Tensors, actual: Tensors, layout: DetectionOutputs, tolerance: DetectionLimits
+) -> Comparison:
+    return DetectionsTask(layout, tolerance).compare(expected, actual)
+
+
+def median_shift(boxes: Array, moves: Array) -> float:
+    """A small shift of every box leaves each IoU high, and is still no rounding error."""
+    sides = np.tile(np.abs(boxes[:, 2:] - boxes[:, :2]), 2)
+    shares = np.divide(np.abs(moves), sides, out=np.zeros(sides.shape), where=sides > 0)
+    return float(np.median(shares.max(axis=1)))
 
 
 def pack_candidates(images: list[Detections], size: int) -> Array:
+    """The boxes that entered NMS, as `[B,M,6]`: corners, score and class. Unused rows have class -1."""
     counts, boxes, scores, classes = pad(images, size)
     classes = np.where(np.arange(size) < counts, classes, -1)
     return np.concatenate([boxes, scores[..., None], classes[..., None]], axis=-1, dtype=np.float32)
@@ -22,60 +140,15 @@ def pack_candidates(images: list[Detections], size: int) -> Array:
 def split_by_image(outputs: Tensors, layout: DetectionOutputs, images: int = 0) -> list[Detections]:
     """Each image's detections. Flat outputs do not show trailing empty images, so pass their number."""
     counts, boxes, scores, classes = (outputs[name] for name in layout.names)
+    everything = Detections(boxes, scores, classes)
     if layout.layout == "flat":
-        everything = Detections(boxes, scores, classes)
         return [everything[counts == slot] for slot in range(max(images, int(counts.max(initial=-1)) + 1))]
-    return [
-        Detections(boxes[slot], scores[slot], classes[slot])[: int(count)]
-        for slot, count in enumerate(counts.reshape(-1))
-    ]
-
-
-def compare_detections(
-    expected: Tensors, actual: Tensors, layout: DetectionOutputs, tolerance: DetectionTolerance
-) -> Comparison:
-    """Pair detections by class, IoU and score. Only a score at a threshold excuses one from having a partner."""
-    if problem := _malformed(expected, actual, layout):
-        return Comparison(output="detections", passed=False, problem=problem)
-    images = max(len(split_by_image(side, layout)) for side in (expected, actual))
-    metrics = {"expected": 0.0, "found": 0.0, "unmatched": 0.0, "box_error": 0.0, "score_error": 0.0}
-    problems = []
-    sides = zip(split_by_image(expected, layout, images), split_by_image(actual, layout, images), strict=True)
-    for slot, (wanted, got) in enumerate(sides):
-        alike = _alike(wanted, got, tolerance)
-        allowed = alike.copy()
-        if CANDIDATES in expected and slot < len(expected[CANDIDATES]):
-            allowed |= _tied(wanted, got, expected[CANDIDATES][slot], layout, tolerance)
-        must_find = wanted.scores > _cutoff(got, layout) + tolerance.score
-        must_explain = got.scores > _cutoff(wanted, layout) + tolerance.score
-        rows, columns = _assign(allowed * (2 * (1 + must_find[:, None] + must_explain) + _closeness(wanted, got)))
-        must_find[rows] = must_explain[columns] = False
-        problems += [f"image {slot} lost {_describe(wanted, row)}" for row in np.flatnonzero(must_find)]
-        problems += [f"image {slot} gained {_describe(got, row)}" for row in np.flatnonzero(must_explain)]
-
-        same = alike[rows, columns]
-        for metric, errors in (
-            ("box_error", wanted.boxes[rows[same]] - got.boxes[columns[same]]),
-            ("score_error", wanted.scores[rows[same]] - got.scores[columns[same]]),
-        ):
-            metrics[metric] = max(metrics[metric], float(np.abs(errors).max(initial=0)))
-        metrics["expected"] += len(wanted)
-        metrics["found"] += len(got)
-    metrics["unmatched"] = len(problems)
-    passed = len(problems) <= tolerance.unmatched * metrics["expected"]
-    more = f", and {len(problems) - 2} more have no partner" if len(problems) > 2 else ""
-    return Comparison(
-        output="detections",
-        passed=passed,
-        metrics=metrics,
-        problem="" if passed else "; ".join(problems[:2]) + more,
-        empty=metrics["expected"] == metrics["found"] == 0,
-    )
+    return [everything[np.array(slot)][: int(count)] for slot, count in enumerate(counts.reshape(-1))]
 
 
 def _malformed(expected: Tensors, actual: Tensors, layout: DetectionOutputs) -> str:
     """Why `actual` breaks the output contract, whatever it detected."""
-    for name in layout.names:
+    for name in (*layout.names, *layout.extras.values()):
         if not (np.isfinite(expected[name]).all() and np.isfinite(actual[name]).all()):
             return f'"{name}" has values that are not finite'
         wanted, got = expected[name].shape, actual[name].shape
@@ -98,54 +171,6 @@ def _malformed(expected: Tensors, actual: Tensors, layout: DetectionOutputs) -> 
     return ""
 
 
-def _cutoff(detections: Detections, layout: DetectionOutputs) -> float:
-    """The score below which this list would not show a detection: the threshold, or its last row if full."""
-    if len(detections) >= layout.max_detections:
-        return float(detections.scores[-1])
-    return -np.inf if layout.score_threshold is None else layout.score_threshold
-
-
-def _rivals(first: Detections, second: Detections, tolerance: DetectionTolerance) -> Array:
-    close: Array = np.abs(first.scores[:, None] - second.scores) <= tolerance.score
-    return close & np.equal.outer(first.classes, second.classes)
-
-
-def _closeness(first: Detections, second: Detections) -> Array:
-    """IoU, except that boxes without area can still be identical."""
-    identical = np.isclose(first.boxes[:, None], second.boxes, rtol=1e-5, atol=1e-6).all(axis=-1)
-    return np.where(identical, 1.0, pairwise_iou(first.boxes, second.boxes))
-
-
-def _alike(first: Detections, second: Detections, tolerance: DetectionTolerance) -> Array:
-    return _rivals(first, second, tolerance) & (_closeness(first, second) >= tolerance.iou)
-
-
-def _tied(
-    wanted: Detections,
-    got: Detections,
-    packed: Array,
-    layout: DetectionOutputs,
-    tolerance: DetectionTolerance,
-) -> Array:
-    """Pairs where `got` holds a box that the oracle also saw, and suppressed by a margin within the tolerance.
-
-    For such a box the winner's score is the threshold, and rounding may put it on either side.
-    """
-    packed = packed[packed[:, 5] >= 0]
-    seen = Detections(packed[:, :4], packed[:, 4], packed[:, 5])
-    beaten = _rivals(wanted, seen, tolerance) & (pairwise_iou(wanted.boxes, seen.boxes) > layout.iou_threshold)
-    return (beaten.astype(np.float32) @ _alike(seen, got, tolerance)) > 0
-
-
-def _assign(worth: Array) -> tuple[Array, Array]:
-    """The one-to-one pairing of greatest worth, among pairs that are worth anything."""
-    from scipy.optimize import linear_sum_assignment  # slow to import, and only detectors need it
-
-    rows, columns = linear_sum_assignment(worth, maximize=True)
-    paired = worth[rows, columns] > 0
-    return rows[paired], columns[paired]
-
-
-def _describe(detections: Detections, row: np.intp) -> str:
+def _describe(detections: Detections, row: int) -> str:
     corners = ", ".join(f"{value:.4g}" for value in detections.boxes[row])
     return f"class {int(detections.classes[row])} with score {detections.scores[row]:.3f} at ({corners})"

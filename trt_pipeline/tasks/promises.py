@@ -24,7 +24,10 @@ def collect_promises(records: Sequence[Outcome], outputs: Sequence[str]) -> Prom
         renamed = record.renamed
         if found := promises.detections:
             roles = zip(("counts", "boxes", "scores", "classes"), found.names, strict=True)
-            found = found.model_copy(update={role: renamed.get(name, name) for role, name in roles})
+            extras = {kind: renamed.get(name, name) for kind, name in found.extras.items()}
+            found = found.model_copy(
+                update={role: renamed.get(name, name) for role, name in roles} | {"extras": extras}
+            )
         promises = Promises(
             record.detections or found,
             [renamed.get(name, name) for name in promises.exact_outputs] + record.exact_outputs,
@@ -32,5 +35,8 @@ def collect_promises(records: Sequence[Outcome], outputs: Sequence[str]) -> Prom
         )
     if promises.detections and not set(promises.detections.names) <= set(outputs):
         promises.detections = None
+    if found := promises.detections:
+        extras = {kind: name for kind, name in found.extras.items() if name in outputs}
+        promises.detections = found.model_copy(update={"extras": extras})
     promises.exact_outputs = [name for name in outputs if name in promises.exact_outputs]
     return promises

@@ -1,0 +1,176 @@
+"""What graphs are compared with: the user's model, on the recipe's shapes and samples, within its limits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from trt_pipeline import progress
+from trt_pipeline.check.memo import Memo
+from trt_pipeline.check.original import Original
+from trt_pipeline.errors import InputError, quoted
+from trt_pipeline.graph.io import load_model
+from trt_pipeline.graph.lookups import specs
+from trt_pipeline.graph.model import Model
+from trt_pipeline.oracle.session import CannotRun
+from trt_pipeline.recipe.model import Recipe
+from trt_pipeline.recipe.profiles import resolve_profiles
+from trt_pipeline.records.comparison import Criteria
+from trt_pipeline.records.source import ExportRecord
+from trt_pipeline.records.surgery import PassRecord
+from trt_pipeline.samples.cases import Case, all_cases, corner_cases
+from trt_pipeline.samples.sample_set import SampleSet, spread
+from trt_pipeline.schema import Record
+from trt_pipeline.shapes import Profile, Tensors, TensorSpec, format_shape
+from trt_pipeline.surgery.driver import compose_reference
+from trt_pipeline.tasks.criteria import float_criteria, quantised_criteria
+from trt_pipeline.tasks.outputs import context_names, recognise_kinds
+from trt_pipeline.tasks.promises import Promises, collect_promises
+
+#: Beside the corners of the profiles, batches with this many input elements in all count as cheap to run.
+_CHEAP_ELEMENTS = 4 << 20
+#: The kinds of the outputs are decided from this many batches, or as many as have this many output elements.
+_MOST_EXAMPLES, _MOST_EXAMPLE_ELEMENTS = 32, 16 << 20
+
+
+class Edits(Record):
+    """What surgery made of the user's model, as far as is known without loading it."""
+
+    passes: list[PassRecord]
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    narrow_type: str | None
+    """`fp16` or `bf16`, if the source already computes in that type."""
+    quantised: bool
+    """Whether the source has been quantised already."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Cheap to make. No graph or sample is loaded until a stage misses the cache."""
+
+    recipe: Recipe
+    export: ExportRecord
+    edits: Edits
+    load_original: Callable[[], Model]
+    load_edited: Callable[[], Model]
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        return [spec.name for spec in self.edits.outputs]
+
+    @cached_property
+    def profiles(self) -> Sequence[Profile]:
+        return resolve_profiles(self.edits.inputs, self.recipe.batch, self.recipe.profiles)
+
+    @cached_property
+    def promises(self) -> Promises:
+        return collect_promises(self.edits.passes, self.outputs)
+
+    @cached_property
+    def samples(self) -> SampleSet:
+        return SampleSet(self.recipe.samples, self.load_edited(), self.promises.pixel_inputs)
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        return all_cases(self.profiles, self.samples)
+
+    @cached_property
+    def cheap_cases(self) -> list[Case]:
+        """Every corner of every profile, and a spread of the other batches: all of them if they are small."""
+        corners = len(corner_cases(self.profiles))
+        rest = self.cases[corners:]
+        elements = sum(map(math.prod, rest[0].shapes.values())) if rest else 0
+        return self.cases[:corners] + [rest[index] for index in spread(len(rest), _CHEAP_ELEMENTS // max(elements, 1))]
+
+    @cached_property
+    def limits(self) -> Criteria:
+        """The criteria before any sample has shown what the outputs are for."""
+        # A graph that came in FP16, or that may use TF32, rounds like FP16 whatever the recipe's precision.
+        rounding: str = self.recipe.precision.type
+        if rounding == "fp32":
+            rounding = self.edits.narrow_type or ("fp16" if self.recipe.build.tf32 else "fp32")
+        return float_criteria(self.recipe.check.tolerances, rounding, self.outputs, self.promises)
+
+    @cached_property
+    def criteria(self) -> Criteria:
+        return recognise_kinds(
+            self.limits,
+            self._examples(),
+            [case.shapes for case in self.cheap_cases],
+            stated=self.recipe.check.kinds,
+            classes=len(self.class_names or ()),
+        )
+
+    @cached_property
+    def quantised_criteria(self) -> Criteria:
+        return quantised_criteria(self.recipe.check.tolerances, self.criteria)
+
+    @property
+    def class_names(self) -> list[str] | None:
+        return self.export.class_names
+
+    @cached_property
+    def expected(self) -> Memo:
+        """What the final graph should give, from the exported graph and each pass's numpy counterpart."""
+        return self._through_passes(self.load_original())
+
+    @cached_property
+    def float_model(self) -> Memo:
+        """Likewise from `check.reference`, if the recipe names one."""
+        if self.recipe.check.reference is None:
+            return self.expected
+        key = ("check", "reference")
+        try:
+            model = load_model(self.recipe.check.reference)
+        except InputError as error:
+            raise InputError(str(error), key=key) from error
+        for role, ours, theirs in (
+            ("inputs", self.export.inputs, specs(model.graph.inputs)),
+            ("outputs", self.export.outputs, specs(model.graph.outputs)),
+        ):
+            if {spec.name for spec in ours} != {spec.name for spec in theirs}:
+                names = (quoted(spec.name for spec in side) for side in (theirs, ours))
+                message = "the reference has the {} {}, and the source {}. Name the model that was quantised."
+                raise InputError(message.format(role, *names), key=key)
+        return self._through_passes(model)
+
+    def _through_passes(self, model: Model) -> Memo:
+        evaluate = compose_reference(self.recipe.surgery, self.edits.passes, Original(model, self.recipe.check.threads))
+        wanted = [*self.outputs, *context_names(self.limits)]
+
+        def run(feeds: Tensors) -> Tensors:
+            values = evaluate(feeds, self.outputs)
+            return {name: values[name] for name in wanted if name in values}
+
+        return Memo(run)
+
+    def _examples(self) -> list[Tensors]:
+        found: list[Tensors] = []
+        room = _MOST_EXAMPLE_ELEMENTS
+        for case in progress.track(self.cheap_cases[:_MOST_EXAMPLES], "running the reference"):
+            if room > 0:
+                with blaming_shapes(case):
+                    found.append(self.expected(case.feeds(self.samples)))
+                room -= sum(values.size for values in found[-1].values())
+        return found
+
+
+@contextmanager
+def blaming_shapes(case: Case) -> Iterator[None]:
+    """When the original graph cannot run a case, the recipe asked for shapes that it cannot take."""
+    try:
+        yield
+    except CannotRun as error:
+        shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in case.shapes.items())
+        advice = (
+            "Lower the range, or use a host with more memory."
+            if error.out_of_memory
+            else "Correct the range or the samples. If a batch size is baked into the graph, "
+            'add the "dynamic_batch" pass.'
+        )
+        message = f"the model cannot take {shapes} ({case.name}). {error}\n{advice}"
+        raise InputError(message, key=("profiles", case.profile)) from error

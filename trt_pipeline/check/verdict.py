@@ -1,0 +1,125 @@
+"""Which graphs are compared with what, and the record of how that went."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from trt_pipeline import progress
+from trt_pipeline.check.memo import Memo
+from trt_pipeline.check.reference import Reference
+from trt_pipeline.check.run import Findings, Golden, Subject, check_graphs, runner
+from trt_pipeline.graph.flow import why_unrepeatable
+from trt_pipeline.graph.model import Model
+from trt_pipeline.oracle.session import OracleError
+from trt_pipeline.preprocessing import Preprocessing
+from trt_pipeline.records.check import CheckRecord, GoldenCase, Tap
+from trt_pipeline.records.fault import Fault, TensorError
+from trt_pipeline.schema import Record
+from trt_pipeline.shapes import shapes_at
+from trt_pipeline.tasks.criteria import surgery_criteria
+from trt_pipeline.tasks.summary import summarise
+
+_UNCHECKED = (
+    "the source was quantised elsewhere, and its quantisation was not checked: it was compared only with itself. "
+    "Name the float model under check.reference."
+)
+
+
+class CheckResult(Record):
+    check: CheckRecord
+    golden: list[GoldenCase]
+    preprocessing: dict[str, Preprocessing]
+    advice: str
+    """What to add to the reason for a failure."""
+    promotion_may_help: bool
+    """Only rounding failed, on a batch that the precision stage has not tried."""
+
+
+def check_final_graph(reference: Reference, final: Model, run: Memo, folder: Path) -> CheckResult:
+    """`run` runs `final`. Golden files, and those that show a fault, are written under `folder`."""
+    subjects = _subjects(reference, final, run)
+    last = next(subject for subject in subjects if subject.run is run)
+    findings = check_graphs(reference, subjects, Golden(last, reference.expected, reference.criteria), folder)
+    fault, errors = _trace(reference, last, findings, folder)
+    unchecked = reference.edits.quantised and not reference.recipe.check.reference
+    record = CheckRecord(
+        criteria=reference.criteria,
+        quantised_criteria=next((subject.criteria for subject in subjects if subject.criteria.pooled), None),
+        trials=findings.trials,
+        summary=summarise(findings.trials),
+        warnings=findings.warnings + [_UNCHECKED] * unchecked,
+        fault=fault,
+        errors_along_graph=errors,
+        taps=_follow_taps(reference, final),
+    )
+    failed, case = findings.failure or (None, None)
+    return CheckResult(
+        check=record,
+        golden=findings.golden,
+        preprocessing=reference.samples.preprocessing,
+        advice=_advice(reference, failed) if failed else "",
+        promotion_may_help=failed is not None and failed.name == "precision" and case not in reference.cheap_cases,
+    )
+
+
+def _subjects(reference: Reference, final: Model, run: Memo) -> list[Subject]:
+    recipe, edits, expected = reference.recipe, reference.edits, reference.expected
+    narrowed = recipe.precision.type != "fp32"
+    # With nothing after it, the edited graph is the final one, and a limit that the recipe sets is for that.
+    lenient = edits.narrow_type or (not narrowed and recipe.check.sets_limits)
+    exact = reference.criteria if lenient else surgery_criteria(reference.criteria)
+    subjects = [Subject("precision", final, run, expected, reference.criteria)]
+    if not narrowed:
+        subjects = [Subject("surgery", final, run, expected, exact)]
+    elif recipe.surgery:  # the final graph has all its rewrites too, and runs on every sample
+        edited, cases = runner(reference.load_edited, recipe.check.threads), {c.name for c in reference.cheap_cases}
+        subjects.insert(0, Subject("surgery", reference.load_edited(), edited, expected, exact, cases))
+    if recipe.check.reference:
+        limits = reference.quantised_criteria if edits.quantised else reference.criteria
+        subjects.append(Subject("quantised", final, run, reference.float_model, limits))
+    return subjects
+
+
+def _trace(
+    reference: Reference, final: Subject, findings: Findings, folder: Path
+) -> tuple[Fault | None, list[TensorError]]:
+    """Where a failure starts or, after a pass, how rounding error grows along the graph."""
+    from trt_pipeline.check.localise import error_along_graph, localise
+
+    progress.report("following the error along the graph")
+    threads = reference.recipe.check.threads
+    if findings.failure is None:
+        if final.name == "surgery":
+            return None, []
+        feeds = reference.samples.batch(shapes_at(reference.profiles[0], "min"), 0)
+        return None, error_along_graph(reference.load_edited(), final.model, feeds, threads)
+    subject, case = findings.failure
+    if subject.criteria.pooled or subject.expected is not reference.expected:  # every quantised layer has a share
+        return None, []
+    before = reference.load_original() if subject.name == "surgery" else reference.load_edited()
+    try:
+        feeds = case.feeds(reference.samples)
+        return localise(before, subject.model, feeds, subject.criteria.fault_limit, folder, threads)
+    except OracleError:  # a pass changed the inputs, so the two graphs cannot take the same feeds
+        return None, []
+
+
+def _follow_taps(reference: Reference, final: Model) -> dict[str, Tap]:
+    tensors, taps = final.tensors(), {}
+    for alias, original in reference.recipe.check.taps.items():
+        name, absorber = original, None
+        for record in reference.edits.passes:
+            name = record.renamed.get(name, name)
+            absorber = record.name if original in record.absorbed else absorber
+        absorber = absorber or (None if name in tensors else "precision")
+        taps[alias] = Tap(tensor=None if absorber else name, absorbed_by=absorber)
+    return taps
+
+
+def _advice(reference: Reference, failed: Subject) -> str:
+    if reason := why_unrepeatable(reference.load_edited()):
+        return f" {reason}"
+    unrolled = any(dict(step.options).get("unroll") for step in reference.recipe.surgery)
+    if unrolled and failed.name == "surgery":
+        return " A suppression chain may be longer than nms's unroll allows. Raise it, or remove it."
+    return ""

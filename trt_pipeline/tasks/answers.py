@@ -1,0 +1,59 @@
+"""What a model says about one sample, in a form that people and services can use."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from pydantic import JsonValue
+
+from trt_pipeline.shapes import Array
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from trt_pipeline.preprocessing import Placement
+
+ClassNames = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Outline:
+    #: `[4,2]`: x and y of each corner, going round.
+    corners: Array
+    label: str
+    category: int
+
+
+class Answer(ABC):
+    @abstractmethod
+    def to_json(self, names: ClassNames) -> dict[str, JsonValue]: ...
+
+    @abstractmethod
+    def lines(self, names: ClassNames) -> list[str]:
+        """For a table in a terminal."""
+
+    def caption(self, names: ClassNames) -> str:
+        """A few words for below a picture."""
+        return ""
+
+    def placed(self, placement: Placement) -> Answer:
+        """With its coordinates in the pixels of the photo that the input was made from."""
+        return self
+
+    def outlines(self, names: ClassNames) -> list[Outline]:
+        return []
+
+    def paint(self, picture: Image, zoom: float) -> None:
+        """Draw what outlines cannot show, on a picture that has `zoom` pixels to each of the answer's."""
+        return
+
+    def change(self, other: Answer) -> float:
+        """How much another answer of the same kind differs, to rank samples by. 0 is not at all."""
+        return 0.0
+
+
+def class_name(index: int, names: ClassNames) -> str:
+    return names[index] if 0 <= index < len(names) else f"class {index}"

@@ -1,0 +1,143 @@
+"""A classifier's logits or probabilities, whose point is the top class."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from pydantic import JsonValue
+
+from trt_pipeline.errors import InputError
+from trt_pipeline.records.comparison import Limits
+from trt_pipeline.schema import Record
+from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.tasks.answers import Answer, ClassNames, class_name
+from trt_pipeline.tasks.scoring import Scorer, Truth
+from trt_pipeline.tasks.task import Measure
+from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor, as_rows
+
+_TOP = 5
+#: Masked logits lie at or below this.
+_MASKED = -1e4
+
+
+class ClassSettings(Record):
+    probabilities: bool
+    lead: float
+    """How far the top class typically lies above the mean of all."""
+    classes: int
+
+
+class Classes(Tensor):
+    kind = "classes"
+    measures = Tensor.measures | {
+        "top_class": Measure("share of top classes kept", "similarity", noise=0, brief="top class {:.1%}")
+    }
+    turn = 30
+    quantised = Limits(relative=0.35, top_class=0.85)
+
+    @classmethod
+    def recognise(cls, evidence: Evidence) -> bool:
+        if (rows := evidence.rows) is None:
+            return False
+        return evidence.classes == rows.shape[1] or _are_probabilities(rows) or not evidence.uneven
+
+    @classmethod
+    def settings(cls, evidence: Evidence) -> Settings | None:
+        if (rows := evidence.rows) is None:
+            return None
+        lead = float(f"{np.nan_to_num(_leads(rows)).mean():.3g}")
+        return ClassSettings(probabilities=_are_probabilities(rows), lead=lead, classes=rows.shape[1]).model_dump()
+
+    @property
+    def _settings(self) -> ClassSettings:
+        return ClassSettings.model_validate(self.found.settings)
+
+    def measure(self, expected: Array, actual: Array) -> dict[str, float]:
+        metrics = super().measure(expected, actual)
+        if expected.size:
+            wanted, got = as_rows(expected), as_rows(actual)
+            behind = wanted.max(axis=1) - wanted[np.arange(len(got)), got.argmax(axis=1)]
+            # Each of two tied classes may be off by the limit. A limit that is loose excuses no more than BF16's.
+            tie = 2 * min(self.tolerance.relative or 1e-2, 5e-2) * np.maximum(_leads(wanted), self._settings.lead)
+            metrics["top_class"] = float(np.mean(behind <= tie))
+        return metrics
+
+    def implied_limits(self, relative: float) -> dict[str, float]:
+        return super().implied_limits(relative) | ({} if self.tolerance.top_k else {"top_class": 1.0})
+
+    def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
+        rows = as_rows(outputs[self.name])
+        if not self._settings.probabilities:
+            with np.errstate(invalid="ignore"):
+                rows = np.exp(rows - rows.max(axis=1, keepdims=True))
+            rows /= rows.sum(axis=1, keepdims=True)
+        order = np.argsort(-rows, axis=1, kind="stable")[:, :_TOP]
+        return [TopClasses(best, row[best]) for row, best in zip(rows, order, strict=True)]
+
+    def scorer(self) -> Scorer:
+        return _TopK(self._settings.classes)
+
+
+@dataclass(frozen=True)
+class TopClasses(Answer):
+    classes: Array
+    scores: Array
+
+    def to_json(self, names: ClassNames) -> dict[str, JsonValue]:
+        pairs = zip(self.classes.tolist(), self.scores.tolist(), strict=True)
+        return {"classes": [{"class": index, "name": class_name(index, names), "score": p} for index, p in pairs]}
+
+    def lines(self, names: ClassNames) -> list[str]:
+        return [f"{p:.3f}  {class_name(index, names)}" for index, p in zip(self.classes, self.scores, strict=True)]
+
+    def caption(self, names: ClassNames) -> str:
+        return f"{class_name(self.classes[0], names)} {self.scores[0]:.2f}"
+
+    def change(self, other: Answer) -> float:
+        assert isinstance(other, TopClasses)
+        kept = other.scores[other.classes == self.classes[0]].sum()
+        return float(np.nan_to_num(abs(self.scores[0] - kept)) + (self.classes[0] != other.classes[0]))
+
+
+@dataclass
+class _TopK(Scorer):
+    classes: int
+    #: Each sample's label, and its place in the answer.
+    _places: list[tuple[int, int]] = field(default_factory=list)
+
+    main = "top1"
+    labels = {"top1": "top-1", "top5": "top-5"}
+
+    def add(self, truth: Truth, answer: Answer) -> None:
+        assert isinstance(answer, TopClasses)
+        if truth.category is None:
+            raise InputError(
+                "the model is a classifier, and these labels are of objects. Give a folder for each class."
+            )
+        found = np.flatnonzero((answer.classes == truth.category) & np.isfinite(answer.scores))
+        self._places.append((truth.category, int(found[0]) if found.size else _TOP))
+
+    def metrics(self) -> dict[str, float]:
+        places = np.array(self._places)[:, 1]
+        return {"top1": float(np.mean(places == 0)), "top5": float(np.mean(places < _TOP))}
+
+    def by_class(self) -> dict[int, float]:
+        labels, places = np.array(self._places).T
+        return {int(label): float(np.mean(places[labels == label] == 0)) for label in np.unique(labels)}
+
+    def resampled(self, counts: Array) -> Array:
+        return np.asarray(counts @ (np.array(self._places)[:, 1] == 0).astype(np.float64) / counts.sum(axis=1))
+
+
+def _are_probabilities(rows: Array) -> bool:
+    return bool((rows >= 0).all() and np.allclose(rows.sum(axis=1), 1, atol=1e-2))
+
+
+def _leads(rows: Array) -> Array:
+    live = rows > _MASKED
+    means = np.where(live, rows, 0).sum(axis=1) / np.maximum(live.sum(axis=1), 1)
+    return np.asarray(np.maximum(rows.max(axis=1) - means, 0))
+
+
+KIND = Classes

@@ -1,0 +1,84 @@
+"""Pairing one image's detections with the reference's, as sets, since a rounding error may reorder them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trt_pipeline.oracle.nms import Detections, pairwise_iou
+from trt_pipeline.records.comparison import DetectionLimits, DetectionOutputs
+from trt_pipeline.shapes import Array
+
+
+@dataclass(frozen=True)
+class Matching:
+    #: The detections that both sides have, row for row.
+    expected: Detections
+    actual: Detections
+    lost: Detections
+    gained: Detections
+
+
+def match(
+    wanted: Detections,
+    got: Detections,
+    candidates: Detections | None,
+    layout: DetectionOutputs,
+    tolerance: DetectionLimits,
+) -> Matching:
+    """Pair detections by class, IoU and score. Only a score at a threshold excuses one from having a partner."""
+    alike = _alike(wanted, got, tolerance)
+    allowed = alike if candidates is None else alike | _tied(wanted, got, candidates, layout, tolerance)
+    must_find = wanted.scores > _cutoff(got, layout) + tolerance.score
+    must_explain = got.scores > _cutoff(wanted, layout) + tolerance.score
+    rows, columns = _assign(allowed * (2 * (1 + must_find[:, None] + must_explain) + closeness(wanted, got)))
+    must_find[rows] = must_explain[columns] = False
+    same = alike[rows, columns]
+    return Matching(wanted[rows[same]], got[columns[same]], wanted[must_find], got[must_explain])
+
+
+def _cutoff(detections: Detections, layout: DetectionOutputs) -> float:
+    """The score below which this list would not show a detection: the threshold, or its last row if full."""
+    if len(detections) >= layout.max_detections:
+        return float(detections.scores[-1])
+    return -np.inf if layout.score_threshold is None else layout.score_threshold
+
+
+def _rivals(first: Detections, second: Detections, tolerance: DetectionLimits) -> Array:
+    close: Array = np.abs(first.scores[:, None] - second.scores) <= tolerance.score
+    return close & np.equal.outer(first.classes, second.classes)
+
+
+def closeness(first: Detections, second: Detections) -> Array:
+    """IoU, except that boxes without area can still be identical."""
+    identical = np.isclose(first.boxes[:, None], second.boxes, rtol=1e-5, atol=1e-6).all(axis=-1)
+    return np.where(identical, 1.0, pairwise_iou(first.boxes, second.boxes))
+
+
+def _alike(first: Detections, second: Detections, tolerance: DetectionLimits) -> Array:
+    return _rivals(first, second, tolerance) & (closeness(first, second) >= tolerance.iou)
+
+
+def _tied(
+    wanted: Detections,
+    got: Detections,
+    seen: Detections,
+    layout: DetectionOutputs,
+    tolerance: DetectionLimits,
+) -> Array:
+    """Pairs where `got` holds a box that the reference also saw, and suppressed by a margin within the tolerance.
+
+    For such a box the winner's score is the threshold, and rounding may put it on either side.
+    """
+    beaten = _rivals(wanted, seen, tolerance) & (pairwise_iou(wanted.boxes, seen.boxes) > layout.iou_threshold)
+    return (beaten.astype(np.float32) @ _alike(seen, got, tolerance)) > 0
+
+
+def _assign(worth: Array) -> tuple[Array, Array]:
+    """The one-to-one pairing of greatest worth, among pairs that are worth anything."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and only detectors need it
+
+    rows, columns = linear_sum_assignment(worth, maximize=True)
+    paired = worth[rows, columns] > 0
+    return rows[paired], columns[paired]

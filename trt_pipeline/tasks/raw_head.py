@@ -1,0 +1,71 @@
+"""A YOLO head with no NMS after it. Nearly all of it is background, so the few boxes that count are decoded."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from trt_pipeline.records.comparison import Limits
+from trt_pipeline.shapes import Array
+from trt_pipeline.tasks.detections import DetectionsTask, median_shift
+from trt_pipeline.tasks.task import Measure
+from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor
+from trt_pipeline.tasks.yolo_head import Hints, YoloHead, recognise
+
+#: A box counts if either side gives it this score, which is below the thresholds that services use.
+_COUNTS_FROM = 0.1
+
+
+class RawHead(Tensor):
+    kind = "raw_head"
+    measures = Tensor.measures | {
+        "box_shift": DetectionsTask.measures["box_shift"],
+        "score_error": DetectionsTask.measures["score_error"],
+        "score_drift": Measure("relative error of the scores that count"),
+    }
+    turn = 10
+    quantised = Limits(relative=0.15, column=1.0)
+
+    @classmethod
+    def recognise(cls, evidence: Evidence) -> bool:
+        return evidence.image is not None and cls.settings(evidence) is not None
+
+    @classmethod
+    def settings(cls, evidence: Evidence) -> Settings | None:
+        size = None
+        if image := evidence.image:
+            size = (image[-2], image[-1]) if image[-3] in (1, 3) else (image[-3], image[-2])
+        head = recognise(evidence.batches[0], Hints(image_size=size, classes=evidence.classes or None))
+        return asdict(head) | {"keypoint_shape": None} if head else None
+
+    def measure(self, expected: Array, actual: Array) -> dict[str, float]:
+        """Rows keep their places, so no near tie in an NMS can come between the two sides."""
+        head = TypeAdapter(YoloHead).validate_python(self.found.settings)
+        metrics = super().measure(expected, actual)
+        boxes, moves, scores, changes = [], [], [], []
+        for slot in range(len(expected)):
+            (wanted, before), (got, after) = (head.decode(side[slot : slot + 1]) for side in (expected, actual))
+            pairs = np.maximum(before, after) > _COUNTS_FROM
+            rows = pairs.any(axis=2)
+            boxes.append(wanted[rows])
+            moves.append(got[rows] - wanted[rows])
+            scores.append(np.maximum(before[pairs], after[pairs]))
+            changes.append(after[pairs] - before[pairs])
+        if not any(map(len, scores)):
+            return metrics
+        change = np.concatenate(changes)
+        return metrics | {
+            "box_shift": median_shift(np.concatenate(boxes), np.concatenate(moves)),
+            "score_error": float(np.abs(change).max()),
+            "score_drift": float(np.linalg.norm(change) / np.linalg.norm(np.concatenate(scores))),
+        }
+
+    def implied_limits(self, relative: float) -> dict[str, float]:
+        # Coordinates that leave the head in FP16 are only good to half a pixel, which is much for a small box.
+        limits = {"box_shift": 1.5 * relative, "score_error": 2 * relative, "score_drift": 2 * relative}
+        return super().implied_limits(relative) | limits
+
+
+KIND = RawHead

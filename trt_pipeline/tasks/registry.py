@@ -1,0 +1,17 @@
+"""Finding the kinds that this package's modules define, so that adding one is adding a file."""
+
+from __future__ import annotations
+
+import functools
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Any
+
+from trt_pipeline import tasks
+
+
+@functools.cache
+def defined(name: str) -> list[Any]:
+    """The value of the global `name` in each module that has one."""
+    modules = (import_module(f"{tasks.__name__}.{module.name}") for module in iter_modules(tasks.__path__))
+    return [getattr(module, name) for module in modules if hasattr(module, name)]

@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.graphs import assert_valid, ops, parse, run
+from tests.surgery.passes import edit
 from trt_pipeline.errors import InputError
+from trt_pipeline.ops.nms.suppression import FIRST_ROUNDS
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.surgery.contract import Context
@@ -232,3 +234,35 @@ def test_backend_limits(options, message):
 def test_a_pair_that_is_not_one(shapes, message):
     with pytest.raises(InputError, match=message):
         with_nms(pair_model(*shapes))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_logits_are_scores_only_once_the_recipe_says_how(method):
+    boxes, scores = awkward_batch(5, 2, 9, 3)
+    logits = 8 * scores - 4
+    with pytest.raises(InputError, match=r"run from -5 to 4, not from 0 to 1\. Set activation"):
+        edit(pair_model(), {"nms": {"method": method}}).run(b=boxes, s=logits)
+    outputs = edit(pair_model(), {"nms": {"method": method, "activation": "sigmoid"}}).run(b=boxes, s=logits)
+    assert outputs["detection_scores"].max() == pytest.approx(1 / (1 + np.exp(-4)))
+    for options in ({"activation": "none"}, {"score_threshold": 1.5}):
+        outputs = edit(pair_model(), {"nms": {"method": method} | options}).run(b=boxes, s=logits)
+        assert_greedy(outputs, boxes, logits, **options)
+
+
+@pytest.mark.parametrize(("length", "enters"), [(FIRST_ROUNDS, False), (FIRST_ROUNDS + 1, True)])
+def test_the_loop_is_entered_only_for_long_chains(length, enters):
+    model = with_nms(pair_model(), iou_threshold=0.5, max_candidates=32)
+    (unsettled,) = (node.inputs[1].name for node in model.graph.nodes if node.op == "Loop")
+    boxes, scores = chain(length)
+    assert Session(model, [unsettled]).run({"b": boxes, "s": scores})[unsettled] == enters
+
+
+@pytest.mark.parametrize("threshold", [-0.5, 0.0, 0.001])
+def test_efficient_nms_is_never_given_a_threshold_that_it_mishandles(threshold):
+    """NVIDIA's plugin refuses a negative threshold, and under 0.007 it fills its rows with rejected scores."""
+    options = {"score_threshold": threshold, "max_candidates": 16}
+    model = with_nms(pair_model(), method="efficient", **options)
+    (node,) = (node for node in model.graph.nodes if node.op == "EfficientNMS_TRT")
+    assert node.attrs["score_threshold"] >= 0.007
+    boxes, scores = awkward_batch(1, 2, 9, 2)
+    assert_greedy(run(model, b=boxes, s=scores / 200), boxes, scores / 200, **options)

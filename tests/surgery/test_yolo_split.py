@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from tests.graphs import assert_valid, parse, run
+from tests.surgery.passes import edit
 from tests.surgery.test_nms import METHODS, assert_greedy
+from tests.surgery.yolo_models import v8
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.surgery.contract import Context
@@ -102,3 +104,91 @@ def test_the_reference_refuses_scores_that_are_not_probabilities():
     embeddings = np.random.default_rng(0).normal(size=(1, 9, 384)).astype(np.float32)
     with pytest.raises(InputError, match="not a decoded YOLO v5 head"):
         compose_reference(steps, records, lambda feeds, names: {"head": embeddings})({}, ["boxes", "scores"])
+
+
+def scene(count=300, classes=3, objectness=False):
+    """`[1,N,channels]` as a trained detector gives it: boxes all over the image, nearly all of them background."""
+    rng = np.random.default_rng(0)
+    boxes = np.concatenate([rng.uniform(0, 640, (count, 2)), rng.uniform(10, 90, (count, 2))], 1)
+    low = rng.uniform(0, 1e-3, (count, classes))
+    scores = np.concatenate([low[:, :1], rng.dirichlet([1] * classes, count)], 1) if objectness else low
+    return np.concatenate([boxes, scores], 1)[None].astype(np.float32)
+
+
+def read(head, metadata=None, **options):
+    model = head_model(",".join(map(str, head.shape)))
+    for key, value in (metadata or {}).items():
+        model.header.metadata_props.add(key=key, value=str(value))
+    return edit(model, {"yolo_split": options}).run(x=head)
+
+
+@pytest.mark.parametrize(
+    ("options", "metadata"),
+    [
+        ({"layout": "v8", "transposed": True}, {}),
+        ({"layout": "v8"}, {}),
+        ({}, {"names": list("abc")}),
+    ],
+)
+def test_a_transposed_v8_head(options, metadata):
+    np.testing.assert_array_equal(read(scene(), metadata, **options)["scores"], scene()[..., 4:])
+
+
+def test_a_transposed_v5_head():
+    rows = scene(objectness=True)
+    found = read(rows.transpose(0, 2, 1).copy(), layout="v5", transposed=True)
+    np.testing.assert_array_equal(found["scores"], rows[..., 5:] * rows[..., 4:5])
+
+
+def as_corners(rows):
+    return np.concatenate([rows[..., :2], rows[..., :2] + rows[..., 2:4], rows[..., 4:]], -1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_corner_boxes(method):
+    rows = as_corners(scene(objectness=True))
+    steps = {"yolo_split": {"box_format": "corners"}}, {"nms": {"method": method, "score_threshold": 5e-4}}
+    outputs = edit(head_model("1,300,8"), *steps).run(x=rows)
+    assert_greedy(outputs, rows[..., :4], rows[..., 5:] * rows[..., 4:5], score_threshold=5e-4)
+
+
+def with_angles(rows):
+    return np.concatenate([rows, np.linspace(0, 0.9, rows.shape[1], dtype=np.float32)[None, :, None]], -1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "metadata", "message"),
+    [
+        (scene(), {}, {}, "its scores show no objectness. Set layout: v8 and transposed: true"),
+        (scene(objectness=True).transpose(0, 2, 1), {}, {}, "show an objectness. Set layout: v5"),
+        (scene(), {"layout": "v5"}, {"names": list("abc")}, "it is a v8 head"),
+        (as_corners(scene(objectness=True)), {"layout": "v5"}, {}, "seems to hold corners"),
+        (with_angles(scene()), {"layout": "v8", "classes": 3}, {}, "may be an angle"),
+        (scene(), {"layout": "v8", "extras": "masks"}, {}, "masks need one tensor of prototypes"),
+        (scene(), {"layout": "v8", "extras": "keypoints"}, {}, "Set keypoint_shape"),
+        (scene(), {"layout": "v8", "keypoint_shape": [17, 3]}, {}, "and then 51 channels of keypoints"),
+        (scene(), {"layout": "v8", "extras": "angles", "classes": 1}, {}, "has 2 classes before its angles"),
+        (scene(classes=2), {}, {"end2end": True}, "Use top_detections"),
+    ],
+)
+def test_a_head_is_not_misread_in_silence(rows, options, metadata, message):
+    with pytest.raises(InputError, match=message):
+        read(rows, metadata, **options)
+
+
+def test_boxes_larger_than_a_small_image_are_not_taken_for_corners():
+    rows = scene(objectness=True)
+    rows[..., 2:4] += 640
+    assert read(rows)["boxes"].min() < 0
+
+
+def test_an_angle_is_kept_unless_the_recipe_says_otherwise():
+    rows, metadata = with_angles(scene()), {"task": "obb"}
+    np.testing.assert_array_equal(read(rows, metadata, layout="v8", classes=3)["box_angles"], rows[..., -1])
+    assert list(read(rows, metadata, layout="v8", classes=3, extras="none")) == ["boxes", "scores"]
+
+
+def test_classes_alone_drops_masks_and_says_so():
+    edited = edit(v8(extras=5, masks=5, task="segment"), {"yolo_split": {"classes": 3}})
+    assert [tensor.name for tensor in edited.model.graph.outputs] == ["boxes", "scores", "protos"]
+    assert edited.record.notes == ["dropped the 5 channels after the scores. Set extras to keep them"]

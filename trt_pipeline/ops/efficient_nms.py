@@ -14,26 +14,30 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.ops.nms.candidates import Candidates, Scores, pick_candidates, to_corners
-from trt_pipeline.ops.nms.packing import pack_padded
+from trt_pipeline.ops.nms.packing import pack_padded, pack_rows, pack_with_sources, used_rows
 from trt_pipeline.ops.nms.settings import NmsSettings
-from trt_pipeline.ops.nms.suppression import spread_over_classes, survive_by_operator
+from trt_pipeline.ops.nms.suppression import ranks, spread_over_classes, survive_by_operator
 
 #: How many pairs of box and class the plugin looks at.
 MAX_CANDIDATES = 5000
 
 
 def efficient_nms(g: Builder, candidates: Candidates, settings: NmsSettings) -> list[Value]:
-    """Our contract from the plugin, which is only shown the candidates."""
+    """Our contract from the plugin: counts, boxes, scores, classes and sources.
+
+    It is shown only the candidates, with their ranks for scores. It refuses a negative threshold, fills its
+    rows with rejects under one below 0.007, and leaves ties unordered; ranks meet none of that, and each
+    names its candidate.
+    """
     # The plugin has no cap per class, so it then returns every survivor and the graph applies the cap.
     rows = settings.max_detections if settings.max_per_class is None else candidates.size
-    scores = g.where(candidates.valid, candidates.scores, _never(settings))
-    outputs = g.node(
+    counts, _, found, _ = g.node(
         "EfficientNMS_TRT",
-        [candidates.boxes, spread_over_classes(g, candidates, scores, _never(settings))],
+        [candidates.boxes, spread_over_classes(g, candidates, ranks(g, candidates.valid, candidates.size))],
         [np.int32, np.float32, np.float32, np.int32],
         "TRT",
         plugin_version="1",
-        score_threshold=_just_above(settings.score_threshold),
+        score_threshold=0.5,
         iou_threshold=_just_above(settings.iou_threshold),
         max_output_boxes=rows,
         background_class=-1,
@@ -41,11 +45,13 @@ def efficient_nms(g: Builder, candidates: Candidates, settings: NmsSettings) -> 
         box_coding=0,
         class_agnostic=int(settings.class_agnostic),
     )
+    used = used_rows(g, counts, rows)
+    packed = pack_rows(g, candidates, g.where(used, candidates.size - found.astype(np.int64), 0), used)
     if settings.max_per_class is None:
-        return outputs
-    counts, boxes, scores, classes = outputs
-    alive = g.constant(np.arange(rows), np.int32) < counts
-    return pack_padded(g, replace(candidates, boxes=boxes, scores=scores, classes=classes), alive, settings)
+        return packed
+    _, boxes, scores, classes, sources = packed
+    survivors = replace(candidates, boxes=boxes, scores=scores, classes=classes, sources=sources)
+    return pack_with_sources(g, survivors, used, settings)
 
 
 def read_node(g: Builder, node: gs.Node) -> tuple[Value, Value, NmsSettings]:
@@ -80,11 +86,6 @@ def expand(g: Builder, node: gs.Node) -> list[Value]:
     counts, boxes, scores, classes = pack_padded(g, candidates, survive_by_operator(g, candidates, settings), settings)
     dtype = node.inputs[0].dtype or np.float32
     return [counts, boxes.astype(dtype), scores.astype(dtype), classes]
-
-
-def _never(settings: NmsSettings) -> float:
-    """A score that the plugin drops, and that is still an ordinary number."""
-    return min(settings.score_threshold, 0.0) - 1
 
 
 def _just_above(threshold: float) -> float:

@@ -1,8 +1,9 @@
-"""Greedy NMS in plain numpy, one box at a time. It shares no code with the graphs that it judges."""
+"""NMS in plain numpy, one box at a time. It shares no code with the graphs that it checks."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,12 +18,27 @@ class Detections:
     boxes: Array
     scores: Array
     classes: Array
+    #: Each one's index among the model's boxes, where that is known.
+    sources: Array | None = None
+    #: `masks`, `keypoints` or `angles`, each with a row for every detection.
+    extras: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, rows: Array | slice | list[int]) -> Detections:
-        return Detections(self.boxes[rows], self.scores[rows], self.classes[rows])
+        sources = None if self.sources is None else self.sources[rows]
+        extras = {kind: values[rows] for kind, values in self.extras.items()}
+        return Detections(self.boxes[rows], self.scores[rows], self.classes[rows], sources, extras)
+
+    def carrying(self, **extras: Array) -> Detections:
+        return replace(self, extras={**self.extras, **extras})
+
+    def overlaps(self, others: Detections) -> Array:
+        """`[n,m]`, by the measure that NMS uses: ProbIoU for boxes that have angles, and otherwise IoU."""
+        if "angles" in self.extras and "angles" in others.extras:
+            return probiou(self.boxes, self.extras["angles"], others.boxes, others.extras["angles"])
+        return pairwise_iou(self.boxes, others.boxes)
 
 
 def to_corners(boxes: Array) -> Array:
@@ -41,6 +57,35 @@ def pairwise_iou(first: Array, second: Array) -> Array:
     return iou
 
 
+def probiou(first: Array, first_angles: Array, second: Array, second_angles: Array) -> Array:
+    """`[n,m]`: one minus the Hellinger distance of the Gaussians that have the moments of the turned boxes."""
+    tiny = 1e-7
+    (mean_a, spread_a), (mean_b, spread_b) = _gaussians(first, first_angles), _gaussians(second, second_angles)
+    gap, joint = mean_a[:, None] - mean_b, spread_a[:, None] + spread_b
+    adjugate = joint[..., ::-1, ::-1] * np.array([[1, -1], [-1, 1]])
+    with np.errstate(invalid="ignore"):
+        volume, volume_a, volume_b = (np.maximum(np.linalg.det(each), 0) for each in (joint, spread_a, spread_b))
+    apart = np.einsum("nmi,nmij,nmj->nm", gap, adjugate, gap) / (volume + tiny) / 4
+    unlike = np.log(volume / (4 * np.sqrt(volume_a[:, None] * volume_b) + tiny) + tiny) / 2
+    overlap: Array = 1 - np.sqrt(1 + tiny - np.exp(-np.clip(apart + unlike, tiny, 100)))
+    return overlap
+
+
+def _gaussians(boxes: Array, angles: Array) -> tuple[Array, Array]:
+    low, high = np.split(boxes.astype(np.float64), 2, axis=1)
+    cos, sin = np.cos(angles, dtype=np.float64), np.sin(angles, dtype=np.float64)
+    turn = np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
+    return (low + high) / 2, np.einsum("nik,nk,njk->nij", turn, (high - low) ** 2 / 12, turn)
+
+
+def draw_masks(coefficients: Array, prototypes: Array, boxes: Array, stride: tuple[float, float]) -> Array:
+    """`[n,h,w]` from `[n,M]` and `[M,h,w]`, and 0 outside the boxes. `stride` is a mask pixel's height and width."""
+    y, x = np.indices(prototypes.shape[1:])
+    left, top, right, bottom = (boxes / np.array(stride[::-1] * 2, np.float32)).T[..., None, None]
+    inside = (left <= x) & (x < right) & (top <= y) & (y < bottom)
+    return np.where(inside, np.tensordot(coefficients, prototypes, 1), np.float32(0))
+
+
 def find_candidates(boxes: Array, scores: Array, settings: NmsSettings) -> Detections:
     """One image's best `max_candidates` pairs of box and class, from `[N,4]` and `[N,C]`."""
     rows, classes = np.nonzero(scores > np.float32(settings.score_threshold))
@@ -49,21 +94,22 @@ def find_candidates(boxes: Array, scores: Array, settings: NmsSettings) -> Detec
         classes = np.nanargmax(scores[rows], axis=1)
     order = np.argsort(-scores[rows, classes], kind="stable")[: settings.max_candidates]
     rows, classes = rows[order], classes[order]
-    return Detections(boxes[rows], scores[rows, classes], classes)
+    return Detections(boxes[rows], scores[rows, classes], classes, rows)
 
 
 def suppress(candidates: Detections, settings: NmsSettings) -> Detections:
     alive = np.ones(len(candidates), dtype=bool)
+    rotated = "angles" in candidates.extras
     kept: list[int] = []
     for index in range(len(candidates)):
-        if not alive[index]:
+        if not (alive[index] or rotated):
             continue
         same_class = candidates.classes == candidates.classes[index]
-        if settings.max_per_class is None or same_class[kept].sum() < settings.max_per_class:
+        if alive[index] and (settings.max_per_class is None or same_class[kept].sum() < settings.max_per_class):
             kept.append(index)
         if len(kept) == settings.max_detections:
             break
-        overlap = pairwise_iou(candidates.boxes[[index]], candidates.boxes)[0]
+        overlap = candidates[[index]].overlaps(candidates)[0]
         alive &= ~((overlap > np.float32(settings.iou_threshold)) & (same_class | settings.class_agnostic))
     return candidates[kept]
 
@@ -78,6 +124,14 @@ def pad(images: list[Detections], size: int) -> tuple[Array, Array, Array, Array
         used = np.s_[slot, : len(image)]
         boxes[used], scores[used], classes[used] = image.boxes, image.scores, image.classes
     return counts, boxes, scores, classes
+
+
+def pad_extra(images: list[Detections], kind: str, size: int) -> Array:
+    """One kind of extra, with `size` rows for each image."""
+    padded = np.zeros((len(images), size, *images[0].extras[kind].shape[1:]), np.float32)
+    for slot, image in enumerate(images):
+        padded[slot, : len(image)] = image.extras[kind]
+    return padded
 
 
 def flatten(images: list[Detections]) -> tuple[Array, Array, Array, Array]:

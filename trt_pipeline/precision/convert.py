@@ -15,7 +15,7 @@ from trt_pipeline.graph.proto import constants
 from trt_pipeline.graph.weights import release_pages
 from trt_pipeline.oracle.rounding import cast_node, retype_attributes, twin
 from trt_pipeline.precision.formats import Format
-from trt_pipeline.precision.operators import data_inputs, is_fp32, takes_any_type
+from trt_pipeline.precision.operators import data_inputs, data_outputs, is_fp32, takes_any_type
 from trt_pipeline.precision.ranges import range_of
 from trt_pipeline.shapes import Array
 
@@ -63,8 +63,8 @@ class Converter:
                         node.inputs[index] = self._version(g, tensor, dtype, versions)
             g.graph.nodes.append(node)
 
-            made = self._narrow.dtype if node.name in slots else _FP32
-            if node.name in slots and any(map(is_fp32, node.outputs)):
+            made = self._narrow.dtype if node.name in slots and data_outputs(node) else _FP32
+            if made != _FP32:
                 retype_attributes(node, _FP32, made)
             for index, tensor in enumerate(node.outputs):
                 if not is_fp32(tensor):

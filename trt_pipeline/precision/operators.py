@@ -11,6 +11,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.flow import BLIND_OPS
 from trt_pipeline.graph.model import subgraphs
 from trt_pipeline.ops import DOMAIN
+from trt_pipeline.ops.batched_nms import takes_logits
 from trt_pipeline.oracle.rounding import QUANTISING_OPS
 from trt_pipeline.precision.formats import Format
 
@@ -43,17 +44,24 @@ def data_inputs(node: gs.Node) -> dict[int, gs.Tensor]:
     return {index: tensor for index, tensor in enumerate(node.inputs) if is_fp32(tensor) and index not in fixed}
 
 
+def data_outputs(node: gs.Node) -> list[gs.Tensor]:
+    """The FP32 outputs that change type when the node does."""
+    return [] if takes_logits(node) else list(filter(is_fp32, node.outputs))
+
+
 def setting_inputs(node: gs.Node) -> list[gs.Tensor]:
     return [node.inputs[i] for i in _SETTINGS.get(node.op, ()) if i < len(node.inputs) and is_fp32(node.inputs[i])]
 
 
 def operands(node: gs.Node) -> list[gs.Tensor]:
     """Every tensor that is narrow if the node is. A node without any has no precision to choose."""
-    return [*data_inputs(node).values(), *filter(is_fp32, node.outputs)]
+    return [*data_inputs(node).values(), *data_outputs(node)]
 
 
 def obstacle(node: gs.Node, opset: int, narrow: Format) -> str | None:
     """Why the node cannot be narrow, whatever its values."""
+    if takes_logits(node):
+        return None if narrow.name == "fp16" else f"the plugin has no {narrow} kernel"
     if node.op in NMS_OPS:
         return "NMS is exact only in FP32"
     if node.op in QUANTISING_OPS:

@@ -24,7 +24,7 @@ from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.precision.overrides import chosen_ends, named_nodes, typed_nodes
 from trt_pipeline.precision.ranges import measure_ranges
 from trt_pipeline.precision.scaling import rescale_layers
-from trt_pipeline.precision.structure import Pin, Roles, promised_pins, structural_pins
+from trt_pipeline.precision.structure import Pin, Roles, promised_pins, selecting_nodes, structural_pins
 from trt_pipeline.precision.underflow import underflow_pins
 
 
@@ -89,7 +89,7 @@ def make_plan(
         converter=Converter(model, narrow, masks.floors, narrow_ends),
         pins=pins,
         inevitable=inevitable,
-        anchors={node.name for node in anchors} | forced,
+        anchors={node.name for node in (*anchors, *selecting_nodes(roles, goal.exact_outputs))} | forced,
         forced=forced,
         narrow_ends=narrow_ends,
         rescaled=list(rescaled),

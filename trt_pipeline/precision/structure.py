@@ -9,6 +9,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.flow import BLIND_OPS, Flow, reads
 from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.ops.batched_nms import takes_logits
 from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.operators import ATTENTION_OPS, LAYER_OPS, NMS_OPS, is_fp32, setting_inputs
 
@@ -57,15 +58,38 @@ def promised_pins(roles: Roles, exact_outputs: Sequence[str]) -> Iterator[Pin]:
     flow = roles.flow
     exact = [tensor for tensor in flow.model.graph.outputs if tensor.name in exact_outputs]
     exact += [tensor for node in flow.find(*NMS_OPS) for tensor in reads(node)]
-    for node in roles.back_to_layers(exact):
-        yield node, "it decodes or selects boxes"
+    decoding = roles.back_to_layers(exact)
     # The boxes that NMS chose are gathered after it.
     chosen = flow.downstream(
         (tensor for node in flow.find(*NMS_OPS) for tensor in node.outputs), lambda n: not roles.is_learned(n)
     )
-    for node in roles.back_to_layers([t for t in flow.model.graph.outputs if t.name in chosen]):
-        yield node, "it decodes or selects boxes"
+    gathered = [tensor for tensor in flow.model.graph.outputs if tensor.name in chosen]
+    # Masks are a product of coefficients and prototypes, which is a layer like any other.
+    decoding += flow.upstream(gathered, lambda node: not roles.is_learned(node) and node.op != "MatMul")
+    selecting = {node.name for node in selecting_nodes(roles, exact_outputs)}
+    yield from ((node, "it decodes or selects boxes") for node in decoding if node.name not in selecting)
     yield from _quantised(roles)
+
+
+def selecting_nodes(roles: Roles, exact_outputs: Sequence[str]) -> list[gs.Node]:
+    """The first steps of a decode, where they only pick among a layer's values. They lose nothing in its type.
+
+    Widening after them and not before spares the engine an FP32 copy of the whole head.
+    """
+    flow = roles.flow
+    exact = [tensor for tensor in flow.model.graph.outputs if tensor.name in exact_outputs]
+    decoding = {node.name for node in roles.back_to_layers(exact)}
+    picked = {node.outputs[0].name for node in flow.find("Conv") if roles.is_learned(node)}
+    for node in flow.nodes:
+        picks = node.op in MOVING_OPS or node.op == "ReduceMax"
+        if picks and (values := list(filter(is_fp32, reads(node)))) and all(t.name in picked for t in values):
+            picked.update(tensor.name for tensor in node.outputs)
+    ends = [n for n in flow.find("ReduceMax", "GatherElements") if n.name in decoding and n.outputs[0].name in picked]
+    plugins = [node for node in flow.nodes if takes_logits(node)]
+    return [
+        *flow.upstream((n.outputs[0] for n in ends), lambda n: n.op != "Conv" and n.outputs[0].name in picked),
+        *plugins,
+    ]
 
 
 def structural_pins(roles: Roles) -> Iterator[Pin]:

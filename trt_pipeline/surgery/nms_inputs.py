@@ -1,18 +1,28 @@
-"""Finding the boxes and scores that `nms` works on."""
+"""Finding the boxes and scores that `nms` works on, and what rides along with them."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.graph import pattern
 from trt_pipeline.graph.builder import Builder
+from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.lookups import producer, specs, static_size
 from trt_pipeline.graph.model import Model, dependencies
+from trt_pipeline.graph.pattern import Matcher, op
 from trt_pipeline.ops.nms.candidates import Scores
-from trt_pipeline.surgery.passes import yolo_split
+from trt_pipeline.ops.nms.settings import Extra
+from trt_pipeline.surgery.yolo_decode import at_trial_size
+
+#: The outputs that `nms` carries along unasked, which are those that `yolo_split` gives.
+EXTRA_INPUTS: dict[str, str] = {"masks": "mask_coefficients", "keypoints": "box_keypoints", "angles": "box_angles"}
+PROTOTYPES = "mask_prototypes"
+_EXTRA_FORMS = {"masks": "[B,N,M]", "keypoints": "[B,N,P,D]", "angles": "[B,N]"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,18 @@ class NmsInputs:
     scores: gs.Tensor
     #: 2 for `[B,N,C]`, 1 for `[B,C,N]`.
     class_axis: int
+
+
+@dataclass(frozen=True)
+class ExtraInputs:
+    tables: dict[Extra, gs.Tensor]
+    prototypes: gs.Tensor | None = None
+    #: The height and width of a mask's pixel, in the boxes' units.
+    mask_stride: tuple[float, float] | None = None
+
+    @property
+    def tensors(self) -> list[gs.Tensor]:
+        return [*self.tables.values(), *([] if self.prototypes is None else [self.prototypes])]
 
 
 def find_inputs(model: Model, boxes_name: str | None, scores_name: str | None, layout: str) -> NmsInputs:
@@ -48,14 +70,57 @@ def find_inputs(model: Model, boxes_name: str | None, scores_name: str | None, l
     return NmsInputs(boxes, scores, class_axis)
 
 
-def yolo_v5_head(inputs: NmsInputs) -> gs.Tensor | None:
-    """The FP32 head, if `yolo_split` made both the boxes and the scores from one in the v5 layout."""
-    decode, product = producer(inputs.boxes), producer(inputs.scores)
-    if decode is None or product is None or (decode.op, product.op, inputs.class_axis) != ("Concat", "Mul", 2):
+def find_extras(
+    model: Model, boxes: gs.Tensor, named: Mapping[Extra, str | None], prototypes: str | None, stride: float | None
+) -> ExtraInputs:
+    """The tensors that the recipe names, or else the outputs that have the usual names."""
+    outputs = {output.name: output for output in model.graph.outputs}
+    found = {kind: model.tensor(name) if name else outputs.get(EXTRA_INPUTS[kind]) for kind, name in named.items()}
+    tables = {kind: table for kind, table in found.items() if table is not None}
+    for kind, table in tables.items():
+        counts = {static_size(table, 1), static_size(boxes, 1)} - {None}
+        if table.shape is None or len(table.shape) != len(_EXTRA_FORMS[kind].split(",")) or len(counts) > 1:
+            given = " and ".join(map(str, specs([table, boxes])))
+            raise InputError(f"{kind} need a tensor {_EXTRA_FORMS[kind]}, with a row for each box, but got {given}.")
+    if "masks" not in tables:
+        return ExtraInputs(tables)
+    maps = model.tensor(prototypes) if prototypes else outputs.get(PROTOTYPES)
+    if maps is None or len(maps.shape or ()) != 4:
+        raise InputError("masks need prototypes, [B,M,h,w]. Name them with mask_prototypes.")
+    return ExtraInputs(tables, maps, (stride, stride) if stride else mask_stride(model, maps))
+
+
+def mask_stride(model: Model, prototypes: gs.Tensor) -> tuple[float, float]:
+    """Masks cover the input, which may have its channels first or last."""
+    fixed = at_trial_size(model)
+    images = [each.shape for each in fixed.graph.inputs if len(each.shape) == 4 and min(each.shape[1::2]) <= 4]
+    match images, Facts(fixed)[fixed.tensor(prototypes.name)].shape:
+        case [image], (_, _, int(rows), int(columns)):
+            height, width = image[2:] if image[1] <= 4 else image[1:3]
+            return height / rows, width / columns
+    raise InputError("cannot tell how many of the boxes' pixels a mask's pixel covers. Set mask_stride.")
+
+
+def objectness_head(model: Model, inputs: NmsInputs) -> tuple[gs.Tensor, bool] | None:
+    """The `[B,N,5+C]` whose class scores times objectness are the scores, and whether the boxes are its centres."""
+    facts, cut = Facts(model), op("Slice", pattern.tensor("head")).noted("cut")
+    matcher = Matcher(model, facts)
+
+    def channels(part: gs.Tensor) -> list[float | None]:
+        """Start, end and axis."""
+        return [facts.scalar(bound) for bound in part.inputs[0].inputs[1:]]
+
+    if inputs.class_axis != 2 or not (product := matcher.first(cut * cut, inputs.scores)):
         return None
-    cut = producer(product.inputs[0])
-    ours = all(node and node.name.startswith(f"{yolo_split.SCOPE}/") for node in (decode, product, cut))
-    return cut.inputs[0] if ours and cut and cut.op == "Slice" else None
+    classes, objectness = map(channels, product.noted("cut"))
+    if objectness != [4, 5, -1] or classes[::2] != [5, -1] or len(classes) != 3 or (classes[1] or -1) < 0:
+        return None
+    centre, size = (op("Split", cut).noted(name) for name in ("centre", "size"))
+    box = matcher.first(op("Concat", centre - size / 2, centre + size / 2), inputs.boxes)
+    if not box or box["head"] is not product["head"] or any(channels(part) != [0, 4, -1] for part in box.noted("cut")):
+        return product["head"], False
+    halves = zip(box.noted("centre"), box.noted("size"), strict=True)
+    return product["head"], all(list(first.inputs[0].outputs) == [first, second] for first, second in halves)
 
 
 def untransposed_scores(g: Builder, inputs: NmsInputs) -> Scores:

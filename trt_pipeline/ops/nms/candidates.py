@@ -41,20 +41,24 @@ class Candidates:
     boxes: Value  # [B,K,4]
     scores: Value  # [B,K]
     classes: Value  # [B,K], int64
+    #: Each candidate's index among the N boxes.
+    sources: Value  # [B,K], int64
     valid: Value  # [B,K], bool
     size: int  # K
     class_count: Value  # [1]
 
 
 def pick_candidates(g: Builder, boxes: Value, scores: Scores, settings: NmsSettings) -> Candidates:
+    return pick_best(g, pair_predictions(g, boxes, scores), settings)
+
+
+def pair_predictions(g: Builder, boxes: Value, scores: Scores) -> Predictions:
     """`boxes` is `[B,N,4]`, or `[B,N,C,4]` with a box for each class."""
     values, class_axis = scores.values, scores.class_axis
     class_count = g.size(values, class_axis)
 
     def scores_at(index: Value) -> Value:
-        if class_axis == 2:
-            return take_rows(g, values, index, class_count)
-        return g.transpose(g.take_along(values, g.expand(g.unsqueeze(index, 1), [1, class_count, 1]), 2), [0, 2, 1])
+        return (take_rows if class_axis == 2 else take_columns)(g, values, index, class_count)
 
     def boxes_at(index: Value, classes: Value) -> Value:
         if boxes.tensor.shape is None or len(boxes.tensor.shape) == 3:
@@ -63,9 +67,7 @@ def pick_candidates(g: Builder, boxes: Value, scores: Scores, settings: NmsSetti
         return take_rows(g, g.reshape(boxes, [0, -1, 4]), index * per_box + g.where(classes < per_box, classes, 0), 4)
 
     fixed = (static_size(values.tensor, axis) for axis in (3 - class_axis, class_axis))
-    return pick_best(
-        g, Predictions(g.reduce("Max", values, class_axis), scores_at, boxes_at, class_count, *fixed), settings
-    )
+    return Predictions(g.reduce("Max", values, class_axis), scores_at, boxes_at, class_count, *fixed)
 
 
 def pick_best(g: Builder, predictions: Predictions, settings: NmsSettings) -> Candidates:
@@ -86,7 +88,7 @@ def pick_best(g: Builder, predictions: Predictions, settings: NmsSettings) -> Ca
         index, classes = g.take_along(index, row, 1), pair - row * class_count
     else:
         classes = g.op("ArgMax", rows, dtype=np.int64, axis=2, keepdims=0)
-    return Candidates(predictions.boxes_at(index, classes), best, classes, best > -np.inf, size, class_count)
+    return Candidates(predictions.boxes_at(index, classes), best, classes, index, best > -np.inf, size, class_count)
 
 
 def to_corners(g: Builder, boxes: Value) -> Value:
@@ -99,6 +101,11 @@ def to_corners(g: Builder, boxes: Value) -> Value:
 def take_rows(g: Builder, table: Value, index: Value, width: Value | int) -> Value:
     """`table[b, index[b, k], :width]`."""
     return g.take_along(table, g.expand(g.unsqueeze(index, 2), [1, 1, width]), 1)
+
+
+def take_columns(g: Builder, table: Value, index: Value, height: Value | int) -> Value:
+    """`table[b, :height, index[b, k]]`, as `[B,K,height]`."""
+    return g.transpose(g.take_along(table, g.expand(g.unsqueeze(index, 1), [1, height, 1]), 2), [0, 2, 1])
 
 
 def _eligible(g: Builder, scores: Value, settings: NmsSettings) -> Value:

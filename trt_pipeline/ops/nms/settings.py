@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 PADDED_OUTPUTS = ("num_detections", "detection_boxes", "detection_scores", "detection_classes")
 FLAT_OUTPUTS = ("batch_indices", "boxes", "scores", "classes")
+#: What rides along with the boxes. Flat outputs have these names, and padded ones `detection_` before them.
+Extra = Literal["masks", "keypoints", "angles"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,9 @@ class NmsSettings:
     Each survivor suppresses later ones whose IoU with it is above `iou_threshold`. `max_per_class` and
     then `max_detections` cut the list of survivors. NaN is never a candidate, and a box with NaN for
     some of its classes may be lost.
+
+    Boxes that have angles follow Ultralytics instead: overlap is ProbIoU, and every candidate suppresses
+    later ones, whether it survives or not.
     """
 
     score_threshold: float

@@ -1,4 +1,4 @@
-"""Two ways to decide which candidates survive. Each returns a `[B,K]` mask."""
+"""Ways to decide which candidates survive. Each returns a `[B,K]` mask."""
 
 from __future__ import annotations
 
@@ -9,7 +9,13 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.ops.nms.candidates import Candidates
+from trt_pipeline.ops.nms.overlap import pairwise_iou, pairwise_probiou
 from trt_pipeline.ops.nms.settings import NmsSettings
+
+#: Each look at whether the result has settled makes the GPU wait for the host, so rounds come in runs.
+FIRST_ROUNDS, LATER_ROUNDS = 5, 3
+
+Step = Callable[[Value], Value]
 
 
 def survive_by_matrix(g: Builder, candidates: Candidates, settings: NmsSettings, steps: int | None = None) -> Value:
@@ -17,33 +23,29 @@ def survive_by_matrix(g: Builder, candidates: Candidates, settings: NmsSettings,
 
     A box survives if no earlier survivor suppresses it. Applying that rule to all boxes at once settles at
     least one more link of every suppression chain each time, and its fixed point is the greedy result.
-    A `Loop` runs until nothing changes; `steps` unrolls that many rounds instead.
+    A `Loop` takes over if the first rounds have not reached it; `steps` is a fixed number of rounds instead.
     """
-    threats = (pairwise_iou(g, candidates.boxes) > settings.iou_threshold) & follows(g, candidates.size)
-    if not settings.class_agnostic:
-        threats = threats & same_class(g, candidates.classes)
-    matrix = threats.astype(np.float32)
-    valid = g.unsqueeze(candidates.valid.astype(np.float32), 1)
-
-    def step(alive: Value) -> Value:
-        return (alive.builder.unsqueeze(count_marked(matrix, alive), 1) < 0.5).astype(np.float32) * valid
-
-    alive = valid
+    step, valid = _rule(g, pairwise_iou(g, candidates.boxes), candidates, settings)
+    before, alive = _repeat(step, valid, steps or FIRST_ROUNDS)
     if steps is None:
-        alive = repeat_until_stable(g, valid, step, candidates.size)
-    for _ in range(steps or 0):
-        alive = step(alive)
+        alive = _until_stable(g, step, alive, _differ(before, alive), candidates.size)
     return g.squeeze(alive, 1) > 0.5
+
+
+def survive_rotated(g: Builder, candidates: Candidates, angles: Value, settings: NmsSettings) -> Value:
+    """Ultralytics' rule for rotated boxes, which is one round of the above, by ProbIoU. `angles` is `[B,N]`."""
+    angles = g.take_along(angles, candidates.sources, 1)
+    step, valid = _rule(g, pairwise_probiou(g, candidates.boxes, angles), candidates, settings)
+    return g.squeeze(step(valid), 1) > 0.5
 
 
 def survive_by_operator(g: Builder, candidates: Candidates, settings: NmsSettings) -> Value:
     """Greedy NMS from ONNX's `NonMaxSuppression`."""
-    # Ranks stand in for scores, so that ties and the threshold do not depend on the runtime.
-    ranks = g.where(candidates.valid, g.constant(np.arange(candidates.size, 0, -1), np.float32), 0)
+    scores = ranks(g, candidates.valid, candidates.size)
     if settings.class_agnostic:
-        offered = g.unsqueeze(ranks, 1)
+        offered = g.unsqueeze(scores, 1)
     else:
-        offered = g.transpose(spread_over_classes(g, candidates, ranks, 0), [0, 2, 1])
+        offered = g.transpose(spread_over_classes(g, candidates, scores), [0, 2, 1])
     capped_later = settings.class_agnostic and settings.max_per_class is not None
     selected = g.op(
         "NonMaxSuppression",
@@ -56,34 +58,18 @@ def survive_by_operator(g: Builder, candidates: Candidates, settings: NmsSetting
     )
     image_and_row = g.op("Gather", selected, g.ints([0, 2]), axis=1)
     ones = g.expand(g.constant(1, np.float32), g.size(selected, 0))
-    return g.op("ScatterND", ranks * 0, image_and_row, ones) > 0.5
+    return g.op("ScatterND", scores * 0, image_and_row, ones) > 0.5
 
 
-def spread_over_classes(g: Builder, candidates: Candidates, values: Value, fill: float) -> Value:
-    """`[B,K,C]` with each candidate's value in its own class's column, and `fill` elsewhere."""
+def ranks(g: Builder, marked: Value, size: int) -> Value:
+    """From `size` down to 1, and 0 where not `marked`. As scores, they leave a runtime no ties or thresholds."""
+    return g.where(marked, g.constant(np.arange(size, 0, -1), np.float32), 0)
+
+
+def spread_over_classes(g: Builder, candidates: Candidates, values: Value) -> Value:
+    """`[B,K,C]` with each candidate's value in its own class's column, and 0 elsewhere."""
     own = g.unsqueeze(candidates.classes, 2).equals(g.arange(candidates.class_count))
-    return g.where(own, g.unsqueeze(values, 2), fill)
-
-
-def pairwise_iou(g: Builder, boxes: Value) -> Value:
-    """`[B,K,K]` from `[B,K,4]`. Two boxes without area give NaN, which is above no threshold."""
-    x1, y1, x2, y2 = g.split(boxes, [1, 1, 1, 1], axis=2)
-
-    def across(column: Value) -> Value:
-        return g.transpose(column, [0, 2, 1])
-
-    def extent_and_overlap(start: Value, end: Value) -> tuple[Value, Value]:
-        low, high = g.minimum(start, end), g.maximum(start, end)
-        return high - low, g.op("Relu", g.minimum(high, across(high)) - g.maximum(low, across(low)))
-
-    (width, shared_width), (height, shared_height) = extent_and_overlap(x1, x2), extent_and_overlap(y1, y2)
-    area, shared = width * height, shared_width * shared_height
-    return shared / (area + across(area) - shared)
-
-
-def count_marked(matrix: Value, marks: Value) -> Value:
-    """`[B,K]` from a 0/1 `[B,K,K]` and `[B,1,K]`. Not a MatMul, which TensorRT-RTX lacks in FP32 on Turing."""
-    return marks.builder.reduce("Sum", marks * matrix, 2)
+    return g.where(own, g.unsqueeze(values, 2), 0)
 
 
 def follows(g: Builder, size: int) -> Value:
@@ -97,18 +83,43 @@ def same_class(g: Builder, classes: Value) -> Value:
     return g.unsqueeze(narrow, 2).equals(g.unsqueeze(narrow, 1))
 
 
-def repeat_until_stable(g: Builder, start: Value, step: Callable[[Value], Value], limit: int) -> Value:
-    """Apply `step` to a rank-3 float tensor until it stops changing, at most `limit` times."""
+def _rule(g: Builder, overlap: Value, candidates: Candidates, settings: NmsSettings) -> tuple[Step, Value]:
+    """One round, from those alive to those alive after it, and the start. All are 0 or 1, as `[B,1,K]`."""
+    threats = (overlap > settings.iou_threshold) & follows(g, candidates.size)
+    if not settings.class_agnostic:
+        threats = threats & same_class(g, candidates.classes)
+    valid = g.unsqueeze(candidates.valid.astype(np.float32), 1)
 
+    def step(alive: Value) -> Value:
+        # `Where` reads the matrix at a byte an entry. A product would have TensorRT keep it as floats.
+        inner = alive.builder
+        struck = inner.reduce("Max", inner.where(threats, alive, 0), 2)
+        return (1 - inner.unsqueeze(struck, 1)) * valid
+
+    return step, valid
+
+
+def _repeat(step: Step, state: Value, rounds: int) -> tuple[Value, Value]:
+    """The states before and after the last round."""
+    for _ in range(rounds - 1):
+        state = step(state)
+    return state, step(state)
+
+
+def _differ(before: Value, after: Value) -> Value:
+    g = after.builder
+    return g.reduce("Max", g.op("Abs", after - before), 0, 1, 2) > 0
+
+
+def _until_stable(g: Builder, step: Step, start: Value, unsettled: Value, limit: int) -> Value:
     def variable(name: str, dtype: type, shape: list[int | None]) -> gs.Variable:
         return gs.Variable(g.model.fresh_name(f"{g.scope}/loop/{name}"), np.dtype(dtype), shape)
 
     state = variable("state", np.float32, [None] * 3)
     inputs = [variable("round", np.int64, []), variable("running", np.bool_, []), state]
     body = gs.Graph(inputs=inputs, name="until_stable")
-    inner = Builder(g.model, f"{g.scope}/loop", body)
-    updated = step(inner.wrap(state))
-    changed = inner.reduce("Max", inner.op("Abs", updated - inner.wrap(state)), 0, 1, 2) > 0
-    changed.tensor.shape, updated.tensor.shape = [], [None] * 3
-    body.outputs = [changed.tensor, updated.tensor]
-    return g.op("Loop", g.ints(limit), g.constant(True), start, dtype=np.float32, body=body)
+    before, after = _repeat(step, Builder(g.model, f"{g.scope}/loop", body).wrap(state), LATER_ROUNDS)
+    changed = _differ(before, after)
+    changed.tensor.shape, after.tensor.shape = [], [None] * 3
+    body.outputs = [changed.tensor, after.tensor]
+    return g.op("Loop", g.ints(limit), unsettled, start, dtype=np.float32, body=body)

@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveFloat, PositiveInt, model_validator
+from scipy.special import expit
 
-from trt_pipeline.graph.builder import Builder, Value
-from trt_pipeline.graph.lookups import static_size
+from trt_pipeline.errors import InputError
+from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.model import Model
-from trt_pipeline.ops import batched_nms, efficient_nms
-from trt_pipeline.ops.nms.candidates import pick_best, pick_candidates, to_corners
-from trt_pipeline.ops.nms.packing import flatten, pack_padded, padded_shapes
-from trt_pipeline.ops.nms.settings import FLAT_OUTPUTS, PADDED_OUTPUTS, NmsSettings
-from trt_pipeline.ops.nms.suppression import survive_by_matrix, survive_by_operator
-from trt_pipeline.ops.nms.yolo_head import head_predictions
+from trt_pipeline.ops.nms.packing import flatten, padded_shapes
+from trt_pipeline.ops.nms.select import Method
+from trt_pipeline.ops.nms.settings import FLAT_OUTPUTS, PADDED_OUTPUTS, Extra, NmsSettings
 from trt_pipeline.oracle import nms as numpy_nms
+from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.records.comparison import DetectionOutputs, Fraction
 from trt_pipeline.records.engine import MAX_TOP_K, Backend
 from trt_pipeline.records.surgery import Outcome, Rewrite
-from trt_pipeline.schema import AnyCase
+from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
-from trt_pipeline.surgery.nms_inputs import NmsInputs, find_inputs, unrelated_outputs, untransposed_scores, yolo_v5_head
+from trt_pipeline.surgery.nms_graph import Request, build_nms, extra_shape
+from trt_pipeline.surgery.nms_inputs import find_extras, find_inputs, unrelated_outputs
 from trt_pipeline.tasks.detections import CANDIDATES, pack_candidates
-
-Method = Literal["portable", "onnx", "efficient", "plugin"]
 
 
 class NmsOptions(PassOptions):
@@ -60,6 +58,18 @@ class NmsOptions(PassOptions):
     """`centre` takes boxes as centre x, centre y, width and height. The outputs are corners either way."""
     scores_layout: Annotated[Literal["auto", "bnc", "bcn"], AnyCase] = "auto"
     """Whether scores are `[B,N,C]` or `[B,C,N]`. `auto` compares their shape with that of the boxes."""
+    activation: Annotated[Literal["sigmoid", "none"], AnyCase] | None = None
+    """`sigmoid` takes the scores for logits, and `none` as they are. Unset, scores outside 0 to 1 fail."""
+    angles: str | None = None
+    """A `[B,N]` tensor of radians, which makes the boxes rotated. By default, the one that `yolo_split` gives."""
+    keypoints: str | None = None
+    """A `[B,N,P,D]` tensor, likewise."""
+    mask_coefficients: str | None = None
+    """A `[B,N,M]` tensor, likewise."""
+    mask_prototypes: str | None = None
+    """A `[B,M,h,w]` tensor, likewise."""
+    mask_stride: PositiveFloat | None = None
+    """How many of the boxes' pixels a mask's pixel spans. By default, masks cover the model's input."""
 
     @model_validator(mode="after")
     def _consistent(self) -> NmsOptions:
@@ -86,6 +96,25 @@ class NmsOptions(PassOptions):
     @property
     def names(self) -> tuple[str, str, str, str]:
         return FLAT_OUTPUTS if self.outputs == "flat" else PADDED_OUTPUTS
+
+    def extra_name(self, kind: Extra) -> str:
+        return kind if self.outputs == "flat" else f"detection_{kind}"
+
+
+class NmsDetails(Record):
+    method: Method
+    boxes: str
+    scores: str
+    class_axis: int
+    max_candidates: int
+    unroll: int | None
+    logits: list[str] = []
+    """The convolutions' outputs that NMS reads directly. Empty if it reads what the model's own decode gives."""
+    extras: dict[Extra, str] = {}
+    """The tensors that have a row for each box, by their kind."""
+    prototypes: str | None = None
+    mask_stride: tuple[float, float] | None = None
+    """The height and width of a mask's pixel, in the boxes' units."""
 
 
 def choose_method(options: NmsOptions, backend: Backend | None) -> Method:
@@ -115,32 +144,49 @@ def backend_limit(options: NmsOptions, backend: Backend) -> str | None:
 
 def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
     inputs = find_inputs(model, options.boxes, options.scores, options.scores_layout)
-    method, settings = choose_method(options, context.backend), options.settings
-    details = {
-        "method": method,
-        "boxes": inputs.boxes.name,
-        "scores": inputs.scores.name,
-        "class_axis": inputs.class_axis,
-        "max_candidates": settings.max_candidates,
-        "unroll": options.unroll,
+    named: dict[Extra, str | None] = {
+        "masks": options.mask_coefficients,
+        "keypoints": options.keypoints,
+        "angles": options.angles,
     }
-    kept = unrelated_outputs(model, inputs)
-    superseded = {tensor.name for tensor in model.graph.outputs} - {tensor.name for tensor in kept}
-    superseded -= {inputs.boxes.name, inputs.scores.name}
+    extras = find_extras(model, inputs.boxes, named, options.mask_prototypes, options.mask_stride)
+    method, settings = choose_method(options, context.backend), options.settings
+    consumed = {tensor.name for tensor in (inputs.boxes, inputs.scores, *extras.tensors)}
+    kept = [tensor for tensor in unrelated_outputs(model, inputs) if tensor.name not in consumed]
+    superseded = {tensor.name for tensor in model.graph.outputs} - {tensor.name for tensor in kept} - consumed
 
     g = Builder(model, "nms")
-    values = _build(g, inputs, method, options)
+    centres, sigmoid = options.box_format != "corners", options.activation == "sigmoid"
+    values, logits = build_nms(g, Request(inputs, extras, settings, method, options.unroll, centres, sigmoid))
+    details = NmsDetails(
+        method=method,
+        boxes=inputs.boxes.name,
+        scores=inputs.scores.name,
+        class_axis=inputs.class_axis,
+        max_candidates=settings.max_candidates,
+        unroll=options.unroll,
+        logits=[tensor.name for tensor in logits],
+        extras={kind: table.name for kind, table in extras.tables.items()},
+        prototypes=None if extras.prototypes is None else extras.prototypes.name,
+        mask_stride=extras.mask_stride,
+    )
+    extra_names: dict[str, str] = {kind: options.extra_name(kind) for kind in extras.tables}
     shapes = padded_shapes(inputs.boxes.shape[0] if inputs.boxes.shape else None, settings.max_detections)
+    shapes += [[*shapes[-1], *extra_shape(extras, kind)] for kind in extras.tables]
     if options.outputs == "flat":
         values, shapes = flatten(g, values, settings), [["detections", *shape[2:]] for shape in shapes]
-    model.graph.outputs = [*map(g.output, values, options.names, shapes), *kept]
+    names = [*options.names, *extra_names.values()]
+    model.graph.outputs = [*map(g.output, values, names, shapes), *kept]
 
+    notes = [f'dropped output "{name}", which came from the same boxes or scores' for name in sorted(superseded)]
+    if "angles" in extras.tables and method in ("onnx", "efficient"):
+        notes.append(f'the operator of method "{method}" takes no angles, so standard ones suppress the boxes')
     counts, boxes, scores, classes = options.names
     return Outcome(
-        rewrote=[Rewrite(node=str(details["scores"]), description=f"added NMS by the {method} method")],
-        notes=[f'dropped output "{name}", which came from the same boxes or scores' for name in sorted(superseded)],
-        details=details,
-        exact_outputs=list(options.names),
+        rewrote=[Rewrite(node=details.scores, description=f"added NMS by the {method} method")],
+        notes=notes,
+        details=details.model_dump(mode="json"),
+        exact_outputs=[name for name in names if name != options.extra_name("masks")],
         detections=DetectionOutputs(
             layout=options.outputs,
             counts=counts,
@@ -150,51 +196,73 @@ def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
             score_threshold=settings.score_threshold,
             iou_threshold=settings.iou_threshold,
             max_detections=settings.max_detections,
+            extras=extra_names,
         ),
     )
 
 
-def _build(g: Builder, inputs: NmsInputs, method: Method, options: NmsOptions) -> list[Value]:
+def reference(options: NmsOptions, details: NmsDetails, before: Evaluate) -> Evaluate:
     settings = options.settings
-    boxes = g.wrap(inputs.boxes).astype(np.float32)
-    if options.box_format != "corners":
-        boxes = to_corners(g, boxes)
-    if method == "plugin":
-        scores = g.wrap(inputs.scores).astype(np.float32)
-        scores = scores if inputs.class_axis == 2 else g.transpose(scores, [0, 2, 1])
-        return batched_nms.batched_nms(g, boxes, scores, settings)
-    if (head := yolo_v5_head(inputs)) is not None and options.box_format == "corners":
-        # Only `NonMaxSuppression` has a shape that depends on the data anyway.
-        prefilter = settings.score_threshold if method == "onnx" else None
-        predictions = head_predictions(g, g.wrap(head), static_size(inputs.scores, 2), prefilter)
-        candidates = pick_best(g, predictions, settings)
-    else:
-        candidates = pick_candidates(g, boxes, untransposed_scores(g, inputs), settings)
-    if method == "efficient":
-        return efficient_nms.efficient_nms(g, candidates, settings)
-    if method == "onnx":
-        return pack_padded(g, candidates, survive_by_operator(g, candidates, settings), settings)
-    return pack_padded(g, candidates, survive_by_matrix(g, candidates, settings, options.unroll), settings)
-
-
-def reference(options: NmsOptions, details: Mapping[str, Any], before: Evaluate) -> Evaluate:
-    settings = options.settings
+    sources = [details.boxes, details.scores, *details.extras.values(), *filter(None, [details.prototypes])]
+    made = [*options.names, *map(options.extra_name, details.extras)]
 
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
-        others = [name for name in names if name not in options.names]
-        values = before(feeds, [details["boxes"], details["scores"], *others])
-        boxes, scores = (values[details[role]].astype(np.float32, copy=False) for role in ("boxes", "scores"))
-        boxes = boxes if options.box_format == "corners" else numpy_nms.to_corners(boxes)
-        scores = np.moveaxis(scores, details["class_axis"], 2)
+        values = before(feeds, [*sources, *(name for name in names if name not in made)])
+        given = {name: values[name].astype(np.float32, copy=False) for name in sources}
+        boxes = given[details.boxes] if options.box_format == "corners" else numpy_nms.to_corners(given[details.boxes])
+        scores = _probabilities(np.moveaxis(given[details.scores], details.class_axis, 2), options, details)
         candidates = [numpy_nms.find_candidates(*image, settings) for image in zip(boxes, scores, strict=True)]
+        candidates = [_with_extras(image, slot, given, details) for slot, image in enumerate(candidates)]
         found = [numpy_nms.suppress(image, settings) for image in candidates]
-        flat = options.outputs == "flat"
-        arrays = numpy_nms.flatten(found) if flat else numpy_nms.pad(found, settings.max_detections)
-        values.update(zip(options.names, arrays, strict=True))
+        found = [_with_masks(image, slot, given, details) for slot, image in enumerate(found)]
+        values.update(zip(made, _as_outputs(found, options), strict=True))
         values[CANDIDATES] = pack_candidates(candidates, settings.max_candidates)
         return values
 
     return evaluate
 
 
-PASS = Pass(NmsOptions, apply, looks_for="boxes and scores", reference=reference, backend_limit=backend_limit)
+def _with_extras(image: Detections, slot: int, given: Tensors, details: NmsDetails) -> Detections:
+    return image.carrying(**{kind: given[name][slot, image.sources] for kind, name in details.extras.items()})
+
+
+def _with_masks(image: Detections, slot: int, given: Tensors, details: NmsDetails) -> Detections:
+    if not (details.prototypes and details.mask_stride):
+        return image
+    prototypes = given[details.prototypes][slot]
+    return image.carrying(
+        masks=numpy_nms.draw_masks(image.extras["masks"], prototypes, image.boxes, details.mask_stride)
+    )
+
+
+def _as_outputs(found: list[Detections], options: NmsOptions) -> list[Array]:
+    kinds, rows = found[0].extras, options.max_detections
+    if options.outputs == "flat":
+        return [*numpy_nms.flatten(found), *(np.concatenate([each.extras[kind] for each in found]) for kind in kinds)]
+    return [*numpy_nms.pad(found, rows), *(numpy_nms.pad_extra(found, kind, rows) for kind in kinds)]
+
+
+def _probabilities(scores: Array, options: NmsOptions, details: NmsDetails) -> Array:
+    if options.activation == "sigmoid":
+        return np.asarray(expit(scores))
+    # A threshold that is no probability shows that the recipe knows what the scores are.
+    if options.activation is None and 0 <= options.score_threshold <= 1:
+        low, high = np.fmin.reduce(scores, None, initial=0), np.fmax.reduce(scores, None, initial=0)
+        # Scores that merely stray below zero, as quantised ones do, are under the threshold anyway.
+        if low < -0.25 or high > 1 + 1e-3:
+            raise InputError(
+                f'nms: the scores in "{details.scores}" run from {low:.3g} to {high:.3g}, not from 0 to 1. Set '
+                "activation to sigmoid if they are logits, or to none to take them as they are.",
+                key=("surgery",),
+            )
+    return scores
+
+
+PASS = Pass(
+    NmsOptions,
+    apply,
+    looks_for="boxes and scores",
+    reference=reference,
+    details=NmsDetails,
+    backend_limit=backend_limit,
+)

@@ -1,125 +1,138 @@
-"""`yolo_split`: a YOLO head becomes `boxes [B,N,4]`, as corners, and `scores [B,N,C]`."""
+"""`yolo_split`: a YOLO head becomes `boxes [B,N,4]`, as corners, `scores [B,N,C]`, and whatever else it holds."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_graphsurgeon as gs
-from pydantic import PositiveInt
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.graph.builder import Builder
-from trt_pipeline.graph.lookups import specs, static_size
+from trt_pipeline.graph.builder import Builder, Value
+from trt_pipeline.graph.facts import Facts
+from trt_pipeline.graph.lookups import producer, static_size
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops.nms.candidates import to_corners
 from trt_pipeline.oracle import nms as numpy_nms
 from trt_pipeline.records.surgery import Outcome, Rewrite
-from trt_pipeline.schema import AnyCase
-from trt_pipeline.shapes import Array, Tensors, format_shape
-from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
+from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.surgery.contract import Context, Evaluate, Pass
+from trt_pipeline.surgery.nms_inputs import EXTRA_INPUTS, PROTOTYPES
+from trt_pipeline.surgery.yolo_layout import HeadLayout, YoloSplitOptions, read_layout
+from trt_pipeline.tasks import yolo_head
 
-SCOPE = "yolo_split"
-_FORMS = {"v5": "[B,N,5+C]", "v8": "[B,4+C,N]"}
-_CHANNEL_AXIS = {"v5": 2, "v8": 1}
-_FIRST_CLASS = {"v5": 5, "v8": 4}
-
-
-class YoloSplitOptions(PassOptions):
-    layout: Annotated[Literal["v5", "v8", "auto"], AnyCase] = "auto"
-    """`v5` is `[B,N,5+C]` with objectness, `v8` is `[B,4+C,N]` without. `auto` takes the longer axis for N."""
-    tensor: str | None = None
-    """The head. By default, the graph's only output of rank 3."""
-    classes: PositiveInt | None = None
-    """The number of classes, if other channels (masks, keypoints) follow them."""
+#: Fewer boxes than this show nothing about their format.
+_TELLING = 32
 
 
 def apply(model: Model, options: YoloSplitOptions, context: Context) -> Outcome:
-    head = model.tensor(options.tensor) if options.tensor else _find_head(model)
-    layout = guess_layout(head) if options.layout == "auto" else options.layout
-    described = f'"{head.name}" {format_shape(head.shape or ())}'
-    if layout is None:
-        raise InputError(f"cannot tell whether {described} is a v5 or a v8 head. Set layout.")
-    first, channels = _FIRST_CLASS[layout], static_size(head, _CHANNEL_AXIS[layout])
-    wrong_rank = head.shape is not None and len(head.shape) != 3
-    if wrong_rank or (channels is not None and channels < first + (options.classes or 1)):
-        raise InputError(
-            f"{described} is not a YOLO {layout} head, which is {_FORMS[layout]}. "
-            "Check layout and classes, or name the head with tensor."
-        )
-    classes = options.classes or (channels and channels - first)
-    class_channels = slice(first, classes and first + classes)
-    details = {"head": head.name, "layout": layout, "classes": classes}
-
-    g = Builder(model, SCOPE)
+    found = read_layout(model, options)
+    head, axis = model.tensor(found.head), found.channel_axis
+    prototypes = model.tensor(found.prototypes) if found.prototypes else None
+    last_piece = _last_piece(model, head, found)
+    g = Builder(model, "yolo_split")
     raw = g.wrap(head).astype(np.float32)
-    batch, count = (head.shape[0], head.shape[3 - _CHANNEL_AXIS[layout]]) if head.shape else (None, None)
-    if layout == "v5":
-        geometry, scores = raw[..., :4], raw[..., class_channels] * raw[..., 4:5]
-    else:
-        geometry, scores = (g.transpose(part, [0, 2, 1]) for part in (raw[:, :4], raw[:, class_channels]))
-    corners = to_corners(g, geometry)
 
-    others = [tensor for tensor in model.graph.outputs if tensor is not head]
-    pair = [
-        g.output(corners, "boxes", [batch, count, 4]),
-        g.output(scores, "scores", [batch, count, classes]),
+    def by_row(part: Value) -> Value:
+        return part if axis == 2 else g.transpose(part, [0, 2, 1])
+
+    def channels(cut: slice) -> Value:
+        return raw[..., cut] if axis == 2 else raw[:, cut]
+
+    boxes, scores = by_row(channels(slice(4))), channels(found.class_channels)
+    scores = by_row(scores * channels(slice(4, 5)) if found.layout == "v5" else scores)
+    rows = [head.shape[0], head.shape[3 - axis]] if head.shape else [None, None]
+    outputs = [
+        g.output(to_corners(g, boxes) if found.box_format == "centre" else boxes, "boxes", [*rows, 4]),
+        g.output(scores, "scores", [*rows, found.classes]),
     ]
-    model.graph.outputs = pair + others
+    if found.extras != "none":
+        rest = channels(slice(-found.extra_channels, None)) if last_piece is None else g.wrap(last_piece)
+        shape, rest = _extra_shape(found), by_row(rest.astype(np.float32))
+        rest = rest if len(shape) == 1 else g.reshape(rest, [0, 0, *shape])
+        outputs.append(g.output(rest, EXTRA_INPUTS[found.extras], [*rows, *shape]))
+    if prototypes is not None:
+        outputs.append(g.output(g.wrap(prototypes).astype(np.float32), PROTOTYPES, prototypes.shape))
+
+    others = [tensor for tensor in model.graph.outputs if tensor is not head and tensor is not prototypes]
+    model.graph.outputs = outputs + others
+    parts = "boxes and scores" if found.extras == "none" else f"boxes, scores and {found.extras}"
+    dropped = (static_size(head, axis) or 0) - (found.class_channels.stop or 0) if found.extras == "none" else 0
     return Outcome(
-        rewrote=[Rewrite(node=str(details["head"]), description=f"split a {layout} head into boxes and scores")],
-        details=details,
-        exact_outputs=["boxes", "scores"],
+        rewrote=[Rewrite(node=found.head, description=f"split a {found.layout} head into {parts}")],
+        notes=[f"dropped the {dropped} channels after the scores. Set extras to keep them"] * (dropped > 0),
+        details=found.model_dump(mode="json"),
+        exact_outputs=[tensor.name for tensor in outputs[: 2 if found.extras == "masks" else 3]],
     )
 
 
-def guess_layout(head: gs.Tensor) -> Literal["v5", "v8"] | None:
-    """A head has more boxes than channels, and only the number of boxes can be dynamic."""
-    middle, last = static_size(head, 1), static_size(head, 2)
-    if middle == last:
+def _last_piece(model: Model, head: gs.Tensor, found: HeadLayout) -> gs.Tensor | None:
+    """The extras before they were joined to the rest, so that reading them does not need the whole head."""
+    node = producer(head)
+    if not found.extra_channels or node is None or node.op != "Concat" or node.attrs["axis"] % 3 != found.channel_axis:
         return None
-    return "v5" if middle is None or (last is not None and last < middle) else "v8"
+    shape = Facts(model)[node.inputs[-1]].shape
+    return node.inputs[-1] if shape and shape[found.channel_axis] == found.extra_channels else None
 
 
-def _find_head(model: Model) -> gs.Tensor:
-    outputs = model.graph.outputs
-    heads = [tensor for tensor in outputs if tensor.shape is None or len(tensor.shape) == 3]
-    if len(heads) != 1:
-        raise InputError(
-            f"a YOLO head is one output of shape {' or '.join(_FORMS.values())}, but the model gives "
-            f"{', '.join(map(str, specs(outputs)))}. Name the head with tensor, or remove the pass."
-        )
-    return heads[0]
+def _extra_shape(found: HeadLayout) -> tuple[int, ...]:
+    """For one box."""
+    return found.keypoint_shape or (() if found.extras == "angles" else (found.extra_channels,))
 
 
-def reference(options: YoloSplitOptions, details: Mapping[str, Any], before: Evaluate) -> Evaluate:
+def reference(options: YoloSplitOptions, found: HeadLayout, before: Evaluate) -> Evaluate:
+    sources = [found.head, *filter(None, [found.prototypes])]
+    made = {"boxes", "scores", EXTRA_INPUTS.get(found.extras), found.prototypes and PROTOTYPES}
+
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
-        others = [name for name in names if name not in ("boxes", "scores")]
-        values = before(feeds, [details["head"], *others])
-        head = values[details["head"]].astype(np.float32, copy=False)
-        if details["head"] not in others:
-            del values[details["head"]]
-        rows = head if details["layout"] == "v5" else head.transpose(0, 2, 1)
-        first = _FIRST_CLASS[details["layout"]]
-        rows = rows[..., : first + (details["classes"] or rows.shape[2])]
-        _require_probabilities(rows[..., 4:], details)
-        values["boxes"] = numpy_nms.to_corners(rows[..., :4])
-        values["scores"] = rows[..., 5:] * rows[..., 4:5] if details["layout"] == "v5" else rows[..., 4:]
+        others = [name for name in names if name not in made]
+        values = before(feeds, [*sources, *others])
+        head, *prototypes = (values[name].astype(np.float32, copy=False) for name in sources)
+        values = {name: array for name, array in values.items() if name in others or name not in sources}
+        rows = np.moveaxis(head, found.channel_axis, 2)
+        if problem := _misreading(rows, options, found):
+            raise InputError(f'yolo_split: "{found.head}" {problem}', key=("surgery",))
+        values["boxes"] = numpy_nms.to_corners(rows[..., :4]) if found.box_format == "centre" else rows[..., :4]
+        values["scores"] = rows[..., found.class_channels] * (rows[..., 4:5] if found.layout == "v5" else 1)
+        if found.extras != "none":
+            rest = rows[..., -found.extra_channels :]
+            values[EXTRA_INPUTS[found.extras]] = rest.reshape(*rows.shape[:2], *_extra_shape(found))
+        if prototypes:
+            values[PROTOTYPES] = prototypes[0]
         return values
 
     return evaluate
 
 
-def _require_probabilities(scores: Array, details: Mapping[str, Any]) -> None:
+def _misreading(rows: Array, options: YoloSplitOptions, found: HeadLayout) -> str | None:
+    """What the head's values on the samples say against the way that it was read."""
+    end = found.class_channels.stop
+    scores = rows[..., 4:end]
     low, high = scores.min(initial=0), scores.max(initial=0)
     if low < -1e-3 or high > 1 + 1e-3:
-        raise InputError(
-            f'yolo_split: "{details["head"]}" is not a decoded YOLO {details["layout"]} head: its scores run '
-            f"from {low:.3g} to {high:.3g}, not from 0 to 1. Check layout, and set classes if masks or "
-            "keypoints follow the scores.",
-            key=("surgery",),
+        return (
+            f"is not a decoded YOLO {found.layout} head: its scores run from {low:.3g} to {high:.3g}, not from 0 "
+            "to 1. Check layout and transposed, and set extras if masks, keypoints or angles follow the scores."
         )
+    if rows.shape[1] < _TELLING or not np.isfinite(rows).all():
+        return None
+    if options.box_format is None and _are_corners(rows[..., :4].reshape(-1, 4)):
+        return "seems to hold corners, not centres and sizes. Set box_format to corners, or to centre if it does not."
+    if found.by_shape and (seen := yolo_head.has_objectness(scores)) not in (None, found.layout == "v5"):
+        return (
+            f"has the shape of a {found.layout} head, but its scores show {'an' if seen else 'no'} objectness. "
+            f"Set layout: {'v5' if seen else 'v8'} and transposed: true, or layout: {found.layout} if they mislead."
+        )
+    one_is_dropped = options.extras == "auto" and found.extras == "none" and end == rows.shape[2] - 1
+    if one_is_dropped and np.abs(rows[..., -1]).max() <= 2 * np.pi:
+        return "has one channel after its scores, which may be an angle. Set extras to angles, or to none to drop it."
+    return None
 
 
-PASS = Pass(YoloSplitOptions, apply, looks_for="YOLO head", reference=reference)
+def _are_corners(boxes: Array) -> bool:
+    """Sizes too can all exceed their centres, in a small image. They do not move with them from box to box."""
+    left, _, right, _ = np.diff(boxes.astype(np.float64), axis=0).T
+    return yolo_head.box_format(boxes) == "corners" and bool(left @ right > 0.2 * (left @ left))
+
+
+PASS = Pass(YoloSplitOptions, apply, looks_for="YOLO head", reference=reference, details=HeadLayout)

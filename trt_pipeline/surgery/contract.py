@@ -14,6 +14,7 @@ from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import Outcome
 from trt_pipeline.schema import Options, Record
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.tasks.promises import Promises
 
 #: Computes the named tensors of a graph from feeds. Feeds may also stand in for inner tensors. The result
 #: may hold more than was asked for, which callers pass on.
@@ -35,6 +36,8 @@ class Context:
     precision: str = "fp32"
     #: What the recipe's samples section says about preprocessing.
     images: ImageOptions = field(default_factory=ImageOptions)
+    #: What the earlier passes declared. The driver fills it in.
+    promises: Promises = field(default_factory=Promises)
 
 
 OptionsT = TypeVar("OptionsT", bound=PassOptions)

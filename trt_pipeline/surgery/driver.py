@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import onnx_graphsurgeon as gs
 
@@ -13,16 +14,19 @@ from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import Outcome, PassRecord
 from trt_pipeline.surgery.contract import Context, Evaluate
 from trt_pipeline.surgery.registry import Step, find_pass
+from trt_pipeline.tasks.promises import collect_promises
 
 
 def run_passes(model: Model, steps: Sequence[Step], context: Context, taps: Iterable[str] = ()) -> list[PassRecord]:
     """Apply `steps` to `model` in place. Each record lists which of the `taps` its pass absorbed."""
-    records = []
+    records: list[PassRecord] = []
     alive = {tap: tap for tap in taps}
     for position, step in enumerate(steps):
         infer_shapes(model)
+        promises = collect_promises(records, [tensor.name for tensor in model.graph.outputs])
         try:
-            outcome = find_pass(step.name).apply(model, step.options, context)
+            outcome = find_pass(step.name).apply(model, step.options, replace(context, promises=promises))
+            promises.require_compatible(outcome)
             _check_count(step, outcome)
             model.tidy()
             _check_connected(model)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from trt_pipeline.errors import InputError
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.surgery import Outcome, PixelInput
+from trt_pipeline.shapes import Tensors
 
 
 @dataclass
@@ -16,6 +18,23 @@ class Promises:
     detections: DetectionOutputs | None = None
     exact_outputs: list[str] = field(default_factory=list)
     pixel_inputs: dict[str, PixelInput] = field(default_factory=dict)
+
+    @property
+    def grouped_outputs(self) -> tuple[str, ...]:
+        """The outputs that are compared together, in any order of their rows."""
+        return (*self.detections.names, *self.detections.extras.values()) if self.detections else ()
+
+    def finds_anything(self, outputs: Tensors) -> bool:
+        """Whether those outputs have a row."""
+        return bool(self.detections and outputs[self.detections.scores].any())
+
+    def require_compatible(self, outcome: Outcome) -> None:
+        """Raises if a later pass with this outcome would break a promise."""
+        if outcome.detections and any(pixels.frames for pixels in self.pixel_inputs.values()):
+            raise InputError(
+                "it comes after resize_input, which could then not put its boxes into the frame's pixels. "
+                "List resize_input last."
+            )
 
 
 def collect_promises(records: Sequence[Outcome], outputs: Sequence[str]) -> Promises:

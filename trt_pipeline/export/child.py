@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trt_pipeline.crashes import explain_crash, last_line, was_killed
 from trt_pipeline.errors import HostError, InputError, PipelineError
 from trt_pipeline.export.exporter.job import FORMAT_VERSION, Job
 from trt_pipeline.export.memo import digest
@@ -114,20 +115,18 @@ class Interpreter:
     def _failure(self, task: str, status: int, result: Job | None, kept: Path) -> PipelineError:
         if status == -signal.SIGINT:
             raise KeyboardInterrupt
-        lines = (kept / "export.log").read_text(encoding="utf-8", errors="replace").strip().splitlines()
-        last = lines[-1].strip()[:300].rstrip(".") if lines else "it printed nothing"
+        last = last_line(kept / "export.log")
         if task == "packages":
-            return HostError(f"{self.path} cannot run the exporter ({last}). Name a Python of 3.10 or later.")
+            said = last.rstrip(".") or "it printed nothing"
+            return HostError(f"{self.path} cannot run the exporter ({said}). Name a Python of 3.10 or later.")
         evidence = self.keep_evidence(kept)
         if result is not None:
             key = ("source", self.framework, *filter(None, [result["key"]]))
             if result["host"]:
                 return HostError(f"{self.path}: {result['error']}{evidence}", key=key)
             return InputError(f"{result['error']}{evidence}", key=key)
-        if status == -9:
-            return HostError(f"the exporter was killed, most likely for want of memory. Free some.{evidence}")
-        how = signal.strsignal(-status) if status < 0 else f"exit code {status}"
-        return InputError(f"the {self.framework} exporter crashed ({how}): {last}.{evidence}")
+        message = explain_crash(f"the {self.framework} exporter", status, last_output=last) + evidence
+        return HostError(message) if was_killed(status) else InputError(message)
 
     def _how_to_install(self, missing: list[str]) -> str:
         needs, packages = _NEEDS[self.framework], " ".join(missing)

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from trt_pipeline.crashes import explain_crash, last_line
 from trt_pipeline.storage import write_text
 
 #: How long a job has to clean up after being told to stop.
@@ -69,7 +70,10 @@ def run_child(
                 return Outcome("timeout", None, f"it was stopped after its timeout of {timeout:g} s.", timeout)
             finally:
                 _stop(child)
-        said = json.loads(answer.read_bytes()) if answer.exists() else {"error": _last_words(child.returncode, log)}
+        if answer.exists():
+            said = json.loads(answer.read_bytes())
+        else:
+            said = {"error": explain_crash("its process", child.returncode, last_output=last_line(log))}
     seconds = time.monotonic() - started
     if "error" in said:
         return Outcome("error", None, said["error"], seconds)
@@ -93,11 +97,3 @@ def _stop(child: subprocess.Popen[bytes]) -> None:
                 child.wait(GRACE_SECONDS)
         finally:
             kill_group(child.pid)
-
-
-def _last_words(status: int, log: Path) -> str:
-    if status < 0:
-        name = signal.Signals(-status).name
-        return f"its process was killed by {name}." + " It probably ran out of memory." * (name == "SIGKILL")
-    lines = log.read_bytes()[-2000:].decode(errors="replace").strip().splitlines()
-    return f"its process ended with status {status}: {lines[-1] if lines else 'it printed nothing'}"

@@ -68,7 +68,7 @@ def test_what_is_copied_exists_and_is_not_ignored(name):
     allowed = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
     copies = [text.split()[:-1] for word, text in instructions(name) if word == "COPY" and "--from" not in text]
     sources = {source for copy in copies for source in copy}
-    assert sources == allowed and all((ROOT / source).exists() for source in sources)
+    assert sources <= allowed and all((ROOT / source).exists() for source in allowed)
 
 
 @every_dockerfile
@@ -100,3 +100,17 @@ def test_the_gpu_image_gets_pycuda_and_no_tensorrt_from_pip():
     assert {"onnx", "tensorrt-rtx"} <= names() and "pycuda" not in names()
     gpu = names("--extra", "gpu", "--without", "tensorrt-rtx")
     assert {"onnx", "pycuda"} <= gpu and not any(name.startswith("tensorrt") for name in gpu)
+
+
+def test_the_gpu_image_keeps_ngcs_set_up_and_a_clean_stdout(tmp_path):
+    ours, theirs, program = json.loads(dict(instructions("Dockerfile.gpu"))["ENTRYPOINT"])
+    assert (theirs, program) == ("/opt/nvidia/nvidia_entrypoint.sh", "trt-pipeline")
+    ngc = tmp_path / "ngc.sh"
+    ngc.write_text('#!/bin/sh\necho banner\nexport LD_LIBRARY_PATH=/compat\nexec "$@"\n')
+    ngc.chmod(0o755)
+    show = "import os, sys; print(os.environ['LD_LIBRARY_PATH'], sys.argv[1:], os.getpid()); sys.exit(3)"
+    command = [DOCKER / Path(ours).name, ngc, sys.executable, "-c", show, "a b", ""]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
+        # The same process, so that `docker stop` reaches it.
+        assert child.communicate() == (f"/compat ['a b', ''] {child.pid}\n", "banner\n")
+    assert child.returncode == 3

@@ -7,24 +7,18 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import onnx.parser
 
 from trt_pipeline import host
 from trt_pipeline.engine.backends import preferred_backend, require_backend
-from trt_pipeline.engine.build import build_engine
+from trt_pipeline.engine.build import build_test_engine
 from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.errors import HostError, PipelineError
-from trt_pipeline.graph.io import save_model
-from trt_pipeline.graph.proto import from_proto
 from trt_pipeline.plugin_library.headers import Release
 from trt_pipeline.plugin_library.toolchain import find_toolchain
 from trt_pipeline.records.engine import BackendName
-from trt_pipeline.shapes import ShapeRange
 from trt_pipeline.storage import cache_root
-
-_SMALLEST_GRAPH = '<ir_version: 8, opset_import: ["": 17]> probe (float[4] x) => (float[4] y) { y = Relu(x) }'
 
 
 @dataclass(frozen=True)
@@ -62,10 +56,7 @@ def _builder(name: BackendName) -> str:
     """Only a build proves that a TensorRT works."""
     options = BuildOptions(backend=name, timing_cache=False)
     backend = require_backend(options)
-    with tempfile.TemporaryDirectory() as scratch:
-        (graph,) = save_model(from_proto(onnx.parser.parse_model(_SMALLEST_GRAPH)), Path(scratch) / "probe.onnx")
-        profile = {"x": ShapeRange(min=(4,), opt=(4,), max=(4,))}
-        engine = build_engine(graph, Path(scratch), backend, [profile], options)
+    engine = build_test_engine(backend, options)
     return f"{backend} built a test engine for {', '.join(engine.gpus)}"
 
 

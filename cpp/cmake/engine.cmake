@@ -47,7 +47,7 @@ find_package(Threads REQUIRED)
 add_library(trt_pipeline::tensorrt UNKNOWN IMPORTED GLOBAL)
 set_target_properties(trt_pipeline::tensorrt PROPERTIES IMPORTED_LOCATION ${TENSORRT_LIBRARY})
 
-add_component(engine src/context.cpp src/engine.cpp)
+add_component(engine src/context.cpp src/engine.cpp src/executor.cpp)
 target_compile_definitions(trt_pipeline_engine PRIVATE TRT_PIPELINE_RTX=${rtx})
 target_include_directories(trt_pipeline_engine SYSTEM PRIVATE ${TENSORRT_INCLUDE_DIR})
 target_link_libraries(trt_pipeline_engine PUBLIC trt_pipeline::bundle CUDA::cudart

@@ -1,13 +1,11 @@
 #include "trt_pipeline/bundle.h"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
-#include <memory>
 #include <system_error>
 
+#include "sha256.h"
 #include "text.h"
 
 namespace trt_pipeline {
@@ -17,36 +15,10 @@ namespace fs = std::filesystem;
 using detail::concat;
 using detail::in_quotes;
 using detail::kRestore;
+using detail::Sha256;
 
 constexpr char kManifest[] = "manifest.json";
 constexpr char kPlan[] = "model.plan";
-
-class Sha256 {
- public:
-  Sha256() { require(context_ && EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr)); }
-
-  void add(std::string_view bytes) {
-    require(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()));
-  }
-
-  std::string finish() {
-    unsigned char digest[32];
-    require(EVP_DigestFinal_ex(context_.get(), digest, nullptr));
-    std::string hex;
-    for (const unsigned char byte : digest) {
-      hex += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
-    }
-    return hex;
-  }
-
- private:
-  static void require(bool succeeded) {
-    if (!succeeded) throw HostError("OpenSSL cannot compute SHA-256. Check its configuration.");
-  }
-
-  std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(),
-                                                                   EVP_MD_CTX_free};
-};
 
 HostError unreadable(const fs::path& file, const std::error_code& error) {
   return HostError(concat("cannot read ", file.string(), ": ", error.message(), "."));

@@ -1,72 +1,38 @@
 #include <algorithm>
-#include <cstdint>
 #include <map>
+#include <set>
 #include <utility>
 
-#include "loaded_plan.h"
+#include "executor.h"
 #include "trt_pipeline/engine.h"
 
 namespace trt_pipeline {
 namespace {
 
+using detail::Buffers;
 using detail::check_cuda;
-using detail::check_tensorrt;
 using detail::concat;
 using detail::DeviceScope;
+using detail::Executor;
 using detail::in_quotes;
 
-Shape to_shape(const nvinfer1::Dims& dims) { return {dims.d, dims.d + std::max(dims.nbDims, 0)}; }
+// How many shapes that came only once are remembered.
+constexpr std::size_t kMaxSeen = 1024;
 
-nvinfer1::Dims to_dims(const Shape& shape) {
-  if (shape.size() > nvinfer1::Dims::MAX_DIMS) {
-    throw InputError("TensorRT takes no shape with as many axes as " + to_string(shape) + ".");
-  }
-  nvinfer1::Dims dims{};
-  dims.nbDims = static_cast<std::int32_t>(shape.size());
-  std::copy(shape.begin(), shape.end(), dims.d);
-  return dims;
-}
+// A profile's number, and the shape of each input.
+using ShapeKey = std::pair<int, Shapes>;
 
-bool is_known(const Shape& shape) {
-  return std::all_of(shape.begin(), shape.end(), [](std::int64_t axis) { return axis >= 0; });
-}
-
-// One tensor's device memory, which only grows. TensorRT calls the two overrides for an output
-// whose shape depends on the data.
-class Buffer final : public nvinfer1::IOutputAllocator {
- public:
-  explicit Buffer(DType dtype) : tensor{nullptr, dtype, {}} {}
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() override { cudaFree(tensor.data); }
-
-  cudaError_t reserve(std::size_t bytes) noexcept {
-    bytes = std::max<std::size_t>(bytes, 1);  // TensorRT wants an address even for an empty tensor
-    if (bytes <= capacity_) return cudaSuccess;
-    cudaFree(std::exchange(tensor.data, nullptr));  // waits for any work that still uses it
-    const cudaError_t status = cudaMalloc(&tensor.data, bytes);
-    capacity_ = status == cudaSuccess ? bytes : 0;
-    return status;
-  }
-
-  void* reallocateOutputAsync(const char*, void*, std::uint64_t bytes, std::uint64_t alignment,
-                              cudaStream_t) noexcept override {
-    if (reserve(bytes) != cudaSuccess) return nullptr;
-    const auto address = reinterpret_cast<std::uintptr_t>(tensor.data);
-    return alignment == 0 || address % alignment == 0 ? tensor.data : nullptr;
-  }
-
-  void notifyShape(const char*, const nvinfer1::Dims& dims) noexcept override {
-    tensor.shape = to_shape(dims);
-  }
-
-  DeviceTensor tensor;
-
- private:
-  std::size_t capacity_ = 0;
+// A graph is void once its execution context takes another shape, so each has its own.
+struct Replay {
+  std::unique_ptr<Executor> executor;
+  detail::CudaGraph graph;
 };
 
-using Buffers = std::map<std::string, Buffer>;
+bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check_cuda(cudaStreamIsCapturing(stream, &status), "cannot use the stream");
+  return status != cudaStreamCaptureStatusNone;
+}
 
 const DeviceTensor& find(const Buffers& buffers, const char* role, const std::string& name) {
   if (const auto found = buffers.find(name); found != buffers.end()) return found->second.tensor;
@@ -82,59 +48,92 @@ void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cu
 struct Context::State {
   ~State() {
     const DeviceScope scope(plan->device);
-    context.reset();
-    inputs.clear();
-    outputs.clear();
+    if (executor) kernels->save();
+    replays.clear();
+    executor.reset();
+    kernels.reset();
+    memory.reset();
   }
 
   void require_shapes() const {
-    if (!shapes) throw InputError("the context has no shapes yet. Call set_shapes first.");
+    if (!bound) throw InputError("the context has no shapes yet. Call set_shapes first.");
   }
 
-  void bind_output(const char* name, Buffer& buffer) {
-    DeviceTensor& tensor = buffer.tensor;
-    const nvinfer1::Dims dims = context->getTensorShape(name);
-    tensor.shape = to_shape(dims);
-    const bool known = is_known(tensor.shape);
-    if (known) {
-      check_cuda(buffer.reserve(byte_size(tensor.dtype, tensor.shape)),
-                 "cannot allocate an output");
+  // A graph holds addresses, and an output moves when a larger shape makes it grow.
+  void drop_stale_graphs() {
+    std::size_t total = 0;
+    for (const auto& output : memory->outputs) total += output.second.moves;
+    if (std::exchange(moves, total) != total) replays.clear();
+  }
+
+  // Nothing is evicted, since a capture costs far more than one graph saves.
+  bool deserves_a_graph() {
+    if (!fallback.empty() || replays.size() >= max_graphs) return false;
+    if (seen.size() >= kMaxSeen) seen.clear();
+    return !seen.insert(*bound).second;
+  }
+
+  // The batch has been queued on `stream`, so running it once more changes no output.
+  void capture(cudaStream_t stream) {
+    if (executor->data_dependent()) {
+      fallback = "the shape of an output depends on the data";
+    } else if (const char* reason = executor->why_not_capturable(stream)) {
+      fallback = reason;
     }
-    check_tensorrt("TensorRT refused an output's memory", [&] {
-      return context->setOutputAllocator(name, known ? nullptr : &buffer) &&
-             context->setTensorAddress(name, known ? tensor.data : nullptr);
-    });
+    if (!fallback.empty()) return;
+    std::unique_ptr<Executor> own;
+    try {
+      own = std::make_unique<Executor>(*plan, *memory, *kernels, /*specialised=*/true);
+      own->bind(bound->second, bound->first, stream);
+      own->enqueue(stream);  // the first run allocates, which a capture does not allow
+      check_cuda(cudaStreamSynchronize(stream), "the engine failed on the GPU");
+      detail::CudaGraph graph = own->capture();
+      replays.emplace(*bound, Replay{std::move(own), std::move(graph)});
+    } catch (const HostError& error) {
+      fallback = error.what();
+      cudaStreamSynchronize(stream);  // before `own` goes
+      cudaGetLastError();             // or the caller would find it after a launch of its own
+    }
+    kernels->save();
   }
 
   std::shared_ptr<detail::LoadedPlan> plan;
-  std::unique_ptr<nvinfer1::IExecutionContext> context;
-  Buffers inputs, outputs;
-  int profile = 0;
-  // Empty unless every input and output is bound for them.
-  std::optional<Shapes> shapes;
+  std::optional<detail::Memory> memory;
+  std::optional<detail::KernelCache> kernels;
+  std::unique_ptr<Executor> executor;
+  // Empty unless every input and output is bound for it.
+  std::optional<ShapeKey> bound;
+
+  std::size_t max_graphs = 0, moves = 0;
+  std::map<ShapeKey, Replay> replays;
+  std::set<ShapeKey> seen;
+  std::string fallback;
 };
 
-Context::Context(const Engine& engine) {
+Context::Context(const Engine& engine, std::size_t cuda_graphs) {
   detail::LoadedPlan& plan = *engine.plan_;
   const DeviceScope scope(plan.device);
   scope.require();
   state_ = std::make_unique<State>();
   state_->plan = engine.plan_;
-  {
-    const std::lock_guard lock(plan.creating_context);
-    state_->context.reset(check_tensorrt("TensorRT cannot create an execution context",
-                                         [&] { return plan.engine->createExecutionContext(); }));
-  }
+  state_->max_graphs = cuda_graphs;
+  detail::Memory& memory = state_->memory.emplace();
   for (const TensorSpec& spec : plan.info.inputs) {
     std::size_t bytes = 0;
     for (const Profile& profile : plan.info.profiles) {
       bytes = std::max(bytes, byte_size(spec.dtype, profile.at(spec.name).max));
     }
-    Buffer& buffer = state_->inputs.try_emplace(spec.name, spec.dtype).first->second;
+    detail::Buffer& buffer = memory.inputs.try_emplace(spec.name, spec.dtype).first->second;
     check_cuda(buffer.reserve(bytes), "cannot allocate an input");
   }
   for (const TensorSpec& spec : plan.info.outputs)
-    state_->outputs.try_emplace(spec.name, spec.dtype);
+    memory.outputs.try_emplace(spec.name, spec.dtype);
+  memory.activation_bytes = plan.engine->getDeviceMemorySizeV2();
+  check_cuda(memory.activations.reserve(static_cast<std::size_t>(memory.activation_bytes)),
+             "cannot allocate the engine's working memory");
+  const detail::KernelCache& kernels = state_->kernels.emplace(plan);
+  state_->executor = std::make_unique<Executor>(plan, memory, kernels, /*specialised=*/false);
+  kernels.save();  // now as well, since a service is often killed rather than closed
 }
 
 Context::Context(Context&&) noexcept = default;
@@ -145,54 +144,44 @@ void Context::set_shapes(const Shapes& shapes, cudaStream_t stream, std::optiona
   State& state = *state_;
   const EngineInfo& info = state.plan->info;
   if (profile) require_fit(info, *profile, shapes);
-  const int chosen = profile ? *profile : select_profile(info, shapes);
+  ShapeKey key{profile ? *profile : select_profile(info, shapes), shapes};
   // Setting them again would make TensorRT repeat its shape calculations.
-  if (state.shapes == shapes && state.profile == chosen) return;
+  if (state.bound == key) return;
 
   const DeviceScope scope(state.plan->device);
   scope.require();
-  state.shapes.reset();
-  nvinfer1::IExecutionContext& context = *state.context;
-  if (chosen != state.profile) {
-    check_tensorrt("TensorRT cannot change profiles",
-                   [&] { return context.setOptimizationProfileAsync(chosen, stream); });
-    state.profile = chosen;
-  }
-  for (auto& input : state.inputs) {
-    const char* name = input.first.c_str();
-    DeviceTensor& tensor = input.second.tensor;
-    tensor.shape = shapes.at(input.first);
-    check_tensorrt("TensorRT refused an input", [&] {
-      return context.setInputShape(name, to_dims(tensor.shape)) &&
-             context.setTensorAddress(name, tensor.data);
-    });
-  }
-  // Each input may be within its range and still not fit the others, as with two batch sizes.
-  detail::forget_logged_error();
-  if (context.inferShapes(0, nullptr) != 0) {
-    throw InputError(detail::tensorrt_error("the inputs' shapes do not fit each other").what());
-  }
-  for (auto& [name, buffer] : state.outputs) state.bind_output(name.c_str(), buffer);
-  state.shapes = shapes;
+  state.bound.reset();
+  state.executor->bind(shapes, key.first, stream);
+  state.drop_stale_graphs();
+  state.bound = std::move(key);
 }
 
 DeviceTensor Context::input(const std::string& name) const {
   state_->require_shapes();
-  return find(state_->inputs, "input", name);
+  return find(state_->memory->inputs, "input", name);
 }
 
 void Context::enqueue(cudaStream_t stream) {
-  state_->require_shapes();
-  const DeviceScope scope(state_->plan->device);
+  State& state = *state_;
+  state.require_shapes();
+  const DeviceScope scope(state.plan->device);
   scope.require();
-  check_tensorrt("TensorRT could not run the engine",
-                 [&] { return state_->context->enqueueV3(stream); });
+  // A caller who captures a graph of their own gets the kernels themselves.
+  if (state.max_graphs == 0 || is_capturing(stream)) return state.executor->enqueue(stream);
+  if (const auto found = state.replays.find(*state.bound); found != state.replays.end()) {
+    return check_cuda(cudaGraphLaunch(found->second.graph.get(), stream),
+                      "the engine failed on the GPU");
+  }
+  state.executor->enqueue(stream);
+  if (state.deserves_a_graph()) state.capture(stream);
 }
+
+const std::string& Context::cuda_graph_fallback() const { return state_->fallback; }
 
 DeviceTensor Context::output(const std::string& name) const {
   state_->require_shapes();
-  const DeviceTensor& tensor = find(state_->outputs, "output", name);
-  if (!is_known(tensor.shape)) {
+  const DeviceTensor& tensor = find(state_->memory->outputs, "output", name);
+  if (!detail::is_known(tensor.shape)) {
     throw InputError(concat("the shape of output ", in_quotes(name),
                             " depends on the data. Call enqueue first."));
   }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "loaded_plan.h"
+#include "runtime_cache.h"
 
 namespace trt_pipeline {
 namespace {
@@ -162,10 +163,11 @@ Runtime loaded_runtime() {
                  getInferLibPatchVersion(), ".", getInferLibBuildVersion())};
 }
 
-Engine::Engine(const Bundle& bundle, int device) {
+Engine::Engine(const Bundle& bundle, int device, const std::filesystem::path& kernel_cache) {
   const EngineInfo& info = bundle.manifest().engine;
   if (const auto problem = incompatibility(info, loaded_runtime())) throw HostError(*problem);
-  if (const auto problem = incompatibility(info, describe_gpu(device))) throw HostError(*problem);
+  const Gpu gpu = describe_gpu(device);
+  if (const auto problem = incompatibility(info, gpu)) throw HostError(*problem);
   const std::string bytes = bundle.read_plan();
 
   const detail::DeviceScope scope(device);
@@ -173,6 +175,9 @@ Engine::Engine(const Bundle& bundle, int device) {
   plan_ = std::make_shared<detail::LoadedPlan>();
   plan_->info = info;
   plan_->device = device;
+  int driver = 0;
+  check_cuda(cudaDriverGetVersion(&driver), "this host has no usable GPU");
+  plan_->runtime_cache = detail::runtime_cache_path(kernel_cache, info.sha256, gpu.name, driver);
   plan_->runtime.reset(check_tensorrt("TensorRT does not start on this host",
                                       [] { return nvinfer1::createInferRuntime(logger()); }));
   load_plugins(bundle, *plan_->runtime);

@@ -43,10 +43,14 @@ std::optional<std::string> incompatibility(const EngineInfo& engine, const Gpu& 
     return concat("the plan was built for sm_", kAmpere, " and later, and ", found, ". ", kRebuild,
                   ".");
   }
+  if (const auto found_type = engine.excluded_gpus.find(architecture);
+      found_type != engine.excluded_gpus.end()) {
+    return concat("the plan uses ", found_type->second, ", and ", found,
+                  ", which lacks it. Run the recipe again with another precision.");
+  }
   if (std::find(engine.gpus.begin(), engine.gpus.end(), architecture) == engine.gpus.end()) {
-    const char* how = engine.backend == Backend::kRtx
-                          ? " with classic TensorRT, or with this GPU in build.gpus"
-                          : "";
+    const char* how =
+        engine.backend == Backend::kRtx ? ", with this GPU in build.gpus if that is set" : "";
     return concat("the plan was built for ", detail::join(engine.gpus, ", "), ", and ", found, ". ",
                   kRebuild, how, ".");
   }

@@ -63,6 +63,7 @@ struct LoadedPlan {
 
   EngineInfo info;
   int device = 0;
+  std::filesystem::path runtime_cache;  // empty if there is no folder for it
   std::unique_ptr<nvinfer1::IRuntime> runtime;
   std::unique_ptr<nvinfer1::ICudaEngine> engine;
   // The only thing that threads do to the engine itself.

@@ -137,6 +137,7 @@ void read(const Node& node, EngineInfo& engine) {
   read(node["profiles"], engine.profiles);
   read(node["plugins"], engine.plugins);
   read_if_present(node["standard_plugins"], engine.standard_plugins);
+  read_if_present(node["excluded_gpus"], engine.excluded_gpus);
 
   const auto bounds_every_input = [&](const Profile& profile) {
     return std::all_of(engine.inputs.begin(), engine.inputs.end(), [&](const TensorSpec& input) {

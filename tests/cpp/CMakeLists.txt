@@ -15,7 +15,8 @@ endif()
 
 # The engine's sources once more, on doubles, so that they run without a GPU.
 find_package(Threads REQUIRED)
-add_library(doubled STATIC ${library}/src/context.cpp ${library}/src/engine.cpp doubles/doubles.cpp)
+add_library(doubled STATIC ${library}/src/context.cpp ${library}/src/engine.cpp
+            ${library}/src/executor.cpp doubles/doubles.cpp)
 target_include_directories(doubled BEFORE PUBLIC doubles)
 target_compile_definitions(doubled PRIVATE TRT_PIPELINE_RTX=1)
 target_link_libraries(doubled PUBLIC trt_pipeline::bundle Threads::Threads ${CMAKE_DL_LIBS})

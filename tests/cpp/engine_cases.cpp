@@ -2,6 +2,7 @@
 #include <trt_pipeline/engine.h>
 #include <trt_pipeline/golden.h>
 
+#include <algorithm>
 #include <future>
 #include <iostream>
 #include <set>
@@ -94,10 +95,48 @@ void reload(const tp::Bundle& bundle) {
   print_refusal([&] { tp::Engine{tp::Bundle(folder)}; });
 }
 
+// The graph launches in each of five rounds of every golden case.
+void graphs(const tp::Bundle& bundle) {
+  tp::Context context(tp::Engine(bundle), 4);
+  for (int round = 0; round < 5; ++round) {
+    graph_launches = 0;
+    pass_self_test(bundle, context);
+    std::cout << graph_launches << ' ';
+  }
+  std::cout << '\n' << context.cuda_graph_fallback() << '\n' << compilations << '\n';
+}
+
+// The smallest case gets its graph before the largest makes the output grow.
+void growth(const tp::Bundle& bundle) {
+  tp::Context context{tp::Engine(bundle)};
+  const auto& cases = bundle.manifest().golden;
+  for (const char* name : {"profile0-min", "profile0-min", "profile0-min", "profile1-max",
+                           "profile0-min", "profile0-min"}) {
+    const auto& chosen = *std::find_if(cases.begin(), cases.end(),
+                                       [&](const auto& each) { return each.name == name; });
+    context.run(tp::read_golden(bundle, chosen).inputs, cudaStreamPerThread, chosen.profile);
+    std::cout << graph_launches;
+  }
+}
+
+// A service that captures the engine into a graph of its own, as it could before we did.
+void own_graph(const tp::Bundle& bundle) {
+  tp::Context context{tp::Engine(bundle)};
+  const cudaStream_t stream = cudaStreamPerThread;
+  const tp::GoldenCase& first = bundle.manifest().golden[0];
+  context.run(tp::read_golden(bundle, first).inputs, stream, first.profile);
+  cudaGraph_t graph = nullptr;
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
+  context.enqueue(stream);
+  std::cout << cudaGetErrorString(cudaStreamEndCapture(stream, &graph));
+  cudaGraphDestroy(graph);
+}
+
 }  // namespace
 
 int main(int, char** argv) {
   const std::map<std::string, void (*)(const tp::Bundle&)> cases{
-      {"threads", threads}, {"steps", steps}, {"mistakes", mistakes}, {"reload", reload}};
+      {"threads", threads}, {"steps", steps},   {"mistakes", mistakes},  {"reload", reload},
+      {"graphs", graphs},   {"growth", growth}, {"own_graph", own_graph}};
   cases.at(argv[1])(tp::Bundle(argv[2]));
 }

@@ -6,6 +6,9 @@ import subprocess
 import pytest
 
 from tests.bundle.editing import add_plugin, editing, flip_a_bit, variant
+from trt_pipeline.bundle.reader import open_bundle
+from trt_pipeline.gpu.runtime_cache import cache_name
+from trt_pipeline.records.engine import Gpu
 
 pytestmark = pytest.mark.slow
 
@@ -60,8 +63,8 @@ def test_wrong_outputs_are_exit_1(self_test, demo, served):
         ("hopper", "this host's H100 is sm_90"),
         ("bad_plan", "TensorRT cannot load the plan: the first cause"),
         ("full", "cannot allocate an input: out of memory."),
-        ("one_buffer", "cannot allocate an output: out of memory."),
-        ("one_buffer data_dependent", "the allocator returned null"),
+        ("no_outputs", "cannot allocate an output: out of memory."),
+        ("no_outputs data_dependent", "the allocator returned null"),
         ("no_launch", "TensorRT could not run the engine: the first cause"),
         ("crash", "the engine failed on the GPU: launch failure."),
     ],
@@ -134,3 +137,39 @@ def test_a_replaced_plugin_is_never_mistaken_for_the_loaded_one(case, served, pl
     add_plugin(served, "libown.so", plugin)
     stale_manifest, stale_code = case("reload").stdout.splitlines()
     assert "libown.so is damaged" in stale_manifest and "has changed since this process loaded it" in stale_code
+
+
+@pytest.mark.parametrize(
+    ("mode", "launches", "fallback"),
+    [
+        ("", "0 0 4 4 4", ""),
+        ("known_loop", "0 0 0 0 0", "TensorRT says"),
+        ("hidden_loop", "0 0 0 0 0", "the capture failed"),
+        ("data_dependent", "0 0 0 0 0", "the shape of an output depends"),
+        ("one_context", "0 0 0 0 0", "TensorRT cannot create an execution context: out of memory"),
+    ],
+)
+def test_shapes_that_recur_are_replayed_up_to_the_limit_or_launched_plainly(case, mode, launches, fallback):
+    counts, reason, _ = case("graphs", mode).stdout.splitlines()
+    assert counts.strip() == launches and reason.startswith(fallback) and bool(reason) == bool(fallback)
+
+
+def test_graphs_are_captured_again_after_an_output_has_grown(case):
+    assert case("growth").stdout == "001112"
+
+
+def test_a_service_can_still_capture_its_own_graph(case):
+    assert case("own_graph").stdout == "no error"
+
+
+def test_compiled_kernels_are_kept_and_a_bad_cache_costs_only_time(case, served, empty_cache, monkeypatch):
+    def compilations(mode=""):
+        return int(case("graphs", mode).stdout.splitlines()[-1])
+
+    assert [compilations(), compilations()] == [5, 0]
+    [file] = (empty_cache / "kernels").iterdir()
+    assert file.name == cache_name(open_bundle(served).engine, Gpu(name="L4", architecture="", cuda_driver="13.0"))
+    file.write_bytes(file.read_bytes()[:-1])
+    assert [compilations(), compilations(), compilations("new_driver")] == [5, 0, 5]
+    monkeypatch.setenv("TRT_PIPELINE_CACHE", str(file / "not a folder"))
+    assert [compilations(), compilations()] == [5, 5]

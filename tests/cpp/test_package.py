@@ -48,7 +48,7 @@ def test_the_engine_compiles_for_classic_tensorrt(tmp_path):
     headers, nvcc = [each for each in available_headers() if each.release.backend == "tensorrt"], shutil.which("nvcc")
     if not (headers and nvcc):
         pytest.skip("needs nvcc, and TensorRT's headers under TENSORRT_ROOT or on the system")
-    sources = [LIBRARY / "src/engine.cpp", LIBRARY / "src/context.cpp"]
+    sources = [LIBRARY / f"src/{name}.cpp" for name in ("engine", "context", "executor")]
     flags = ["-std=c++17", "-DTRT_PIPELINE_RTX=0", "-Xcompiler=-fsyntax-only,-Wall,-Wextra,-Werror"]
     for source in sources:
         command = [nvcc, "-c", *flags, "-I", LIBRARY / "include", "-isystem", headers[0].folder, source]

@@ -43,7 +43,7 @@ class Device:
         self.fault = None
         self.allocations, self.allocation_count = {}, 0
         self.streams = weakref.WeakValueDictionary()
-        self.graphs = set()
+        self.graphs, self.graph_launches = set(), 0
         self.alive = weakref.WeakSet()
         self.misuses = []
         self.now, self.free_at = 0.0, defaultdict(float)
@@ -129,8 +129,9 @@ class Pinned(np.ndarray):
 
 
 class Stream:
-    def __init__(self, device):
+    def __init__(self, device, flags):
         device.enter("Stream")
+        self.blocking = not flags & 1
         self.device, self.handle = device, next(device.numbers)
         self.queue, self.clock = [], 0.0
         #: While a capture is under way, the work that it has caught.
@@ -233,7 +234,7 @@ def pycuda_driver(device):
         "pycuda.driver",
         init=lambda: None,
         Device=lambda ordinal: [handle][ordinal],
-        Stream=lambda: Stream(device),
+        Stream=lambda flags=0: Stream(device, flags),
         Event=lambda: Event(device),
         mem_alloc=lambda size: Allocation(device, size),
         pagelocked_empty=pagelocked_empty,
@@ -256,6 +257,7 @@ def cuda_bindings_driver(device):
 
     def begin(stream, mode):
         device.enter("cuStreamBeginCapture")
+        device.require(not stream.blocking, "a capture keeps other threads from the default stream")
         stream.captured, stream.invalidated = [], False
         return (ok,)
 
@@ -266,6 +268,7 @@ def cuda_bindings_driver(device):
     def launch(executable, stream):
         device.enter("cuGraphLaunch")
         device.require(executable in device.graphs, "a destroyed graph is launched")
+        device.graph_launches += 1
         for work in executable.work:
             stream.submit(*work)
         return (ok,)

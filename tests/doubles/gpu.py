@@ -39,6 +39,9 @@ class PretendGpu(cuda.Device):
         self.throttle_reasons, self.pids = 0, [4242]
         #: The profile and shapes of each call of `execute_async_v3`.
         self.runs = []
+        #: How often TensorRT-RTX had to compile kernels, and how many contexts there is memory for.
+        self.compilations, self.max_contexts = 0, 1000
+        self.standard_plugins = False
         self.plans = {}
         self.nvml_users = 0
 
@@ -89,9 +92,9 @@ def install(monkeypatch):
 
     gpu, load = PretendGpu(), engine.Engine.__init__
 
-    def learn_and_load(self, cuda, folder, record):
+    def learn_and_load(self, cuda, folder, record, *rest):
         gpu.learn_plan(folder, record)
-        load(self, cuda, folder, record)
+        load(self, cuda, folder, record, *rest)
 
     gpu.tensorrt = tensorrt_module(gpu)
     for stand_in in (cuda.pycuda_driver(gpu), cuda.cuda_bindings_driver(gpu), gpu.nvml()):

@@ -5,6 +5,7 @@ Enums, callback base classes and the plugin registry are those of the real Tenso
 
 import ctypes
 import hashlib
+import json
 import math
 
 import numpy as np
@@ -19,11 +20,18 @@ _DTYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BF16", "float8_e4
 _DATA_DEPENDENT = ("NonZero", "NonMaxSuppression")
 #: More than the driver's own alignment, so that an allocator has to honour it.
 _ALIGNMENT = 512
+_ACTIVATION_BYTES = 100
+_USER_MANAGED = rtx.ExecutionContextAllocationStrategy.USER_MANAGED
 
 
 def tensorrt_module(gpu):
     members = {name: getattr(rtx, name) for name in dir(rtx) if not name.startswith("_")}
-    return module("tensorrt_rtx", **members | {"Runtime": lambda logger: Runtime(gpu, logger)})
+
+    def init_libnvinfer_plugins(logger, namespace):
+        gpu.standard_plugins = True
+
+    stand_ins = {"Runtime": lambda logger: Runtime(gpu, logger), "init_libnvinfer_plugins": init_libnvinfer_plugins}
+    return module("tensorrt_rtx", **members | stand_ins)
 
 
 class Strict:
@@ -51,6 +59,10 @@ class Runtime(Strict):
         model, record = self.gpu.plans.get(hashlib.sha256(plan).hexdigest(), (None, None))
         if model is None:
             return self.fail("Serialization assertion header.magicTag == kEXPECTED_MAGIC_TAG failed", None)
+        if record.backend == "rtx" and self.gpu.info.architecture not in record.gpus:
+            return self.fail("The engine cannot run on this GPU", None)
+        if record.standard_plugins and not self.gpu.standard_plugins:
+            return self.fail("Cannot find plugin", None)
         if any(library.embedded for library in record.plugins):
             if not self.engine_host_code_allowed:
                 return self.fail("Cannot deserialize engine with host code, which is not allowed", None)
@@ -73,6 +85,7 @@ class Engine(Strict):
             runtime=runtime,
             record=record,
             specs=specs,
+            device_memory_size_v2=_ACTIVATION_BYTES,
             num_io_tensors=len(specs),
             num_optimization_profiles=len(record.profiles),
             session=Session(model, threads=1),
@@ -99,11 +112,16 @@ class Engine(Strict):
         return rtx.TensorLocation.HOST if name in self.gpu.host_tensors else rtx.TensorLocation.DEVICE
 
     def create_runtime_config(self):
-        return IRuntimeConfig(self.gpu, dynamic_shapes_kernel_specialization_strategy=None)
+        self.require(self.record.backend == "rtx", "classic TensorRT 10.3 has no runtime config")
+        return IRuntimeConfig(self.gpu)
 
-    def create_execution_context(self, settings=None):
-        self.gpu.enter("create_execution_context")
-        return ExecutionContext(self)
+    def create_execution_context(self, settings):
+        gpu = self.gpu
+        gpu.enter("create_execution_context")
+        if sum(isinstance(item, ExecutionContext) for item in gpu.alive) >= gpu.max_contexts:
+            return self.runtime.fail("Error Code 2: OutOfMemory", None)
+        settings = settings if isinstance(settings, IRuntimeConfig) else IRuntimeConfig(gpu, strategy=settings)
+        return ExecutionContext(self, settings)
 
     def compute(self, shapes, contents):
         """Remembers the last result, since a benchmark asks for it thousands of times."""
@@ -116,13 +134,49 @@ class Engine(Strict):
         return math.prod(shape) * np.dtype(self.specs[name].dtype).itemsize
 
 
-class IRuntimeConfig(Strict): ...
+class IRuntimeConfig(Strict):
+    def __init__(self, gpu, strategy=None):
+        super().__init__(gpu, dynamic_shapes_kernel_specialization_strategy=None, strategy=strategy, cache=None)
+
+    def set_execution_context_allocation_strategy(self, strategy):
+        self.strategy = strategy
+
+    def create_runtime_cache(self):
+        return IRuntimeCache(self.gpu, kernels=set())
+
+    def set_runtime_cache(self, cache):
+        self.cache = cache
+        return True
+
+
+class IRuntimeCache(Strict):
+    """As documented, it refuses what another GPU or driver wrote. A damaged blob is never to be risked."""
+
+    def serialize(self):
+        return json.dumps([self.gpu.info.model_dump(), sorted(self.kernels)]).encode()
+
+    def deserialize(self, blob):
+        self.gpu.enter("deserialising a runtime cache")
+        self.require(blob.startswith(b"[{") and blob.endswith(b"]]"), "a damaged runtime cache reaches TensorRT")
+        info, kernels = json.loads(blob)
+        if info != self.gpu.info.model_dump():
+            return False
+        self.kernels.update(kernels)
+        return True
 
 
 class ExecutionContext(Strict):
-    def __init__(self, engine):
+    def __init__(self, engine, settings):
         super().__init__(engine.gpu, engine=engine, fail=engine.runtime.fail, profiler=None, users=0, stream=None)
         vars(self).update(profile=0, shapes={}, output_shapes=None, addresses={}, allocators={}, warm=False)
+        #: `changes` counts what would void a CUDA graph.
+        vars(self).update(settings=settings, activations=None, changes=0)
+        self._compile("general")
+
+    def set_device_memory(self, memory, size):
+        self._change("the memory for activations")
+        self.require(size >= _ACTIVATION_BYTES, "the memory for activations is undersized")
+        self.activations = self.gpu.locate(memory, size, "the memory for activations")
 
     def set_optimization_profile_async(self, index, stream):
         self._change("the profile")
@@ -178,7 +232,13 @@ class ExecutionContext(Strict):
         self.require(not self.infer_shapes(), "the engine runs with an unset shape")
         self.require(engine.data_dependent <= set(self.allocators), "a data-dependent output has no allocator")
         stream, self.stream = gpu.streams[handle], handle
+        self.require(self.activations or self.settings.strategy != _USER_MANAGED, "the context has no device memory")
+        strategy = self.settings.dynamic_shapes_kernel_specialization_strategy
+        specialised = engine.record.backend != "rtx" or strategy == rtx.DynamicShapesKernelSpecializationStrategy.EAGER
+        if specialised:
+            self._compile(str(self.shapes))
         if stream.captured is not None:
+            self.require(specialised, "a CUDA graph would hold the general kernels")
             self.require(self.warm, "a capture starts before the shapes have run once")
             if not engine.capturable:
                 stream.invalidated = True
@@ -200,7 +260,11 @@ class ExecutionContext(Strict):
                 return self.fail("The output allocator returned null", False)
         targets = {name: self._memory(name, addresses, shape) for name, shape in sizes.items()}
 
+        changes = self.changes
+
         def run():
+            self.require(changes == self.changes, "a CUDA graph is launched after its context has changed")
+            self.require(all(m.address in gpu.allocations for m in used[1:]), "a CUDA graph uses freed memory")
             gpu.fault = gpu.next_fault
             for name, values in outputs().items():
                 if name in gpu.host_tensors:
@@ -209,7 +273,7 @@ class ExecutionContext(Strict):
                     targets[name].content = values.tobytes()
 
         milliseconds = gpu.latency_ms(shapes)
-        used = [self, *filter(None, (*sources.values(), *targets.values()))]
+        used = [self, *filter(None, (self.activations, *sources.values(), *targets.values()))]
         stream.submit(run, used, "compute", milliseconds * (gpu.launch_penalty if stream.captured is None else 1))
         gpu.runs.append((self.profile, shapes))
         if self.profiler:
@@ -220,6 +284,14 @@ class ExecutionContext(Strict):
     def _change(self, what):
         self.gpu.enter(f"setting {what}")
         self.require(not self.users, f"{what} changes while the engine runs")
+        self.changes += 1
+
+    def _compile(self, kernels):
+        cache = self.settings.cache
+        if self.engine.record.backend == "rtx" and not (cache and kernels in cache.kernels):
+            self.gpu.compilations += 1
+            if cache:
+                cache.kernels.add(kernels)
 
     def _memory(self, name, addresses, shape):
         self.require(name in addresses, f"{name} has no address")

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
@@ -23,8 +24,8 @@ from tests.doubles.tracing import Trace
 from tests.engine import signatures
 from tests.gpu.bundles import pretend_engine
 from trt_pipeline.engine import kernels, worker
-from trt_pipeline.engine.backends import RTX_ARCHITECTURES
 from trt_pipeline.engine.options import BuildOptions
+from trt_pipeline.engine.targets import RTX_ARCHITECTURES, compute_capabilities
 from trt_pipeline.gpu.cuda_graph import captured
 from trt_pipeline.gpu.execution import Execution
 
@@ -41,18 +42,39 @@ CLASSIC = {
 }
 
 
+class Registry:
+    def __init__(self):
+        self.all_creators = []
+
+    def load_library(self, path):
+        self.all_creators.append(SimpleNamespace(name=Path(path).stem))
+        return True
+
+
 def builder_module():
     """The real RTX builder, with stand-ins for the two steps that need a GPU or a plugin's headers."""
+    built_with = Registry()
 
     class Builder(rtx.Builder):
         def get_plugin_registry(self):
-            return Mock(spec=["load_library"], load_library=lambda path: True)
+            return built_with
 
-    runtime = Mock(name="runtime")
-    inspector = runtime.deserialize_cuda_engine.return_value.create_engine_inspector.return_value
-    inspector.get_engine_information.return_value = INSPECTOR
+    class Runtime:
+        """As in TensorRT, it has a registry of its own, and cannot load a plan whose plugins are not in it."""
+
+        def __init__(self, logger):
+            self.registry = Registry()
+
+        def get_plugin_registry(self):
+            return self.registry
+
+        def deserialize_cuda_engine(self, plan):
+            engine = Mock(name="engine")
+            engine.create_engine_inspector.return_value.get_engine_information.return_value = INSPECTOR
+            return engine if self.registry.all_creators == built_with.all_creators else None
+
     members = {name: getattr(rtx, name) for name in dir(rtx)}
-    return cuda.module("builder", **members | {"Builder": Builder, "Runtime": lambda logger: runtime})
+    return cuda.module("builder", **members | {"Builder": Builder, "Runtime": lambda logger: Runtime(logger)})
 
 
 def build(trace, folder, backend, text=GRAPH, **options):
@@ -60,6 +82,7 @@ def build(trace, folder, backend, text=GRAPH, **options):
     request = BuildOptions().model_dump(mode="json") | {
         "backend": backend,
         "module": "traced",
+        "compute_capabilities": [],
         "graph": str(graphs.write(folder / "graph.onnx", text)),
         "plan": str(folder / "model.plan"),
         "profiles": [{"x": {"min": [1, 2], "opt": [2, 2], "max": [4, 2]}}],
@@ -77,9 +100,10 @@ def build(trace, folder, backend, text=GRAPH, **options):
 def drive(folder, backend, levels=("none",)):
     """Take every branch that touches TensorRT, as that backend."""
     trace = Trace()
-    gpus = list(RTX_ARCHITECTURES) if backend == "rtx" else []
+    gpus = compute_capabilities(RTX_ARCHITECTURES, chosen=True) if backend == "rtx" else []
     for level in levels:
-        build(trace, folder, backend, hardware_compatibility=level, workspace=1 << 28, optimization_level=1, gpus=gpus)
+        options = {"hardware_compatibility": level, "workspace": 1 << 28, "optimization_level": 1}
+        build(trace, folder, backend, compute_capabilities=gpus, plugins=[str(folder / "plugin.so")], **options)
     with pytest.raises(worker.Refused, match="could not build"):  # the library is not there to be embedded
         build(trace, folder, backend, plugins=[str(folder / "plugin.so")], embed_plugins=True)
     with pytest.raises(worker.Refused, match='cannot parse node "odd"'):
@@ -90,7 +114,7 @@ def drive(folder, backend, levels=("none",)):
     with pytest.MonkeyPatch.context() as patch:
         gpu = install(patch)
         gpu.tensorrt = trace.watch(gpu.tensorrt)
-        for text in (GRAPH, "g (float[n, 2] x) => (int64[2, k] y) { y = NonZero(x) }"):
+        for text in (GRAPH, GRAPH, "g (float[n, 2] x) => (int64[2, k] y) { y = NonZero(x) }"):  # cold, then warm
             with (
                 pretend_engine(folder, text, backend, profiles=2, x=([1, 2], [4, 2])) as engine,
                 closing(Execution(engine, specialised=text == GRAPH)) as execution,
@@ -155,6 +179,11 @@ def test_the_classic_branch_keeps_timings_and_reads_kernels_from_the_inspector(t
     built = build(Trace(), tmp_path, "tensorrt")
     assert (tmp_path / "timings").read_bytes() != b"damaged" and (tmp_path / "model.plan").stat().st_size
     assert [kernel.nodes for kernel in kernels.kernels_from_inspector(built["inspector"])] == [["rectify"]]
+
+
+def test_the_classic_inspector_loads_the_plugins_that_the_plan_does_not_carry(tmp_path):
+    built = build(Trace(), tmp_path, "tensorrt", plugins=[str(tmp_path / "Mine.so")])
+    assert (built["inspector"], built["own_plugins"]) == (INSPECTOR, ["Mine"])
 
 
 def test_timings_from_another_gpu_are_dropped(tmp_path):

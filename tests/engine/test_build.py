@@ -110,7 +110,7 @@ def test_a_refusal_names_the_node_and_keeps_the_log(build, tmp_path, body, messa
 def test_a_native_abort_becomes_an_error_that_names_the_node(build, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(ABORT_AT_RELU)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(InputError, match=r'died \(SIGABRT\) while parsing node "Relu_1" \(Relu\)'):
+    with pytest.raises(InputError, match=r'crashed \(Aborted\) while parsing node "Relu_1" \(Relu\)'):
         build()
 
 

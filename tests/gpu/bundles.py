@@ -10,6 +10,7 @@ import yaml
 
 import trt_pipeline
 from tests import graphs
+from trt_pipeline.engine.targets import RTX_DEFAULT_ARCHITECTURES
 from trt_pipeline.errors import HostError
 from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.gpu.engine import open_engine
@@ -17,6 +18,8 @@ from trt_pipeline.gpu.execution import Execution
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.records.engine import EngineRecord
 
+#: Named, so that a bundle for the pretend GPU does not depend on the real one.
+RTX_DEFAULT_GPUS = list(RTX_DEFAULT_ARCHITECTURES)
 WEIGHTS = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
 MODEL = """
 g (float[batch, length, 8] x) => (float[batch, length, 8] y) {
@@ -87,7 +90,7 @@ def snapshot(folder):
 @pytest.fixture(scope="session")
 def built_bundle(tmp_path_factory):
     pytest.importorskip("tensorrt_rtx")
-    return make_bundle(tmp_path_factory.mktemp("built"), build={"backend": "rtx"})
+    return make_bundle(tmp_path_factory.mktemp("built"), build={"backend": "rtx", "gpus": RTX_DEFAULT_GPUS})
 
 
 @pytest.fixture

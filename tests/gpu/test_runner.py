@@ -28,7 +28,7 @@ def test_shapes_grow_shrink_and_cross_profiles(pretend_gpu, bundle):
             assert_computes(runner, batch(*shape))
         assert_computes(runner, batch(4, 5), profile=1)
     assert [profile for profile, _ in pretend_gpu.runs] == [0, 1, 0, 0, 1, 1]
-    assert pretend_gpu.allocation_count == 4  # the input and the output, which each grew once
+    assert pretend_gpu.allocation_count == 5  # the activations, and the input and the output, which each grew once
 
 
 def test_results_outlive_the_next_run_and_the_runner(pretend_gpu, bundle):

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from trt_pipeline import host
 from trt_pipeline.bench import trtexec
 from trt_pipeline.bench.cases import Workload, plan_workloads, real_inputs
+from trt_pipeline.bench.first_result import time_first_result
 from trt_pipeline.bench.modes import Lane, samplers
 from trt_pipeline.bench.rounds import measure
 from trt_pipeline.bundle.reader import Bundle
@@ -27,6 +28,8 @@ def bench_engine(bundle: Bundle, options: BenchOptions, on_progress: Callable[[s
     workloads = plan_workloads(bundle.engine.profiles, options)
     program = trtexec.find_trtexec(bundle.engine.backend) if options.trtexec else None
     cases = []
+    on_progress("timing the first result", 0, len(workloads))
+    first_result = time_first_result(bundle, workloads[0])
     with open_engine(bundle.path, bundle.engine) as engine, closing(Monitor(engine.cuda)) as monitor:
         for done, workload in enumerate(workloads):
             on_progress(f"timing {workload.name}", done, len(workloads))
@@ -48,6 +51,7 @@ def bench_engine(bundle: Bundle, options: BenchOptions, on_progress: Callable[[s
         cases=cases,
         streams=options.streams,
         best=best_batch(cases, options.latency_budget_ms) if options.latency_budget_ms else None,
+        first_result=first_result,
         telemetry=telemetry,
         warnings=warnings,
     )

@@ -41,8 +41,10 @@ def _wrong_gpu(engine: EngineRecord, gpu: Gpu) -> str | None:
         if int(gpu.architecture.removeprefix("sm_")) >= _AMPERE:
             return None
         return f"the plan was built for sm_{_AMPERE} and later, and {found}. {_REBUILD}."
+    if lacking := engine.excluded_gpus.get(gpu.architecture):
+        return f"the plan uses {lacking}, and {found}, which lacks it. Run the recipe again with another precision."
     if gpu.architecture not in engine.gpus:
-        how = " with classic TensorRT, or with this GPU in build.gpus" if engine.backend == "rtx" else ""
+        how = ", with this GPU in build.gpus if that is set" if engine.backend == "rtx" else ""
         return f"the plan was built for {', '.join(engine.gpus)}, and {found}. {_REBUILD}{how}."
     # TensorRT would load it, with only a warning that this is unsupported and can deadlock.
     if engine.hardware_compatibility == "none" and engine.built_on not in (None, gpu.name):

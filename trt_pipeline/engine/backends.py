@@ -7,17 +7,16 @@ from importlib.util import find_spec
 from typing import Any
 
 from trt_pipeline import host
+from trt_pipeline.engine.build import build_test_engine
 from trt_pipeline.engine.options import BuildOptions
-from trt_pipeline.errors import HostError, InputError, quoted
-from trt_pipeline.records.engine import Backend, BackendName
+from trt_pipeline.engine.targets import RTX_ARCHITECTURES, rtx_targets
+from trt_pipeline.errors import HostError, InputError, PipelineError, quoted
+from trt_pipeline.records.engine import MODULES, Backend, BackendName
 
-MODULES: dict[BackendName, str] = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 INSTALL_HINTS: dict[BackendName, str] = {
     "tensorrt": 'Install it with "pip install tensorrt", or use an NGC TensorRT image or JetPack, which have it.',
     "rtx": 'Install it with "pip install tensorrt-rtx" (x86-64 only).',
 }
-RTX_DEFAULT_ARCHITECTURES = ("sm_80", "sm_86", "sm_89", "sm_120", "sm_121")
-RTX_ARCHITECTURES = ("sm_75", *RTX_DEFAULT_ARCHITECTURES)
 _OLDEST_CLASSIC, _SAME_CAPABILITY_SINCE = (10, 3), (10, 9)
 
 
@@ -71,18 +70,22 @@ def require_backend(options: BuildOptions) -> Backend:
 
 
 def _check_rtx(backend: Backend, options: BuildOptions) -> None:
-    if others := [gpu for gpu in options.gpus if gpu not in RTX_ARCHITECTURES]:
-        raise InputError(
-            f"{backend} cannot build for {quoted(others)}, only for {quoted(RTX_ARCHITECTURES)}. "
-            "Build with classic TensorRT on that GPU.",
-            key=("build", "gpus"),
-        )
+    targets = rtx_targets(backend, options.gpus)
     if options.hardware_compatibility != "none":
         raise InputError(
             f"hardware_compatibility is for classic TensorRT, and this run builds with {backend}, whose plans run "
             "on every architecture in build.gpus. Remove the key, or set backend: tensorrt.",
             key=("build", "hardware_compatibility"),
         )
+    if targets[0] not in RTX_ARCHITECTURES:  # NVIDIA does not list this GPU, so only a build can tell
+        try:
+            build_test_engine(backend, BuildOptions(gpus=targets))
+        except PipelineError as error:
+            raise HostError(
+                f"{backend} cannot build for this host's {host.require_gpu().name} ({targets[0]}). Use classic "
+                f"TensorRT, or set build.gpus to build for other hosts. A test build failed: {error}",
+                key=("build", "backend"),
+            ) from error
 
 
 def _check_classic(backend: Backend, options: BuildOptions) -> None:

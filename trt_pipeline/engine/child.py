@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-import signal
+import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -14,11 +14,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from trt_pipeline.engine import worker
+from trt_pipeline.crashes import explain_crash, was_killed
+from trt_pipeline.engine import targets, worker
 from trt_pipeline.errors import HostError, InputError
 
 #: Called with the builder's current phase, its finished steps and their total.
 OnProgress = Callable[[str, int, int], None]
+_NOT_ON_TURING = re.compile(r"Cannot compile operation '(.*)' for Turing \(SM75\): (.*?)\. In ")
 
 
 @dataclass
@@ -29,6 +31,8 @@ class Transcript:
     errors: list[str] = field(default_factory=list)
     #: What was printed outside the protocol: tracebacks, and a native library's last words.
     stray: list[str] = field(default_factory=list)
+    #: The operator of each node that the parser read, by the node's name.
+    operators: dict[str, str] = field(default_factory=dict)
     activity: str = "starting"
     ending: dict[str, Any] = field(default_factory=dict)
 
@@ -86,6 +90,7 @@ def _follow(line: str, transcript: Transcript, on_progress: OnProgress | None) -
                 transcript.errors.append(" ".join(event["message"].split()))
             return f"{stray}[{event['severity']}] {event['message']}\n"
         case "node":
+            transcript.operators[event["name"]] = event["op"]
             transcript.activity = f'parsing node "{event["name"]}" ({event["op"]})'
         case "parsed":
             transcript.activity = "optimising the graph"
@@ -98,18 +103,26 @@ def _follow(line: str, transcript: Transcript, on_progress: OnProgress | None) -
 
 def _failure(transcript: Transcript, status: int) -> HostError | InputError:
     cause = " ".join([error[:600] for error in transcript.errors if "cudaError 35" not in error][:1])
+    if missing := targets.missing_types(transcript.errors):
+        return InputError(
+            f"the graph uses {', '.join(dict.fromkeys(missing.values()))}, which {', '.join(missing)} cannot run. "
+            "Choose another precision, or set build.gpus to newer GPUs.",
+            key=("build", "gpus"),
+        )
+    if turing := _NOT_ON_TURING.search(cause):
+        return InputError(
+            f'TensorRT-RTX cannot build node "{turing[1]}" for sm_75: {turing[2]}. Let that node be FP16, use classic '
+            "TensorRT, or set build.gpus to newer GPUs.",
+            key=("build", "gpus"),
+        )
     if refusal := transcript.ending.get("message"):
         explained = "cannot parse" in refusal and not refusal.endswith(": ")
         message = refusal if explained else f"{refusal.strip()} {cause}".strip()
         lacking = transcript.ending["host"] or "out of memory" in cause.lower()
         return HostError(message) if lacking else InputError(message)
-    how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-    message = (
-        f"the TensorRT builder died ({how}) while {transcript.activity}. {cause} {' '.join(transcript.stray[-2:])}"
-    )
-    if how == "SIGKILL":
-        return HostError(f"{message.strip()} It probably ran out of memory.")
-    return HostError(message.strip()) if transcript.activity == "starting" else InputError(message.strip())
+    last_output = " ".join([cause, *transcript.stray[-2:]])
+    message = explain_crash("the TensorRT builder", status, doing=transcript.activity, last_output=last_output)
+    return HostError(message) if was_killed(status) or transcript.activity == "starting" else InputError(message)
 
 
 def _environment(backend: str, scratch: Path) -> dict[str, str]:

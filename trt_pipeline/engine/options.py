@@ -30,7 +30,8 @@ class BuildOptions(Options):
     timing_cache: bool | RecipePath = True
     """Reuse kernel timings between builds of classic TensorRT: in our cache, in this file, or not at all."""
     gpus: list[Architecture] = []
-    """The architectures to build for, such as `sm_89`. Classic TensorRT builds for the GPU that it runs on."""
+    """The architectures to build for, such as `sm_89`. By default, TensorRT-RTX's own and this host's.
+    Classic TensorRT builds for the GPU that it runs on."""
     hardware_compatibility: Annotated[HardwareCompatibility, AnyCase] = "none"
     """Let a classic plan run on other GPUs, at some cost in speed."""
     tf32: bool = False

@@ -18,6 +18,8 @@ from typing import Any
 
 MARK = "\x1etrt-pipeline "
 _PARSING = re.compile(r"Parsing node: (.*) \[(\w+)\]$")
+#: The verbose messages that list the kernels, and the GPUs that were left out.
+_WORTH_KEEPING = re.compile(r"^Layers:|will not be able to run on target")
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
 
 
@@ -39,7 +41,7 @@ def make_logger(trt: Any) -> Any:
         def log(self, severity: Any, message: str) -> None:
             if parsing := _PARSING.match(message):
                 emit("node", name=parsing[1], op=parsing[2])
-            elif severity != trt.ILogger.Severity.VERBOSE or message.startswith("Layers:"):
+            elif severity != trt.ILogger.Severity.VERBOSE or _WORTH_KEEPING.search(message):
                 emit("log", severity=severity.name, message=message)
 
     return Logger()
@@ -63,11 +65,10 @@ def make_monitor(trt: Any) -> Any:
     return Monitor()
 
 
-def load_plugins(trt: Any, builder: Any, logger: Any, request: dict[str, Any]) -> None:
-    registry = builder.get_plugin_registry()
-    if request["backend"] == "tensorrt":
+def load_plugins(trt: Any, registry: Any, logger: Any, backend: str, paths: list[str], *, embed: bool = False) -> None:
+    if backend == "tensorrt":
         trt.init_libnvinfer_plugins(logger, "")
-    for path in request["plugins"]:
+    for path in paths:
         try:
             library = ctypes.CDLL(path)  # also registers the creators of a library that predates `getCreators`
         except OSError as error:
@@ -75,8 +76,20 @@ def load_plugins(trt: Any, builder: Any, logger: Any, request: dict[str, Any]) -
         if any(hasattr(library, entry) for entry in ("getCreators", "getPluginCreators")):
             if not registry.load_library(path):
                 raise Refused(f"TensorRT refused the plugin library {path}.", host=True)
-        elif request["embed_plugins"]:
+        elif embed:
             raise Refused(f"{path} does not export getCreators, so it cannot be embedded. Set embed_plugins: false.")
+
+
+def prepare_runtime(trt: Any, runtime: Any, logger: Any, backend: str, paths: list[str], embedded: bool) -> None:
+    """A runtime has a plugin registry of its own, which knows nothing of what a builder has loaded."""
+    runtime.engine_host_code_allowed = embedded
+    load_plugins(trt, runtime.get_plugin_registry(), logger, backend, paths)
+
+
+def plugin_layers(network: Any) -> list[str]:
+    """The parser also makes plugins of some standard operators, such as RoiAlign, and logs nothing when it does."""
+    layers = [(layer.name, layer.type.name) for layer in map(network.get_layer, range(network.num_layers))]
+    return [name for name, kind in layers if kind.startswith("PLUGIN")]
 
 
 def parse(trt: Any, builder: Any, logger: Any, path: str) -> tuple[Any, Any]:
@@ -108,11 +121,11 @@ def configure(trt: Any, builder: Any, network: Any, request: dict[str, Any]) -> 
         config.plugins_to_serialize = request["plugins"]
     if request["backend"] == "rtx":
         config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # without it, CUDA graphs cannot capture the plan
-    if request["backend"] == "rtx" and request["gpus"]:
-        config.num_compute_capabilities = len(request["gpus"])
-        for index, gpu in enumerate(request["gpus"]):
-            if not config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{gpu[3:]}"), index):
-                raise Refused(f"TensorRT-RTX cannot build for {gpu}.")
+    if request["compute_capabilities"]:
+        config.num_compute_capabilities = len(request["compute_capabilities"])
+        for index, name in enumerate(request["compute_capabilities"]):
+            if not config.set_compute_capability(getattr(trt.ComputeCapability, name), index):
+                raise Refused(f"TensorRT-RTX cannot build for the compute capability {name}.")
     if request["backend"] == "tensorrt":
         level = request["hardware_compatibility"].upper()
         config.hardware_compatibility_level = getattr(trt.HardwareCompatibilityLevel, level)
@@ -150,7 +163,8 @@ def describe(tensor: Any) -> dict[str, Any]:
 def inspect_layers(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> str:
     """The engine inspector's JSON. Only classic TensorRT is sure to have the GPU that this takes."""
     runtime = trt.Runtime(logger)
-    runtime.engine_host_code_allowed = request["embed_plugins"]
+    embedded = request["embed_plugins"]
+    prepare_runtime(trt, runtime, logger, request["backend"], [] if embedded else request["plugins"], embedded)
     engine = runtime.deserialize_cuda_engine(plan)
     if engine is None:
         raise Refused("TensorRT built a plan that it cannot load.", host=True)
@@ -164,7 +178,8 @@ def build(request: dict[str, Any]) -> None:
         builder = trt.Builder(logger)
     except (ImportError, OSError, TypeError, RuntimeError) as error:  # a failed Builder() is a TypeError
         raise Refused(f"{request['module']} does not start on this host: {error}.", host=True) from error
-    load_plugins(trt, builder, logger, request)
+    registry = builder.get_plugin_registry()
+    load_plugins(trt, registry, logger, request["backend"], request["plugins"], embed=request["embed_plugins"])
     network, _parser = parse(trt, builder, logger, request["graph"])
     config = configure(trt, builder, network, request)
     config.progress_monitor = _monitor = make_monitor(trt)
@@ -185,6 +200,9 @@ def build(request: dict[str, Any]) -> None:
         version=trt.__version__,
         inputs=[describe(network.get_input(index)) for index in range(network.num_inputs)],
         outputs=[describe(network.get_output(index)) for index in range(network.num_outputs)],
+        plugin_layers=plugin_layers(network),
+        # TensorRT's own plugins are in the global registry, not in the builder's.
+        own_plugins=[creator.name for creator in registry.all_creators] if request["plugins"] else [],
         inspector=inspect_layers(trt, logger, plan, request) if request["backend"] == "tensorrt" else None,
     )
 

@@ -22,7 +22,7 @@ class Buffer:
         self._on_host = on_host
         self._pinned: Array = np.empty(0, np.uint8)
         self._allocation: Any = None
-        self._address = self._capacity = 0
+        self.address = self._capacity = 0
         self.shape: Shape = (0,)
 
     @property
@@ -39,20 +39,20 @@ class Buffer:
         nbytes = max(nbytes, 1)
         if self._on_host:
             return int(self._pin(nbytes).ctypes.data)
-        if nbytes > self._capacity or self._address % alignment:
+        if nbytes > self._capacity or self.address % alignment:
             self._stream.synchronize()
             self._free_device()
             self._allocation = self._driver.mem_alloc(nbytes + max(alignment - _ALIGNMENT, 0))
-            self._address, self._capacity = -(-int(self._allocation) // alignment) * alignment, nbytes
-        return self._address
+            self.address, self._capacity = -(-int(self._allocation) // alignment) * alignment, nbytes
+        return self.address
 
     def upload(self) -> None:
         if self.nbytes and not self._on_host:
-            self._driver.memcpy_htod_async(self._address, self._bytes(), self._stream)
+            self._driver.memcpy_htod_async(self.address, self._bytes(), self._stream)
 
     def download(self) -> None:
         if self.nbytes and not self._on_host:
-            self._driver.memcpy_dtoh_async(self._bytes(), self._address, self._stream)
+            self._driver.memcpy_dtoh_async(self._bytes(), self.address, self._stream)
 
     def fetch(self) -> Array:
         """Download now, into an array of the caller's own, and keep no pinned memory for it."""
@@ -81,4 +81,4 @@ class Buffer:
     def _free_device(self) -> None:
         if self._allocation is not None:
             self._allocation.free()
-        self._allocation, self._address, self._capacity = None, 0, 0
+        self._allocation, self.address, self._capacity = None, 0, 0

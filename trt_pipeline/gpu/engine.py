@@ -10,19 +10,25 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from trt_pipeline import host
 from trt_pipeline.bundle.reader import MANIFEST, PLAN
 from trt_pipeline.engine import worker
 from trt_pipeline.engine.backends import import_tensorrt
 from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.gpu.driver import Cuda, open_cuda, out_of_memory
+from trt_pipeline.gpu.runtime_cache import RuntimeCache, cache_name
 from trt_pipeline.records.engine import EngineRecord
 from trt_pipeline.shapes import TensorSpec
+from trt_pipeline.storage import cache_root
 
 
 class Engine:
-    """The plan in `folder`. The CUDA context must be current whenever this is made, used or closed."""
+    """The plan in `folder`. The CUDA context must be current whenever this is made, used or closed.
 
-    def __init__(self, cuda: Cuda, folder: Path, record: EngineRecord) -> None:
+    TensorRT-RTX's compiled kernels are kept in `kernel_cache`, by default a folder of our cache.
+    """
+
+    def __init__(self, cuda: Cuda, folder: Path, record: EngineRecord, kernel_cache: Path | None = None) -> None:
         self.cuda, self.record = cuda, record
         self.trt = trt = import_tensorrt(record.backend)
         logger, self._errors = _logger(trt)
@@ -48,23 +54,36 @@ class Engine:
         inputs = {spec.name for spec in self.inputs}
         if [set(profile) for profile in record.profiles] != [inputs] * self._engine.num_optimization_profiles:
             raise InputError(f"the profiles in {folder / MANIFEST} are not those of its plan. Rebuild the bundle.")
+        self.activation_bytes = int(self._engine.device_memory_size_v2)
+        self._kernels: RuntimeCache | None = None
+        if record.backend == "rtx":
+            self._cache_owner = self._engine.create_runtime_config()
+            if (native := self._cache_owner.create_runtime_cache()) is not None:
+                name = cache_name(record, host.require_gpu())
+                self._kernels = RuntimeCache(native, (kernel_cache or cache_root() / "kernels") / name)
+                self._errors.clear()  # a refused cache is no cause of whatever fails next
 
     def is_on_host(self, name: str) -> bool:
         return bool(self._engine.get_tensor_location(name) == self.trt.TensorLocation.HOST)
 
     def create_context(self, *, specialised: bool) -> tuple[Any, Any]:
-        """An execution context, and the settings that must outlive it.
+        """An execution context with no memory for activations yet, and the settings that must outlive it.
 
         TensorRT-RTX meets a new shape with general kernels, and swaps in special ones once they are compiled.
         With `specialised` it waits for those, so that what is measured is what a service settles into.
         """
-        if specialised and self.record.backend == "rtx":
+        our_memory = self.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        if self.record.backend == "rtx":
             settings = self._engine.create_runtime_config()
-            strategy = self.trt.DynamicShapesKernelSpecializationStrategy.EAGER
-            settings.dynamic_shapes_kernel_specialization_strategy = strategy
+            settings.set_execution_context_allocation_strategy(our_memory)
+            if self._kernels:
+                settings.set_runtime_cache(self._kernels.native)
+            if specialised:
+                strategy = self.trt.DynamicShapesKernelSpecializationStrategy.EAGER
+                settings.dynamic_shapes_kernel_specialization_strategy = strategy
             context = self._engine.create_execution_context(settings)
         else:
-            settings, context = None, self._engine.create_execution_context()
+            settings, context = None, self._engine.create_execution_context(our_memory)
         if context is None:
             raise HostError(f"TensorRT cannot create an execution context: {self.last_errors()}")
         return context, settings
@@ -77,27 +96,32 @@ class Engine:
             raise out_of_memory(text)
         return f"{text or 'it gave no reason'}."
 
+    def save_kernels(self) -> None:
+        if self._kernels:
+            self._kernels.save()
+
     def close(self) -> None:
+        self.save_kernels()
+        self._kernels = self._cache_owner = None
         self._engine = None
         self._runtime = None
 
     def _load_plugins(self, logger: Any, folder: Path) -> None:
         """As the builder did, so that the plan finds the same creators, TensorRT's standard ones included."""
         plugins = self.record.plugins
-        self._runtime.engine_host_code_allowed = any(library.embedded for library in plugins)
+        embedded = any(library.embedded for library in plugins)
         paths = [str(folder.absolute() / library.path) for library in plugins if not library.embedded]
-        request = {"backend": self.record.backend, "plugins": paths, "embed_plugins": False}
         try:
-            worker.load_plugins(self.trt, self._runtime, logger, request)
+            worker.prepare_runtime(self.trt, self._runtime, logger, self.record.backend, paths, embedded)
         except worker.Refused as refusal:
             raise HostError(str(refusal)) from refusal
 
 
 @contextmanager
-def open_engine(folder: Path, record: EngineRecord) -> Iterator[Engine]:
+def open_engine(folder: Path, record: EngineRecord, kernel_cache: Path | None = None) -> Iterator[Engine]:
     """The engine, with the CUDA context current throughout."""
     cuda = open_cuda()
-    with cuda.current(), closing(Engine(cuda, folder, record)) as engine:
+    with cuda.current(), closing(Engine(cuda, folder, record, kernel_cache)) as engine:
         yield engine
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -13,24 +12,39 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.gpu.buffer import Buffer
 from trt_pipeline.gpu.driver import EngineFailed
 from trt_pipeline.gpu.engine import Engine
-from trt_pipeline.gpu.feeds import choose_profile, conform, numpy_dtype
+from trt_pipeline.gpu.feeds import Request, ShapeKey, make_request
+from trt_pipeline.gpu.memory import Memory
 from trt_pipeline.shapes import Array, Shape, format_shape
 
 
 class Execution:
-    """`bind`, then `upload`, `enqueue` and `download` as often as wanted. The CUDA context must be current."""
+    """`bind`, then `upload`, `enqueue` and `download` as often as wanted. The CUDA context must be current.
 
-    def __init__(self, engine: Engine, *, specialised: bool = False) -> None:
+    With `beside` it works in that execution's stream and memory, and must be closed first.
+    """
+
+    def __init__(self, engine: Engine, *, specialised: bool = False, beside: Execution | None = None) -> None:
         self.engine = engine
-        driver = engine.cuda.driver
-        self.stream = driver.Stream()
-        self._inputs, self._outputs = (
-            {s.name: Buffer(driver, self.stream, numpy_dtype(s), on_host=engine.is_on_host(s.name)) for s in specs}
-            for specs in (engine.inputs, engine.outputs)
-        )
-        self._context, self._settings = engine.create_context(specialised=specialised)
+        self._owns_memory = beside is None
+        self.memory: Memory = beside.memory if beside else Memory(engine)
+        self._inputs, self._outputs = self.memory.inputs, self.memory.outputs
         self._profile = 0
+        #: What the context has been told, so that a batch like the last one changes nothing in it.
+        self._key: ShapeKey | None = None
+        self._output_shapes: dict[str, Shape] = {}
+        self._addresses: dict[str, int] = {}
         self._allocators: dict[str, Any] = {}
+        try:
+            self._context, self._settings = engine.create_context(specialised=specialised)
+            size = engine.activation_bytes
+            self._context.set_device_memory(self.memory.activations.reserve(size), size)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def stream(self) -> Any:
+        return self.memory.stream
 
     @property
     def data_dependent(self) -> list[str]:
@@ -38,35 +52,42 @@ class Execution:
         return list(self._allocators)
 
     def infer(self, feeds: Mapping[str, ArrayLike], profile: int | None = None) -> dict[str, Array]:
-        self.bind(feeds, profile)
+        return self.serve(make_request(feeds, self.engine.inputs, self.engine.record.profiles, profile), self.enqueue)
+
+    def serve(self, request: Request, launch: Callable[[], None]) -> dict[str, Array]:
+        """One batch from host memory to host memory. `launch` is `enqueue`, or a CUDA graph of it."""
+        self.bind_request(request)
         self.upload()
-        self.enqueue()
+        launch()
         self.download()
         self.stream.synchronize()
         return {name: buffer.array.copy() for name, buffer in self._outputs.items()}
 
     def bind(self, feeds: Mapping[str, ArrayLike], profile: int | None = None) -> None:
-        """Put `feeds` into pinned memory, and give TensorRT the profile, the shapes and every address."""
-        arrays = conform(feeds, self.engine.inputs)
-        shapes = {name: values.shape for name, values in arrays.items()}
-        profile = choose_profile(self.engine.record.profiles, shapes, profile)
+        self.bind_request(make_request(feeds, self.engine.inputs, self.engine.record.profiles, profile))
+
+    def bind_request(self, request: Request) -> None:
+        """Put the batch into pinned memory, and give TensorRT the profile, the shapes and every address."""
         self.stream.synchronize()  # an interrupted call may have left work that reads what changes here
-        if profile != self._profile:
-            self._context.set_optimization_profile_async(profile, self.stream.handle)
-            self._profile = profile
-        self._set_shapes(shapes)
+        if request.key != self._key:
+            self._key, self._addresses = None, {}
+            if request.profile != self._profile:
+                self._context.set_optimization_profile_async(request.profile, self.stream.handle)
+                self._profile = request.profile
+            self._set_shapes({name: values.shape for name, values in request.arrays.items()})
+            self._output_shapes = {name: tuple(self._context.get_tensor_shape(name)) for name in self._outputs}
+            self._key = request.key
         for name, buffer in self._inputs.items():
-            self._place(name, buffer, shapes[name])
-            buffer.array[...] = arrays[name]
+            self._place(name, buffer, request.arrays[name].shape)
+            buffer.array[...] = request.arrays[name]
         for name, buffer in self._outputs.items():
-            shape = tuple(self._context.get_tensor_shape(name))
             if name in self._allocators:
                 continue
-            if -1 in shape:
+            if -1 in self._output_shapes[name]:
                 self._allocators[name] = _allocator(self.engine, buffer)
                 self._context.set_output_allocator(name, self._allocators[name])
             else:
-                self._place(name, buffer, shape)
+                self._place(name, buffer, self._output_shapes[name])
 
     def upload(self) -> None:
         for buffer in self._inputs.values():
@@ -108,13 +129,11 @@ class Execution:
         return times
 
     def close(self) -> None:
-        with suppress(self.engine.cuda.driver.Error):  # after a fault every call fails, and the first one said why
-            self.stream.synchronize()
+        self.memory.drain()
         self._context = None
         self._settings, self._allocators = None, {}
-        for buffer in (*self._inputs.values(), *self._outputs.values()):
-            buffer.close()
-        self.stream = None
+        if self._owns_memory:
+            self.memory.close()
 
     def _set_shapes(self, shapes: Mapping[str, Shape]) -> None:
         fits = all(self._context.set_input_shape(name, shape) for name, shape in shapes.items())
@@ -129,8 +148,10 @@ class Execution:
 
     def _place(self, name: str, buffer: Buffer, shape: Shape) -> None:
         buffer.shape = shape
-        if not self._context.set_tensor_address(name, buffer.reserve(buffer.nbytes)):
+        address = buffer.reserve(buffer.nbytes)
+        if address != self._addresses.get(name) and not self._context.set_tensor_address(name, address):
             raise EngineFailed(f'TensorRT refused the memory for "{name}": {self.engine.last_errors()}')
+        self._addresses[name] = address
 
 
 def _allocator(engine: Engine, buffer: Buffer) -> Any:

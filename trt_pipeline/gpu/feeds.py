@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
@@ -17,6 +18,29 @@ _FLOATS = {
     for dtype in map(np.dtype, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn))
 }
 _DTYPES = _FLOATS | {name: np.dtype(name) for name in ("bool", "int8", "uint8", "int32", "int64")}
+
+
+#: A profile's number, and the shape of each input.
+ShapeKey = tuple[int, tuple[Shape, ...]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One batch in the engine's types and order, with a profile that admits it."""
+
+    arrays: dict[str, Array]
+    profile: int
+
+    @property
+    def key(self) -> ShapeKey:
+        return self.profile, tuple(values.shape for values in self.arrays.values())
+
+
+def make_request(
+    feeds: Mapping[str, ArrayLike], inputs: Sequence[TensorSpec], profiles: Sequence[Profile], profile: int | None
+) -> Request:
+    arrays = conform(feeds, inputs)
+    return Request(arrays, choose_profile(profiles, {name: values.shape for name, values in arrays.items()}, profile))
 
 
 def numpy_dtype(spec: TensorSpec) -> np.dtype[Any]:

@@ -15,6 +15,7 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.gpu.driver import open_cuda
 from trt_pipeline.gpu.engine import Engine
 from trt_pipeline.gpu.execution import Execution
+from trt_pipeline.gpu.replay import Replayer
 from trt_pipeline.shapes import Array, TensorSpec
 
 
@@ -26,19 +27,35 @@ class Runner:
 
     A damaged bundle is an `InputError`, and a host that cannot run its plan a `HostError`. Any thread may call
     `run`, and calls take turns; for batches that overlap, give each thread a runner.
+
+    An input shape that comes a second time is captured as a CUDA graph, up to `cuda_graphs` shapes. TensorRT-RTX's
+    compiled kernels are kept for the next start in the folder `kernel_cache`, by default inside our cache.
     """
 
-    def __init__(self, bundle: str | Path | Bundle) -> None:
+    def __init__(
+        self, bundle: str | Path | Bundle, *, cuda_graphs: int = 8, kernel_cache: str | Path | None = None
+    ) -> None:
+        if not isinstance(cuda_graphs, int) or cuda_graphs < 0:
+            raise InputError(f"cuda_graphs is the most graphs to keep, or 0 for none, not {cuda_graphs!r}.")
+        cache = Path(kernel_cache).expanduser().absolute() if kernel_cache else None
         self.bundle = open_bundle(bundle.path if isinstance(bundle, Bundle) else bundle)
         require_runnable(self.bundle.engine)
         self._cuda = open_cuda()
         self._lock = threading.Lock()
         with self._cuda.current(), ExitStack() as resources:
-            engine = resources.enter_context(closing(Engine(self._cuda, self.bundle.path, self.bundle.engine)))
-            self._execution: Execution | None = resources.enter_context(closing(Execution(engine)))
+            engine = resources.enter_context(closing(Engine(self._cuda, self.bundle.path, self.bundle.engine, cache)))
+            execution = resources.enter_context(closing(Execution(engine)))
+            self._replayer = resources.enter_context(closing(Replayer(execution, cuda_graphs)))
+            engine.save_kernels()  # now as well, since a service is often killed rather than closed
             self._resources = resources.pop_all()
+        self._closed = False
         self.inputs: list[TensorSpec] = engine.inputs
         self.outputs: list[TensorSpec] = engine.outputs
+
+    @property
+    def cuda_graph_fallback(self) -> str | None:
+        """Why the engine is launched kernel by kernel, if a capture was tried and failed."""
+        return self._replayer.fallback
 
     def run(self, feeds: Mapping[str, ArrayLike], *, profile: int | None = None) -> dict[str, Array]:
         """The outputs for one batch, by name, in arrays that are the caller's to keep.
@@ -46,14 +63,14 @@ class Runner:
         Unless `profile` names one, this uses the profile that admits the shapes and was tuned for the nearest.
         """
         with self._lock, self._cuda.current():
-            if self._execution is None:
+            if self._closed:
                 raise InputError('this runner is closed. Call run inside its "with" block.')
-            return self._execution.infer(feeds, profile)
+            return self._replayer.infer(feeds, profile)
 
     def close(self) -> None:
         """Free the engine and its memory. Closing twice is harmless."""
         with self._lock, self._cuda.current():
-            self._execution = None
+            self._closed = True
             self._resources.close()
 
     def __enter__(self) -> Runner:

@@ -98,12 +98,23 @@ class BestBatch(Record):
     """Null if none is."""
 
 
+class FirstResult(Record):
+    """From reading the plan to the first outputs in host memory, once each, in a process that has started CUDA."""
+
+    case: str
+    cold_ms: float
+    """With an empty runtime cache, so that TensorRT-RTX compiles every kernel."""
+    warm_ms: float
+    """With the cache that the cold start left. Classic TensorRT has none, so this is just a second start."""
+
+
 class BenchRecord(Record):
     gpu: Gpu
     cases: list[BenchCase]
     streams: int
     """How many batches `overlapped` kept in flight."""
     best: BestBatch | None = None
+    first_result: FirstResult | None = None
     telemetry: Telemetry | None = None
     """Null where NVML is not available."""
     warnings: list[str] = []

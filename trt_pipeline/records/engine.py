@@ -10,6 +10,7 @@ from trt_pipeline.shapes import ShapeRange, TensorSpec
 BackendName = Literal["tensorrt", "rtx"]
 HardwareCompatibility = Literal["none", "same_compute_capability", "ampere_plus"]
 
+MODULES: dict[BackendName, str] = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 #: TensorRT refuses a TopK with a larger K.
 MAX_TOP_K = 3840
 
@@ -20,6 +21,10 @@ class Backend(Record):
 
     def __str__(self) -> str:
         return f"{'TensorRT-RTX' if self.name == 'rtx' else 'TensorRT'} {self.version}"
+
+    @property
+    def module(self) -> str:
+        return MODULES[self.name]
 
     @property
     def release(self) -> tuple[int, ...]:
@@ -62,7 +67,9 @@ class EngineRecord(Record):
     tensorrt_version: str
     """All four parts. A plan loads under this version only."""
     gpus: list[str]
-    """The architectures that it was built for, such as `sm_89`."""
+    """The architectures that can run it, such as `sm_89`."""
+    excluded_gpus: dict[str, str] = {}
+    """Those that the builder left out, each with the data type that it lacks."""
     built_on: str | None
     """The GPU that classic TensorRT tuned it on."""
     hardware_compatibility: HardwareCompatibility
@@ -71,7 +78,7 @@ class EngineRecord(Record):
     profiles: list[dict[str, ShapeRange]]
     plugins: list[PluginLibrary]
     standard_plugins: bool = False
-    """Whether it needs the plugins that ship with TensorRT, such as `EfficientNMS_TRT`."""
+    """Whether it needs the plugins that ship with TensorRT, such as `EfficientNMS_TRT` or the one behind RoiAlign."""
     kernels: list[Kernel]
     fused_attentions: int
     activation_bytes: int | None

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -30,7 +31,10 @@ Runtime loaded_runtime();
 class Engine {
  public:
   // Throws HostError, before anything is loaded, if the plan is for another TensorRT or GPU.
-  explicit Engine(const Bundle& bundle, int device = 0);
+  // TensorRT-RTX's compiled kernels are kept for the next start in the folder `kernel_cache`, by
+  // default the one that trt-pipeline uses.
+  explicit Engine(const Bundle& bundle, int device = 0,
+                  const std::filesystem::path& kernel_cache = {});
 
   const EngineInfo& info() const;
 
@@ -51,7 +55,9 @@ struct DeviceTensor {
 // moving to another stream and before destroying the context.
 class Context {
  public:
-  explicit Context(const Engine& engine);
+  // The first `cuda_graphs` input shapes to come twice are each captured as a CUDA graph. The
+  // enqueue that captures one waits for its stream.
+  explicit Context(const Engine& engine, std::size_t cuda_graphs = 8);
   Context(Context&&) noexcept;
   Context& operator=(Context&&) noexcept;
   ~Context();
@@ -67,6 +73,9 @@ class Context {
   void enqueue(cudaStream_t stream);
   // Valid until the next set_shapes or enqueue.
   DeviceTensor output(const std::string& name) const;
+
+  // Why the engine is launched kernel by kernel, if a capture was tried and failed.
+  const std::string& cuda_graph_fallback() const;
 
  private:
   struct State;

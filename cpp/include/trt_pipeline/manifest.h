@@ -45,6 +45,7 @@ struct EngineInfo {
   std::vector<Profile> profiles;
   std::vector<PluginLibrary> plugins;
   bool standard_plugins;
+  std::map<std::string, std::string> excluded_gpus{};  // the data type that each one lacks
 };
 
 // How an image becomes an input: resize, order the channels, then (pixel * scale - mean) / std.

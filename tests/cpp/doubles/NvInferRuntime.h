@@ -13,6 +13,8 @@
 
 #include "trt_pipeline/golden.h"
 
+#define TRT_MAJOR_RTX 1
+
 int getInferLibMajorVersion();
 int getInferLibMinorVersion();
 int getInferLibPatchVersion();
@@ -43,8 +45,37 @@ struct IOutputAllocator {
   virtual ~IOutputAllocator() = default;
 };
 
+enum class ExecutionContextAllocationStrategy { kSTATIC, kUSER_MANAGED };
+enum class DynamicShapesKernelSpecializationStrategy { kLAZY, kEAGER };
+
+struct IHostMemory {
+  const void* data() const { return bytes.data(); }
+  std::size_t size() const { return bytes.size(); }
+  std::string bytes;
+};
+
+// One line for each set of kernels.
+struct IRuntimeCache {
+  IHostMemory* serialize() const { return new IHostMemory{kernels}; }
+  bool deserialize(const void* blob, std::size_t bytes);
+  mutable std::string kernels;
+};
+
+struct IRuntimeConfig {
+  IRuntimeCache* createRuntimeCache() const { return new IRuntimeCache; }
+  bool setRuntimeCache(const IRuntimeCache& chosen) { return (cache = &chosen); }
+  void setExecutionContextAllocationStrategy(ExecutionContextAllocationStrategy) {}
+  void setDynamicShapesKernelSpecializationStrategy(DynamicShapesKernelSpecializationStrategy way) {
+    eager = way == DynamicShapesKernelSpecializationStrategy::kEAGER;
+  }
+  const IRuntimeCache* cache = nullptr;
+  bool eager = false;
+};
+
 struct IExecutionContext {
   ~IExecutionContext();
+  void setDeviceMemoryV2(void* memory, std::int64_t bytes);
+  bool isStreamCapturable(cudaStream_t stream) const;
   bool setOptimizationProfileAsync(int number, cudaStream_t stream);
   bool setInputShape(const char* name, const Dims& dims);
   int inferShapes(int, const char**);
@@ -54,7 +85,12 @@ struct IExecutionContext {
   bool enqueueV3(cudaStream_t stream);
 
   const trt_pipeline::Golden* matching_case() const;
+  void compile(const std::string& kernels) const;
   struct ICudaEngine& engine;
+  const IRuntimeConfig& config;
+  void* activations = nullptr;
+  bool warm = false;
+  int changes = 0;  // of what a CUDA graph relies on
   int profile = 0;
   trt_pipeline::Shapes shapes{};
   std::map<std::string, void*> addresses{};
@@ -67,7 +103,9 @@ struct ICudaEngine {
   TensorIOMode getTensorIOMode(const char* name) const;
   DataType getTensorDataType(const char* name) const;
   TensorLocation getTensorLocation(const char*) const { return TensorLocation::kDEVICE; }
-  IExecutionContext* createExecutionContext();
+  std::int64_t getDeviceMemorySizeV2() const { return 100; }
+  IRuntimeConfig* createRuntimeConfig() { return new IRuntimeConfig; }
+  IExecutionContext* createExecutionContext(IRuntimeConfig* config);
 
   struct IRuntime& runtime;
   trt_pipeline::Manifest manifest;

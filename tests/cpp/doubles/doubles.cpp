@@ -10,6 +10,7 @@
 #include <functional>
 #include <iostream>
 #include <mutex>
+#include <utility>
 
 namespace tp = trt_pipeline;
 
@@ -65,9 +66,17 @@ nvinfer1::Dims to_dims(const tp::Shape& shape) {
 
 }  // namespace
 
+thread_local int graph_launches = 0, compilations = 0;
+
+struct Graph {
+  std::vector<std::function<void()>> work;
+};
+
 struct Stream {
   ~Stream() { require(queue.empty(), "queued work is waited for"); }
   std::vector<std::function<void()>> queue;
+  Graph* capture = nullptr;
+  bool invalidated = false;
 };
 
 cudaStream_t stream_of_this_thread() {
@@ -76,12 +85,14 @@ cudaStream_t stream_of_this_thread() {
 }
 
 static void submit(cudaStream_t stream, std::function<void()> work) {
+  if (stream->capture) return stream->capture->work.push_back(std::move(work));
   require(stream == stream_of_this_thread(), "work goes on the caller's stream");
   stream->queue.push_back(std::move(work));
 }
 
 const char* cudaGetErrorString(cudaError_t status) {
-  constexpr const char* kTexts[] = {"no error", "out of memory", "no device", "launch failure"};
+  constexpr const char* kTexts[] = {"no error", "out of memory", "no device", "launch failure",
+                                    "capture invalidated"};
   return kTexts[status];
 }
 
@@ -107,7 +118,7 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
   const std::lock_guard lock(heap.mutex);
-  const bool full = mode("full") || (mode("one_buffer") && !heap.devices.empty());
+  const bool full = mode("full") || (mode("no_outputs") && heap.devices.size() >= 2);
   if (full || posix_memalign(memory, 256, bytes)) return cudaErrorMemoryAllocation;
   std::memset(*memory, 0xff, bytes);
   heap.devices[*memory] = current_device;
@@ -130,9 +141,68 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  require(!stream->capture, "a stream is not waited for during its capture");
   for (const auto& work : stream->queue) work();
   stream->queue.clear();
   return mode("crash") ? cudaErrorLaunchFailure : cudaSuccess;
+}
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = mode("new_driver") ? 13010 : 13000;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  require(flags == cudaStreamNonBlocking, "a stream of ours leaves the default stream alone");
+  *stream = new Stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  require(!stream->capture, "a capture is ended");
+  delete stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  *status = stream->capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  require(stream_of_this_thread()->queue.empty(), "earlier runs have finished before a capture");
+  stream->capture = new Graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  *graph = std::exchange(stream->capture, nullptr);
+  if (!stream->invalidated) return cudaSuccess;
+  delete std::exchange(*graph, nullptr);
+  return cudaErrorStreamCaptureInvalidated;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned long long) {
+  *executable = new Graph(*graph);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  ++graph_launches;
+  for (const auto& work : executable->work) submit(stream, work);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  return cudaGraphDestroy(executable);
 }
 
 int getInferLibMajorVersion() { return 1; }
@@ -194,11 +264,33 @@ DataType ICudaEngine::getTensorDataType(const char* name) const {
   return static_cast<DataType>(std::find(order.begin(), order.end(), dtype) - order.begin());
 }
 
-IExecutionContext* ICudaEngine::createExecutionContext() {
-  require_device(runtime);
-  ++contexts;
-  return new IExecutionContext{*this};
+bool IRuntimeCache::deserialize(const void* blob, std::size_t bytes) {
+  kernels.assign(static_cast<const char*>(blob), bytes);
+  require(kernels.back() == '\n', "a damaged runtime cache does not reach TensorRT");
+  return true;
 }
+
+IExecutionContext* ICudaEngine::createExecutionContext(IRuntimeConfig* config) {
+  require_device(runtime);
+  if (mode("one_context") && contexts && !fail(runtime, "out of memory")) return nullptr;
+  ++contexts;
+  auto* context = new IExecutionContext{*this, *config};
+  context->compile("general\n");
+  return context;
+}
+
+void IExecutionContext::compile(const std::string& kernels) const {
+  if (config.cache && config.cache->kernels.find(kernels) != std::string::npos) return;
+  ++compilations;
+  if (config.cache) config.cache->kernels += kernels;
+}
+
+void IExecutionContext::setDeviceMemoryV2(void* memory, std::int64_t bytes) {
+  require(bytes >= engine.getDeviceMemorySizeV2(), "there is room for the activations");
+  activations = memory;
+}
+
+bool IExecutionContext::isStreamCapturable(cudaStream_t) const { return !mode("known_loop"); }
 
 IExecutionContext::~IExecutionContext() {
   require_device(engine.runtime);
@@ -215,6 +307,8 @@ bool IExecutionContext::setOptimizationProfileAsync(int number, cudaStream_t str
 
 bool IExecutionContext::setInputShape(const char* name, const Dims& dims) {
   shapes[name].assign(dims.d, dims.d + dims.nbDims);
+  warm = false;
+  ++changes;
   return true;
 }
 
@@ -254,6 +348,18 @@ bool IExecutionContext::enqueueV3(cudaStream_t stream) {
   const tp::Golden* golden = matching_case();
   require(golden, "shapes are set");
   if (mode("no_launch")) return fail(engine.runtime, "the first cause");
+  heap.require_ours(activations);
+  if (config.eager) compile(tp::to_string(shapes.begin()->second) + "\n");
+  if (stream->capture) {
+    require(warm, "the shapes have run once before a capture");
+    require(config.eager || stream == stream_of_this_thread(), "our graphs hold special kernels");
+    stream->invalidated = mode("hidden_loop") || mode("data_dependent");
+    if (stream->invalidated) return fail(engine.runtime, "not permitted when capturing");
+  }
+  warm = true;
+  submit(stream, [this, then = changes] {
+    require(changes == then, "a context stays as it was when its work was recorded");
+  });
   for (const auto& input : golden->inputs) {
     const void* memory = addresses[input.first];
     heap.require_ours(memory);

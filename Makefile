@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest $(ARGS)
 
-.PHONY: demo test test-slow test-kernels test-exporters test-gpu test-image lint format schemas clean
+.PHONY: demo test test-slow test-kernels test-exporters test-gpu gpu-report test-image lint format schemas clean
 
 demo: $(VENV)/.installed
 	$(BIN)/trt-pipeline demo
@@ -29,6 +29,11 @@ test-exporters: $(VENV)/.dev-installed
 test-gpu: $(VENV)/.dev-installed
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[gpu]"
 	$(PYTEST) -m gpu
+
+# Runs all that needs a GPU, past any failure, and writes out/gpu-report.md. Without a GPU it goes as far as it can.
+gpu-report: $(VENV)/.dev-installed
+	-if command -v nvidia-smi > /dev/null; then $(BIN)/pip install --quiet -c constraints.txt -e ".[gpu]"; fi
+	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
 
 # Builds the CPU image on a debootstrap base and runs the demo in it. Needs root, buildah and debootstrap.
 test-image:

@@ -1,0 +1,231 @@
+"""Run everything that needs a GPU, and write what happened into one Markdown file.
+
+    make gpu-report
+
+YOLOv5n is included where $TRT_PIPELINE_TEST_DATA has yolov5n/yolov5n.onnx and yolov5n/photos. The kernel benchmark
+needs PyTorch and torchvision, here or in $TRT_PIPELINE_TORCH_PYTHON. Exits with 1 if a step failed.
+"""
+
+import argparse
+import os
+import platform
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from trt_pipeline import __version__, host
+from trt_pipeline.bundle.manifest import Manifest
+from trt_pipeline.bundle.reader import open_bundle
+from trt_pipeline.cli.run import DEMO_RECIPE
+from trt_pipeline.crashes import last_line
+from trt_pipeline.engine.backends import preferred_backend
+from trt_pipeline.errors import HostError, PipelineError
+from trt_pipeline.export.child import find_interpreter
+from trt_pipeline.nightly.child import kill_group
+from trt_pipeline.nightly.markup import markdown_table
+from trt_pipeline.storage import write_text
+
+ROOT = Path(__file__).parents[1]
+CLI = [sys.executable, "-m", "trt_pipeline"]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", "-p", "no:cacheprovider"]
+PACKAGES = ("tensorrt", "tensorrt-rtx", "pycuda", "cuda-bindings", "onnx", "onnxruntime", "numpy")
+QUICK_BENCH = ("bench.min_rounds=5", "bench.max_rounds=10", "bench.layers=false")
+BARE, DETECTOR_LIMIT = "YOLOv5n, no NMS", 1.10
+KERNEL_BENCHMARK = "kernel benchmark"
+KERNEL_TARGETS = "LayerNorm at 85% of copy bandwidth, attention level with PyTorch's SDPA, NMS 5 times torchvision's"
+LOG_CHARACTERS = 6000
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    command: tuple[str, ...] = ()
+    #: The most that it may take, so that one hang leaves time for the rest.
+    seconds: float = 120
+    bundle: Path | None = None
+    #: Why it cannot run on this host.
+    skip: str = ""
+    #: Whether it is the bare network with an NMS added, and so has a limit on its time.
+    adds_nms: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    step: Step
+    status: str
+    detail: str
+    seconds: float = 0.0
+    log: str = ""
+    manifest: Manifest | None = None
+
+
+def plan_steps(folder: Path, data: Path | None) -> list[Step]:
+    """The most telling first, since time may run out."""
+    backend = preferred_backend()
+    no_gpu = "" if host.find_gpu() else "this host has no GPU"
+    no_data = "" if data and (data / "yolov5n/yolov5n.onnx").is_file() else "TRT_PIPELINE_TEST_DATA has no yolov5n"
+    classic_only = "" if backend and backend.name == "tensorrt" else "only classic TensorRT has this method"
+
+    def recipe(name: str, path: Path, *settings: str, **options) -> Step:
+        bundle = folder / re.sub(r"\W+", "-", name)
+        overrides = [word for setting in (*QUICK_BENCH, *settings) for word in ("--set", setting)]
+        return Step(name, (*CLI, "run", str(path), "-o", str(bundle), *overrides), bundle=bundle, **options)
+
+    def yolo(name: str, *settings: str, skip: str = "", **options) -> Step:
+        files = (f"source.onnx={data}/yolov5n/yolov5n.onnx", f"samples.images={data}/yolov5n/photos")
+        path = ROOT / "configs/yolov5.yaml"
+        return recipe(name, path, *files, "bench.batch_sizes=[8]", *settings, skip=no_data or skip, **options)
+
+    def with_nms(method: str, *settings: str, label: str = "", skip: str = "") -> Step:
+        name = f"YOLOv5n, {method}{label}"
+        return yolo(name, f"surgery.nms.method={method}", *settings, skip=skip, adds_nms=True)
+
+    return [
+        Step("doctor", (*CLI, "doctor"), 30),
+        recipe("demo", DEMO_RECIPE),
+        yolo(BARE, "surgery=[]"),
+        with_nms("portable"),
+        with_nms("portable", "surgery.nms.unroll=8", label=" unrolled"),
+        with_nms("plugin"),
+        with_nms("efficient", skip=classic_only),
+        with_nms("onnx", skip=classic_only),
+        Step("GPU tests", (*PYTEST, "-m", "gpu", "tests/gpu", "tests/cpp"), skip=no_gpu),
+        kernel_benchmark(no_gpu),
+        Step("kernel tests", (*PYTEST, "-n", "auto", "--maxprocesses", "8", "tests/kernels"), 600),
+    ]
+
+
+def kernel_benchmark(skip: str) -> Step:
+    try:
+        torch = find_interpreter("torch", None)
+        if not skip and torch.ask("packages", {"modules": ["torch"], "distributions": []})["missing"]:
+            skip = "it needs PyTorch and torchvision, here or in TRT_PIPELINE_TORCH_PYTHON"
+    except HostError as error:
+        return Step(KERNEL_BENCHMARK, skip=str(error))
+    return Step(KERNEL_BENCHMARK, (torch.path, "-m", "benchmarks.plugin_kernels"), 150, skip=skip)
+
+
+def perform(step: Step, seconds_left: float) -> Result:
+    if step.skip or seconds_left < 1:
+        return Result(step, "not run", step.skip or "the time had run out. Raise --minutes")
+    limit, started = min(step.seconds, seconds_left), time.monotonic()
+    with tempfile.NamedTemporaryFile() as file:
+        log = Path(file.name)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+        with subprocess.Popen(step.command, cwd=ROOT, start_new_session=True, **streams) as child:
+            try:
+                status = child.wait(limit)
+            except subprocess.TimeoutExpired:
+                status = None
+            finally:
+                kill_group(child.pid)
+        text, last = log.read_text(errors="replace"), last_line(log)
+    seconds = time.monotonic() - started
+    if status is None:
+        verdict = "failed" if limit == step.seconds else "cut short"  # only with all its own time has it hung
+        return Result(step, verdict, f"stopped at {limit:.0f} s", seconds, text)
+    if status or not step.bundle:
+        verdict = {0: "passed", HostError.exit_code: "not run"}.get(status, "failed")
+        return Result(step, verdict, f"exit {status}: {last}" if status else last, seconds, text)
+    manifest = open_bundle(step.bundle, check_files=False).manifest
+    pending = [record.reason for name in ("verify", "bench") if (record := manifest.stages[name]).status != "passed"]
+    detail = pending[0] if pending else manifest.stages["verify"].summary
+    could_run = (gpu := host.find_gpu()) and gpu.architecture in manifest.engine.gpus
+    verdict = "passed" if not pending else "failed" if could_run else "built only"
+    return Result(step, verdict, detail or "", seconds, text, manifest)
+
+
+def describe_host() -> list[tuple[str, str]]:
+    gpu = host.find_gpu()
+    return [
+        ("GPU", f"{gpu.name} ({gpu.architecture}), driver for CUDA {gpu.cuda_driver}" if gpu else "none"),
+        ("Builder", str(preferred_backend())),
+        ("trt-pipeline", __version__),
+        ("Python", f"{platform.python_version()} on {platform.platform()}, {os.cpu_count()} cores"),
+        *((name, host.package_version(name) or "not installed") for name in PACKAGES),
+    ]
+
+
+def engine_rows(results: list[Result]) -> list[list[str]]:
+    built = {result.step.name: result for result in results if result.manifest}
+    cases = {
+        name: max(bench.cases, key=lambda case: case.batch) for name, r in built.items() if (bench := r.manifest.bench)
+    }
+    times = {name: case.timings["compute"].p50.value for name, case in cases.items()}
+    rows = []
+    for name, result in built.items():
+        engine, bench = result.manifest.engine, result.manifest.bench
+        row = [name, f"{engine.size_bytes / 1e6:.1f}", f"{(engine.activation_bytes or 0) / 1e6:.0f}"]
+        row += [str(len(engine.kernels))]
+        if name not in cases:
+            rows.append([*row, "not measured", "", "", ""])
+            continue
+        ratio = times[name] / times[BARE] if result.step.adds_nms and BARE in times else None
+        first = bench.first_result
+        row += [f"{times[name]:.3f} at batch {cases[name].batch}", "yes" if cases[name].cuda_graph else "no"]
+        row += [f"{first.cold_ms:.0f} / {first.warm_ms:.0f}"]
+        rows.append([*row, f"{ratio:.2f}, {'met' if ratio <= DETECTOR_LIMIT else 'MISSED'}" if ratio else ""])
+    return rows
+
+
+def fenced(text: str) -> str:
+    if len(text) > LOG_CHARACTERS:
+        text = f"{text[: LOG_CHARACTERS // 4]}\n...\n{text[-3 * LOG_CHARACTERS // 4 :]}"
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text.rstrip()}\n{fence}"
+
+
+def render(results: list[Result], machine: list[tuple[str, str]]) -> str:
+    steps = [(r.step.name, r.status, f"{r.seconds:.0f}", r.detail) for r in results]
+    engines = ("Engine", "Plan, MB", "Activations, MB", "Kernels", "Median, ms", "CUDA graph")
+    engines += ("First result, cold / warm, ms", f"Over the bare network (limit {DETECTOR_LIMIT:.2f})")
+    kernels = next((r.log for r in results if r.step.name == KERNEL_BENCHMARK), "")
+    parts = [
+        "# trt-pipeline GPU report",
+        markdown_table(("Host", ""), machine),
+        "## Results",
+        markdown_table(("Step", "Status", "Seconds", "Detail"), steps),
+        "## Engines",
+        markdown_table(engines, engine_rows(results)),
+        f"## Kernels\n\nTargets: {KERNEL_TARGETS}.",
+        "\n".join(line for line in kernels.splitlines() if line.startswith("|")) or "Not measured.",
+        "## Logs",
+    ]
+    for result in (result for result in results if result.log):
+        log = fenced(f"$ {shlex.join(result.step.command)}\n{result.log}")
+        parts.append(f"<details><summary>{result.step.name}: {result.status}</summary>\n\n{log}\n\n</details>")
+    return "\n\n".join(parts) + "\n"
+
+
+def report(steps: list[Step], output: Path, seconds: float) -> list[Result]:
+    """The file is written after every step, so that an interrupted run leaves what it had."""
+    deadline, machine, results = time.monotonic() + seconds, describe_host(), []
+    for step in steps:
+        try:
+            results.append(perform(step, deadline - time.monotonic()))
+        except (OSError, PipelineError) as error:
+            results.append(Result(step, "failed", str(error)))
+        print(f"{step.name:<28}{results[-1].status:<12}{results[-1].seconds:4.0f} s", flush=True)
+        write_text(output, render(results, machine))
+    return results
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("-o", "--output", type=Path, default=Path("out/gpu-report.md"))
+    parser.add_argument("--minutes", type=float, default=9.5, help="for all the steps together")
+    arguments = parser.parse_args()
+    data = os.environ.get("TRT_PIPELINE_TEST_DATA")
+    steps = plan_steps(arguments.output.absolute().with_suffix(".bundles"), Path(data).absolute() if data else None)
+    results = report(steps, arguments.output, 60 * arguments.minutes)
+    print(f"Report: {arguments.output}")
+    return int(any(result.status == "failed" for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

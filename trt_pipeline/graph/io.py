@@ -10,6 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.graph.legacy import read_per_channel
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.proto import constants, from_proto, inline_weight, to_proto
 from trt_pipeline.graph.weights import WeightReader, append_weight, external_reference, is_large
@@ -74,7 +75,9 @@ def save_model(model: Model, path: Path) -> list[Path]:
 def _load(path: Path, reader: WeightReader) -> Model:
     proto = _parse(path)
     try:
-        return from_proto(proto, reader)
+        model = from_proto(proto, reader)
+        read_per_channel(model)
+        return model
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except (ValueError, KeyError, IndexError, TypeError) as error:

@@ -8,7 +8,7 @@ from tests.graphs import parse
 from tests.surgery.passes import build, edit, ints, rtx
 from trt_pipeline.errors import PipelineError
 from trt_pipeline.records.engine import Backend
-from trt_pipeline.surgery import support
+from trt_pipeline.surgery.limits import operators
 from trt_pipeline.surgery.support import find_unsupported
 
 RTX = Backend(name="rtx", version="1.7.1.116")
@@ -37,6 +37,7 @@ def quantised(zero):
 
 
 SCATTER = "float[4] x, int64[2{}] k, float[2] u"
+HEADS, EYE = "float16[1,2,4,64] x", np.eye(4, dtype=bool)
 LONG = "float[1,5000] x"
 #: Each with a part of the reason.
 REFUSED = {
@@ -54,14 +55,14 @@ REFUSED = {
     "custom": (case("y = local.Mine(x)"), "local::Mine"),
     "non-zero": (case("y = NonZero(x)", output="int64"), "classic TensorRT"),
     "roi align": (case("y = RoiAlign(x, r, k)", f"{IMAGE}, float[1,4] r, int64[1] k"), "classic TensorRT"),
-    "deform": (case("y = DeformConv(x, w, x)", w=np.ones((1, 2, 1, 1), np.float32)), "classic TensorRT"),
+    "deform": (case("y = DeformConv(x, w, x)", w=np.ones((1, 2, 1, 1), np.float32)), "no DeformConv"),
     "dft": (case("y = DFT(x)", "float[1,8,1] x"), "no DFT"),
-    "bitwise": (case("y = BitwiseAnd(x, x)", "int32[4] x", "int32"), "Cut it off with prune"),
+    "bitwise": (case("y = BitwiseAnd(x, x)", "int32[4] x", "int32"), "no BitwiseAnd"),
     "constant": (case("d = Det(w) y = Mul(x, d)", w=np.eye(2, dtype=np.float32)), "- simplify"),
-    "integer": (case("y = MatMulInteger(x, x)", "int8[4,4] x", "int32"), "Q/DQ"),
-    "zero point": (quantised(np.int8(3)), "symmetrically"),
+    "integer": (case("y = MatMulInteger(x, x)", "int8[4,4] x", "int32"), "no MatMulInteger"),
+    "zero point": (quantised(np.int8(3)), "zero point of 0"),
     "scatter": (case('y = ScatterND<reduction="add">(x, k, u)', SCATTER.format(",1")), "with a reduction"),
-    "scatter elements": (case('y = ScatterElements<reduction="add">(x, k, u)', SCATTER.format("")), "classic"),
+    "scatter elements": (case('y = ScatterElements<reduction="add">(x, k, u)', SCATTER.format("")), "a reduction"),
     "antialias": (case('y = Resize<antialias=1, mode="linear">(x, , s)', s=floats(1, 1, 0.5, 0.5)), "antialias"),
     "resize mode": (
         case('y = Resize<coordinate_transformation_mode="half_pixel_symmetric">(x, , s)', s=floats(1, 1, 2, 2)),
@@ -72,7 +73,12 @@ REFUSED = {
     "indices": (case("y, i = MaxPool<kernel_shape=[2,2]>(x)"), "only the first output"),
     "statistics": (case("y, mean, scale = LayerNormalization(x, w)", w=floats(1, 1, 1, 1)), "only the first output"),
     "rank": (case("y = Reshape(x, s)", s=ints(1, 1, 1, 1, 1, 1, 2, 4, 4)), "9 axes"),
-    "uint8": (case("t = Transpose(x) y = Cast<to=1>(t)", "uint8[4,3] x"), "normalize_input"),
+    "uint8": (case("t = Transpose(x) y = Cast<to=1>(t)", "uint8[4,3] x"), "Transpose on uint8"),
+    "softcap": (case("y = Attention<softcap=1.0>(x, x, x)", HEADS, "float16", 23), "no softcap"),
+    "past": (case("y, k, v = Attention(x, x, x, , x, x)", HEADS, "float16", 23), "no past keys"),
+    "causal mask": (case("y = Attention<is_causal=1>(x, x, x, m)", HEADS, "float16", 23, m=EYE), "with is_causal"),
+    "ratio": (case("s = Concat<axis=0>(r, r, r, r) y = Resize(x, , s)", f"{IMAGE}, float[1] r"), 'input "r" decide'),
+    "length": (case("y = Reshape(x, n)", f"{IMAGE}, int64[2] n"), "legalize: {constants: {n: VALUE}}"),
     "uint16": (case("y = Cast<to=1>(x)", "uint16[4] x"), "no uint16 inputs"),
 }
 #: The nearest things that do build.
@@ -87,6 +93,8 @@ ACCEPTED = {
     "double": case("y = Relu(x)", "double[4] x", "double"),
     "stft": case("y = STFT(x, step, w)", "float[1,32,1] x", step=np.int64(4), w=np.ones(8, np.float32)),
     "rms": case("y = RMSNormalization(x, w)", opset=23, w=floats(1, 1, 1, 1)),
+    "attention": case("y = Attention(x, x, x, m)", HEADS, "float16", 23, m=EYE),
+    "picked end": case("k = ArgMax<axis=1, keepdims=0>(x) y = Slice(x, z, k, a)", LONG, z=ints(0), a=ints(1)),
     "other domain": case("y = local.Relu(x)"),
 }
 
@@ -117,12 +125,12 @@ def test_the_real_builder_takes_it(name, tmp_path):
 
 def test_the_tables_agree_with_the_real_parser():
     rtx()
-    names = [*support._MISSING, *support._NOT_IN_RTX, *support._RTX_EXTRAS.split(), *support._SINCE]
+    names = [*operators.MISSING, *operators.NOT_IN_RTX, *operators.RTX_EXTRAS, *operators.SINCE]
     script = """import sys, tensorrt_rtx as trt
 logger = trt.Logger(); builder = trt.Builder(logger); network = builder.create_network(0)
 print(*filter(trt.OnnxParser(network, logger).supports_operator, sys.argv[1:]))"""
     known = subprocess.run([sys.executable, "-c", script, *names], capture_output=True, text=True, check=True).stdout
-    assert known.splitlines()[-1].split() == [*support._RTX_EXTRAS.split(), *support._SINCE]
+    assert known.splitlines()[-1].split() == [*operators.RTX_EXTRAS, *operators.SINCE]
 
 
 def test_classic_tensorrt_has_more_and_its_own_plugins():
@@ -137,6 +145,27 @@ def test_an_operator_that_is_newer_than_the_release():
     assert not find_unsupported(ACCEPTED["rms"](), classic("11.0"))
 
 
+@pytest.mark.parametrize(("release", "cures"), [("10.3", ["legalize"]), ("10.8", ["legalize"]), ("10.9", [])])
+def test_a_default_reduction_that_is_written_out(release, cures):
+    assert [refusal.cure for refusal in find_unsupported(ACCEPTED["scatter"](), classic(release))] == cures
+
+
+def test_legalize_is_only_offered_for_what_it_cures():
+    cures = {name: find_unsupported(make(), RTX)[0].cure for name, (make, _) in REFUSED.items()}
+    assert {name for name, cure in cures.items() if cure is None} == {
+        *("top k", "sort", "custom", "non-zero", "roi align", "rank", "ratio", "length")
+    }
+    assert [cures[name] for name in ("nms", "efficient", "combined", "constant")] == [
+        *("nms", "convert_nms", "combined_nms", "simplify")
+    ]
+
+
+def test_says_why_legalize_cannot_help():
+    model = case('y = Resize<antialias=1, mode="linear">(x, , s)', "float[1,2,H,4] x", s=floats(1, 1, 0.5, 0.5))()
+    (refusal,) = find_unsupported(model, RTX)
+    assert (refusal.cure, 'axis 2 of "x" has no fixed size' in refusal.reason) == (None, True)
+
+
 def test_looks_into_subgraphs_and_functions_and_leaves_the_model_alone():
     model = parse("""g (bool c, float[2,2] x) => (float y) { t = local.F(x) y = If(c) <
         then_branch = a () => (float p) { [inner] p = Det(x) }, else_branch = b () => (float q) { q = Neg(t) }> }
@@ -146,5 +175,5 @@ def test_looks_into_subgraphs_and_functions_and_leaves_the_model_alone():
     assert len(model.header.functions) == 1
 
 
-def test_simplify_mends_what_it_is_offered_for():
+def test_simplify_fixes_what_it_is_offered_for():
     assert not find_unsupported(edit(REFUSED["constant"][0](), "simplify").model, RTX)

@@ -1,0 +1,1 @@
+"""Rewriting what a backend lacks into operators that it has."""

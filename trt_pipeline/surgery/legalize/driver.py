@@ -1,0 +1,120 @@
+"""Applying the rules to the nodes that a backend refuses, until none is left or no rule helps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from importlib import import_module
+
+import onnx
+import onnx.version_converter
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.errors import InputError
+from trt_pipeline.graph.builder import Builder
+from trt_pipeline.graph.facts import Facts
+from trt_pipeline.graph.functions import inline_functions, transform_proto
+from trt_pipeline.graph.inference import infer_shapes
+from trt_pipeline.graph.model import Model, all_nodes
+from trt_pipeline.graph.opset import opset_obstacle, raise_opset
+from trt_pipeline.records.engine import Backend
+from trt_pipeline.records.surgery import Refusal, Rewrite
+from trt_pipeline.surgery.legalize import rules
+from trt_pipeline.surgery.legalize.constants import Constants
+from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.widening import can_widen, widen
+from trt_pipeline.surgery.limits import refused_nodes
+from trt_pipeline.surgery.limits.types import FOREIGN_INTEGERS, type_name
+
+#: The rules build nodes of this opset or later, which have integer types and their sizes as operands.
+OPSET = 13
+
+#: A rule is only tried when no earlier one has work left, so the cheaper of two ways comes first.
+_ORDER = """fold unread_outputs plain_scatter unroll sequences function_body compress masks scatter resize
+    pool pool_indices unpool col2im affine_grid dft cumprod determinant deform_conv roi_align
+    float_modulo vectors operand_types bitwise bit_shift bit_cast qlinear integer_products quantised_layout
+    quantised_weights centred_uint8 asymmetric"""
+RULES: dict[str, Rule] = {name: import_module(f"{rules.__name__}.{name}").RULE for name in _ORDER.split()}
+
+
+@dataclass
+class Changes:
+    rewrote: list[Rewrite] = field(default_factory=list)
+    #: Why a rule for its operator could not rewrite a node that is still refused.
+    declined: list[Refusal] = field(default_factory=list)
+    costs: list[str] = field(default_factory=list)
+
+
+def legalize(model: Model, backend: Backend) -> Changes:
+    """Rewrite `model` in place. One that `backend` takes is left alone."""
+    changes, probe = Changes(), model
+    if model.header.functions:
+        probe = model.copy()
+        inline_functions(probe)
+        infer_shapes(probe)
+    if not any(refused_nodes(probe, backend)) and not _foreign_inputs(model):
+        return changes
+    inline_functions(model)
+    modernise(model)
+    _apply_rules(model, backend, changes)
+    # Widening comes last, as the rules need the narrow types, and once, as it leaves them where they cannot go.
+    if widened := widen(model, [node for _, node, _ in refused_nodes(model, backend) if can_widen(node)]):
+        changes.rewrote += widened
+        model.tidy()
+        _apply_rules(model, backend, changes)
+    return changes
+
+
+def modernise(model: Model) -> None:
+    """Raise the opset to `OPSET`. Our converter keeps every tensor's name, so ONNX's gets only what it refuses."""
+    if not (obstacle := opset_obstacle(model, OPSET)):
+        raise_opset(model, OPSET)
+        return
+    try:
+        transform_proto(model, lambda proto: onnx.version_converter.convert_version(proto, OPSET))
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise InputError(f"{obstacle} Export the model again with opset {OPSET} or later.") from error
+
+
+def _apply_rules(model: Model, backend: Backend, changes: Changes) -> None:
+    while _step(model, backend, changes):
+        model.tidy()
+    model.tidy()  # a rule may have built nodes before it declined
+
+
+def _step(model: Model, backend: Backend, changes: Changes) -> bool:
+    """Apply the first rule that has work to do. What it builds may be refused in turn, and is left for later steps."""
+    infer_shapes(model)
+    facts = Facts(model)
+    for tensor in (tensor for node in all_nodes(model.graph) for tensor in node.outputs):
+        tensor.dtype = facts[tensor].dtype if tensor.dtype is None else tensor.dtype
+    constants = Constants(model, facts)
+    refused = [
+        Site(node, Builder(model, node.name, graph), facts, constants)
+        for graph, node, _ in refused_nodes(model, backend)
+    ]
+    obstacles: dict[str, str] = {}
+    for rule in RULES.values():
+        if done := [site.node.name for site in refused if _is_for(rule, site.node) and _apply(rule, site, obstacles)]:
+            changes.rewrote += [Rewrite(node=name, description=rule.description) for name in done]
+            changes.costs += [rule.cost] if rule.cost and rule.cost not in changes.costs else []
+            return True
+    changes.declined = [Refusal(node=name, reason=reason) for name, reason in obstacles.items()]
+    return False
+
+
+def _is_for(rule: Rule, node: gs.Node) -> bool:
+    return not rule.ops or (node.op in rule.ops and node.domain in (None, "com.microsoft"))
+
+
+def _apply(rule: Rule, site: Site, obstacles: dict[str, str]) -> bool:
+    try:
+        rule.rewrite(site)
+    except Declined as declined:
+        if str(declined):
+            obstacles[site.node.name] = str(declined)
+        return False
+    return True
+
+
+def _foreign_inputs(model: Model) -> bool:
+    return any(type_name(tensor) in FOREIGN_INTEGERS for tensor in model.graph.inputs)

@@ -1,0 +1,81 @@
+"""Operators that a backend does not have at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.surgery.limits.limit import USE_CLASSIC, Check, Limit, Target
+from trt_pipeline.surgery.nms_advice import replacement_advice
+from trt_pipeline.surgery.recipe_text import recipe_lines
+
+_NOWHERE = """AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im Compress
+    ConcatFromSequence ConvInteger Det DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool MaxUnpool
+    MelWeightMatrix Multinomial NegativeLogLikelihoodLoss Optional OptionalGetElement OptionalHasElement QLinearConv
+    QLinearMatMul RegexFullMatch SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
+    SequenceLength SequenceMap SoftmaxCrossEntropyLoss SplitToSequence StringConcat StringNormalizer StringSplit
+    TfIdfVectorizer Unique"""
+MISSING = frozenset(_NOWHERE.split())
+#: A later release of classic TensorRT may have these.
+_NOT_IN_RTX = """BitCast CumProd DFT DequantizePacked Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp Pack SwiGLU Unpack"""
+NOT_IN_RTX = frozenset(_NOT_IN_RTX.split())
+#: The parser of TensorRT-RTX knows these, but looks for plugins that do not ship with it.
+_NEED_PLUGINS = ("CausalConvWithState", "LinearAttention")
+#: Classic TensorRT has layers or plugins for these.
+_CLASSIC_ONLY = ("DeformConv", "NonZero", "RoiAlign")
+#: The release of classic TensorRT that first took each.
+SINCE = {
+    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), (10, 4)),
+    "STFT": (10, 5),
+    "Attention": (10, 14),
+    **dict.fromkeys(("RMSNormalization", "RotaryEmbedding", "TensorScatter"), (10, 15)),
+    "Swish": (11, 0),
+}
+_RTX_EXTRAS = """DistCollective GroupQueryAttention ImageScaler MatMulNBits MultiHeadAttention ParametricSoftplus QMoE
+    ScaledTanh SimplifiedLayerNormalization SkipSimplifiedLayerNormalization"""
+#: What the parser of TensorRT-RTX knows besides ONNX's operators and its own, which start with `TRT_`.
+RTX_EXTRAS = tuple(_RTX_EXTRAS.split())
+#: No plugin that ships with TensorRT is for an operator of these.
+_FOREIGN_DOMAINS = ("ai.onnx.converters.tensorflow", "ai.onnx.ml", "com.microsoft", "org.pytorch.aten")
+_INTEGER_OPS = ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul")
+
+
+def _nms(node: gs.Node, target: Target) -> Iterator[Limit]:
+    if node.op == "CombinedNonMaxSuppression":
+        yield Limit(f"TensorRT has no {node.op}.", f"Convert it:{recipe_lines('combined_nms')}", "combined_nms")
+    elif node.op == "EfficientNMS_TRT" and target.rtx:
+        advice = f"Convert it:{recipe_lines('convert_nms')}"
+        yield Limit(f"{target.backend} has no {node.op} plugin.", advice, "convert_nms")
+    elif node.op == "NonMaxSuppression" and target.rtx:
+        yield Limit(f"{target.backend} cannot build {node.op}.", replacement_advice(node), "nms")
+
+
+def _operator(node: gs.Node, target: Target) -> Iterator[Limit]:
+    """The parser goes by an operator's name, whatever its domain."""
+    if node.op in _INTEGER_OPS:
+        yield Limit(f"TensorRT has no {node.op}.", "Use the float model, or one quantised in the Q/DQ format.")
+    elif node.op in MISSING or (target.rtx and (node.op in NOT_IN_RTX or node.op in _NEED_PLUGINS)):
+        problem = f"{'TensorRT' if node.op in MISSING else target.backend} has no {node.op}."
+        constant = node.inputs and all(constant_value(tensor) is not None for tensor in node.inputs if tensor.name)
+        if constant and all(tensor.dtype is not None for tensor in node.outputs):
+            yield Limit(problem, f"It reads only constants, so fold it:{recipe_lines('simplify')}", "simplify")
+        else:
+            yield Limit(problem)
+    elif target.rtx and node.op in _CLASSIC_ONLY:
+        yield Limit(f"{target.backend} has no {node.op}.", USE_CLASSIC)
+    elif target.before(*(since := SINCE.get(node.op, (0, 0)))):
+        advice = "Upgrade, or export the model at an older opset."
+        yield Limit(f"{node.op} needs TensorRT {since[0]}.{since[1]}.", advice)
+    elif not (onnx.defs.has(node.op) or node.op.startswith("TRT_") or node.op in RTX_EXTRAS) and (
+        target.rtx or node.domain in _FOREIGN_DOMAINS
+    ):
+        yield Limit(
+            f"{target.backend} has no operator {node.domain or 'ai.onnx'}::{node.op}.",
+            "Export the model with standard operators, or name a plugin library for it under build.plugins.",
+        )
+
+
+CHECKS: tuple[Check, ...] = (_nms, _operator)

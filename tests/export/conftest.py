@@ -1,6 +1,7 @@
 """A web server and a model hub, both on loopback."""
 
 import hashlib
+import json
 import shutil
 import ssl
 import subprocess
@@ -60,12 +61,18 @@ class Hub(Site):
         return commit
 
     def answer(self, path):
-        if not path.startswith("/owner/repo/resolve/"):
+        if not (route := path.removeprefix("/api/models")).startswith("/owner/repo/"):
             return 404, {"X-Error-Code": "RepoNotFound"}, b""
-        revision, _, name = path.removeprefix("/owner/repo/resolve/").partition("/")
+        action, revision, name = f"{route.removeprefix('/owner/repo/')}/".split("/", 2)
+        name = name.rstrip("/")
         if revision not in self.revisions:
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
         commit, files = self.revisions[revision]
+        if action == "revision":
+            return 200, {}, json.dumps({"id": "owner/repo", "sha": commit}).encode()
+        if action == "tree":
+            tree = [{"type": "file", "path": name, "size": len(data), "oid": commit} for name, data in files.items()]
+            return 200, {}, json.dumps(tree).encode()
         if name not in files:
             return 404, self.absent, b""
         return 200, {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(files[name]).hexdigest()}"'}, files[name]

@@ -21,7 +21,7 @@ def test_only_the_best_checkpoint_is_fetched_and_it_works_offline(hub):
     assert fetch() == (commit, list(files))
     hub.requests.clear()
     assert fetch() == (commit, list(files))
-    assert [method for method, _ in hub.requests] == ["HEAD"]
+    assert hub.requests == [("GET", "/api/models/owner/repo/revision/main")]
     hub.stop()
     assert fetch() == (commit, list(files))
 
@@ -55,7 +55,8 @@ def test_cache_filled_by_another_tool_serves_in_offline_mode(hub, monkeypatch):
 
 
 def test_download_that_breaks_off_is_one_message(hub):
-    headers = {"X-Repo-Commit": "a" * 40, "ETag": '"tag"', "Content-Length": 100}
-    hub.faults += [(200, headers, b"")] * 100
+    commit = hub.push({"config.json": b"{}"})
+    hub.faults += [hub.answer(f"/api/models/owner/repo/{action}/main") for action in ("revision", "tree")]
+    hub.faults += [(200, {"X-Repo-Commit": commit, "ETag": '"tag"', "Content-Length": 100}, b"")] * 100
     with pytest.raises(InputError, match=r"^cannot download hf://owner/repo/config.json"):
         fetch()

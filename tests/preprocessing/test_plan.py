@@ -4,15 +4,14 @@ from PIL import Image
 
 from trt_pipeline.preprocessing.choice import choose_preprocessing
 from trt_pipeline.preprocessing.options import ImageOptions, ModelImageOptions
-from trt_pipeline.records.surgery import PixelInput
 from trt_pipeline.shapes import TensorSpec
 
 RED = Image.new("RGB", (8, 4), (255, 0, 0))
 TIMM = ModelImageOptions(resize="crop", crop_fraction=0.875, interpolation="bicubic", mean=[0.1, 0.2, 0.3], std=0.5)
 
 
-def plan(shape=(-1, 3, 8, 8), dtype="float32", model=None, pixels=None, **options):
-    return choose_preprocessing(TensorSpec(name="x", dtype=dtype, shape=shape), ImageOptions(**options), model, pixels)
+def plan(shape=(-1, 3, 8, 8), dtype="float32", model=None, **options):
+    return choose_preprocessing(TensorSpec(name="x", dtype=dtype, shape=shape), ImageOptions(**options), model)
 
 
 def test_letterbox_centres_the_image_on_grey():
@@ -58,11 +57,3 @@ def test_the_recipes_keys_win_over_the_models():
     assert (chosen.mean, chosen.std) == ([0.1, 0.2, 0.3], [2, 2, 2])
     assert plan(model=TIMM, mean=0).mean == [0, 0, 0]
     assert plan(model=TIMM, resize="letterbox").crop_fraction == 1
-
-
-def test_what_the_graph_normalises_is_not_normalised_again():
-    inside = plan(model=TIMM, pixels=PixelInput(scale=1))
-    assert (inside.scale, inside.mean, inside.std, inside.resize) == (1, [0, 0, 0], [1, 1, 1], "crop")
-    halfway = plan(model=TIMM, pixels=PixelInput(scale=1, gain=1 / 255, channel_order="bgr"))
-    expected = plan(model=TIMM).apply(RED, (3, 8, 8))[0]
-    np.testing.assert_allclose(halfway.apply(RED, (3, 8, 8))[0][::-1] / 255, expected, atol=1e-6)

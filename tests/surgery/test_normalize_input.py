@@ -1,11 +1,17 @@
+import json
+
 import numpy as np
 import pytest
+from PIL import Image
 from pydantic import ValidationError
 
 from tests.graphs import parse
 from tests.surgery.passes import build, edit, noise
 from trt_pipeline.errors import InputError
+from trt_pipeline.preprocessing.metadata import IMAGES_KEY
 from trt_pipeline.records.surgery import PixelInput
+from trt_pipeline.samples.options import SampleOptions
+from trt_pipeline.samples.sample_set import SampleSet
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 IMAGENET = {"mean": "imagenet", "std": "imagenet"}
@@ -83,13 +89,56 @@ def test_several_inputs():
     assert y.tolist() == (left / 2 - right / 2).tolist()
 
 
-@pytest.mark.parametrize(("after", "fed"), [("d", []), ("moved", ["left"]), ("left", ["left"])])
+@pytest.mark.parametrize(("after", "fed"), [("d", ["left", "right"]), ("moved", ["left"]), ("left", ["left"])])
 def test_after_a_tensor(after, fed):
     edited = edit(parse(STEREO), {"normalize_input": {"after": after, "mean": [1, 2, 3]}})
     zeros = np.zeros((1, 3, 2, 2), np.float32)
     y = edited.run(left=zeros, right=zeros, gain=np.full((1, 1, 1, 1), 2, np.float32))["y"]
     assert y[0, :, 0, 0].tolist() == [-2, -4, -6]
     assert list(edited.record.pixel_inputs) == fed
+
+
+def fed_a_photo(edited, folder):
+    Image.new("RGB", (2, 2), (255, 51, 0)).save(folder / "photo.png")
+    samples = SampleSet(SampleOptions(images=folder), edited.model, edited.record.pixel_inputs)
+    shape = (1, *edited.model.graph.inputs[0].shape[1:])
+    return edited.run(**samples.batch({"x": shape}, 0))["y"][0, :, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "body", "options"),
+    [
+        ("float", "k = Constant<value = float {255}>() t = Div(x, k)", {}),
+        ("uint8", "c = Cast<to = 1>(x) k = Constant<value = float {0.003921569}>() t = Mul(k, c)", {}),
+        ("uint8", "t = Cast<to = 1>(x)", {}),
+        ("float", "t = Concat<axis = 2>(x, x)", {"scale": "1/255"}),
+        ("float", "t = AveragePool<kernel_shape = [2, 2]>(x)", {"scale": "1/255"}),
+        ("float", "t = Concat<axis = 2>(x, x)", {}),
+    ],
+)
+def test_after_a_tensor_pixels_are_divided_by_255_once(tmp_path, dtype, body, options):
+    model = parse(f"g ({dtype}[N,3,2,2] x) => (float[N,3,H,W] y) {{ {body} y = Identity(t) }}")
+    edited = edit(model, {"normalize_input": {"after": "t", **IMAGENET, **options}})
+    np.testing.assert_allclose(fed_a_photo(edited, tmp_path), ([1, 0.2, 0] - MEAN) / STD, atol=1e-5)
+
+
+def test_refuses_to_divide_what_the_graph_has_divided():
+    body = "k = Constant<value = float {255}>() t = Div(x, k) y = Neg(t)"
+    model = parse(f"g (float[N,3,2,2] x) => (float[N,3,2,2] y) {{ {body} }}")
+    with pytest.raises(InputError, match="a second time"):
+        edit(model, {"normalize_input": {"after": "t", "scale": "1/255"}})
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"dtype": "uint8"}, {"layout": "nhwc"}, {"scale": "1/255"}, {"channel_order": "bgr"}, IMAGENET]
+)
+def test_the_models_own_figures_are_applied_once_whichever_side_applies_them(tmp_path, options):
+    model = parse("g (float[N,3,2,2] x) => (float[N,3,2,2] y) { y = Identity(x) }")
+    model.header.metadata_props.add(key=IMAGES_KEY, value=json.dumps({"scale": 1 / 255, **IMAGENET}))
+    edited = edit(model, {"normalize_input": options})
+    alone = SampleSet(SampleOptions(), edited.model, {}).preprocessing
+    assert alone == SampleSet(SampleOptions(), edited.model, edited.record.pixel_inputs).preprocessing
+    np.testing.assert_allclose(fed_a_photo(edited, tmp_path), ([1, 0.2, 0] - MEAN) / STD, atol=1e-5)
 
 
 def test_a_half_precision_model_is_given_half_precision():
@@ -101,6 +150,7 @@ def test_a_half_precision_model_is_given_half_precision():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"input": "left"}, "would change nothing"),
         ({"scale": 2}, "cannot tell which of left"),
         ({"input": "d", "scale": 2}, "Use after for an inner tensor"),
         ({"input": "gain", **IMAGENET}, "for 3 channels"),
@@ -122,7 +172,6 @@ def test_will_not_guess_between_three_frames_and_three_channels():
 @pytest.mark.parametrize(
     "options",
     [
-        {},
         {"std": 0},
         {"scale": "1/0"},
         {"mean": "coco"},

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trt_pipeline.errors import InputError, quoted
-from trt_pipeline.export import hub, torch_files
+from trt_pipeline.export import companions, hub, torch_files
 from trt_pipeline.export.child import Interpreter, find_interpreter, program_hash
 from trt_pipeline.export.exporter.job import Job
 from trt_pipeline.export.locations import parse_factory
@@ -22,7 +22,8 @@ from trt_pipeline.export.options import (
     TorchOptions,
 )
 
-_CONFIG, _PROCESSOR = "config.json", "preprocessor_config.json"
+_CONFIG = "config.json"
+_COMPANIONS = (*companions.PATTERNS, *companions.VOCABULARIES)
 _CHECKPOINTS: tuple[str, ...] = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -116,12 +117,12 @@ def _timm(options: TimmOptions, python: Interpreter, job: Job, refresh: bool) ->
 def _huggingface(options: HuggingFaceOptions, python: Interpreter, job: Job, refresh: bool) -> Prepared:
     versions = python.versions()
     if (folder := Path(options.model)).is_absolute():
-        patterns = ("*.json", "*.safetensors", "pytorch_model*.bin")
+        patterns = ("*.json", "*.safetensors", "pytorch_model*.bin", *_COMPANIONS)
         files = [folder / _CONFIG, *(path for pattern in patterns for path in folder.glob(pattern))]
         return Prepared(python, {**job, "folder": str(folder)}, versions, _hashes(files, folder))
     checkpoints = _CHECKPOINTS if options.pretrained else ()
     snapshot = hub.snapshot(
-        options.model, options.revision, [_CONFIG], checkpoints, optional=[_PROCESSOR], refresh=refresh
+        options.model, options.revision, [_CONFIG], checkpoints, optional=_COMPANIONS, refresh=refresh
     )
     hashes = {**_hashes(snapshot.files, snapshot.folder), "revision": snapshot.commit}
     return Prepared(python, {**job, "folder": str(snapshot.folder)}, versions, hashes)

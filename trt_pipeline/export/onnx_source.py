@@ -8,6 +8,7 @@ from urllib.parse import quote, urljoin
 
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.export import hub
+from trt_pipeline.export.companions import PATTERNS, Companions, beside
 from trt_pipeline.export.download import download, verify
 from trt_pipeline.export.locations import HubFile, Url, parse_location, stays_inside
 from trt_pipeline.export.memo import about_file, digest, file_hash
@@ -22,6 +23,7 @@ class OnnxSource:
     #: Where it came from, with the commit if that is the hub.
     origin: Path | Url | HubFile
     fingerprint: dict[str, str]
+    companions: Companions
 
 
 def fetch_onnx(source: SourceOptions, *, refresh: bool) -> OnnxSource:
@@ -49,7 +51,21 @@ def fetch_onnx(source: SourceOptions, *, refresh: bool) -> OnnxSource:
         raise InputError(message, key=("source", "sha256"))
     if isinstance(origin, HubFile):
         hashes["revision"] = str(origin.revision)
-    return OnnxSource(path, origin, hashes)
+    companions = _companions(origin, path, refresh)
+    hashes |= {name: file_hash(file) for name, file in companions.files.items()}
+    return OnnxSource(path, origin, hashes, companions)
+
+
+def _companions(origin: Path | Url | HubFile, model: Path, refresh: bool) -> Companions:
+    """They lie beside the model, or above the `onnx` folder that the hub's repositories keep it in."""
+    if isinstance(origin, Url):
+        return Companions()
+    if isinstance(origin, Path):
+        return beside(model)
+    inner = PurePosixPath(origin.name).parents
+    if refresh:
+        hub.fetch_optional(origin, [str(folder / pattern) for folder in inner for pattern in PATTERNS])
+    return Companions(list(model.parents)[: len(inner)])
 
 
 def _fetch_weights(origin: Path | Url | HubFile, model: Path, location: str, sha256: str | None) -> Path:

@@ -13,6 +13,7 @@ from typing import Any
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import InputError, PipelineError
+from trt_pipeline.export.companions import Companions, annotate, annotate_timm
 from trt_pipeline.export.comparison import compare_with_framework
 from trt_pipeline.export.exporter.job import Job
 from trt_pipeline.export.frameworks import prepare
@@ -24,6 +25,7 @@ from trt_pipeline.graph.io import load_model, save_model
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.records.source import ExportRecord
+from trt_pipeline.surgery.squeezes import name_squeezed_axes
 
 _log = logging.getLogger(__name__)
 
@@ -43,6 +45,8 @@ def export_model(source: SourceOptions, destination: Path) -> tuple[Model, Expor
             return _export(source.kind, source.framework, destination.absolute())
         fetched = fetch_onnx(source, refresh=False)
         model = load_model(fetched.path)
+    annotate(model, fetched.companions)
+    name_squeezed_axes(model)
     save_model(model, destination)
     return model, _record(model, source=str(fetched.origin))
 
@@ -65,6 +69,11 @@ def _export(framework: str, options: Framework, destination: Path) -> tuple[Mode
             comparisons = compare_with_framework(model, result, Path(scratch), options.tolerance)
         except PipelineError as error:
             raise type(error)(f"{error}{python.keep_evidence(kept)}", key=error.key) from error
+        name_squeezed_axes(model)
+        if framework == "timm":
+            annotate_timm(model, result["timm_config"], Path(scratch))
+        elif framework == "huggingface":
+            annotate(model, Companions([Path(scratch), Path(prepared.job["folder"])]))
         save_model(model, destination)
     model = load_model(destination)  # so that no weight is mapped from the scratch folder
     return model, _record(

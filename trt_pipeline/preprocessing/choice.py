@@ -32,7 +32,7 @@ def choose_preprocessing(
         geometry = {"resize": geometry["resize"], "pad_value": geometry["pad_value"], "antialias": False}
         recipe = ImageOptions()
     order = recipe.channel_order or (pixels or model).channel_order or "rgb"
-    values = _values(recipe, _left_outside(model, order, spec, pixels), order)
+    values = _values(recipe, _default_values(model, order, spec, pixels), order)
     for name in ("mean", "std"):
         if len(values[name]) not in (1, channels):
             message = f'{name} has {len(values[name])} values, but "{spec.name}" has {channels} channels.'
@@ -65,19 +65,10 @@ def _geometry(recipe: ImageOptions, model: ModelImageOptions) -> dict[str, Any]:
     }
 
 
-def _left_outside(model: ModelImageOptions, order: str, spec: TensorSpec, pixels: PixelInput | None) -> ImageOptions:
-    """The part of the model's normalisation that its graph does not do."""
+def _default_values(model: ModelImageOptions, order: str, spec: TensorSpec, pixels: PixelInput | None) -> ImageOptions:
     if spec.dtype == "uint8":
         return ImageOptions(scale=1)
-    if pixels and (pixels.gain is None or not model.normalises):
-        return ImageOptions(scale=pixels.scale)
-    gain, own_order = (pixels and pixels.gain) or 1, model.channel_order or "rgb"
-    step = 1 if order == own_order else -1
-    return ImageOptions(
-        scale=(model.scale or 1 / 255) / gain,
-        mean=[value / gain for value in per_channel("mean", model.mean, own_order)[::step]],
-        std=per_channel("std", model.std, own_order)[::step],
-    )
+    return ImageOptions(scale=model.scale or (pixels.scale if pixels else 1 / 255), **model.figures(order))
 
 
 def _values(recipe: ImageOptions, default: ImageOptions, order: str) -> dict[str, Any]:

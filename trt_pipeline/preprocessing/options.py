@@ -5,7 +5,7 @@ from __future__ import annotations
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveFloat
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from trt_pipeline.preprocessing.plan import Interpolation, Resize
 from trt_pipeline.schema import AnyCase, Options
@@ -74,5 +74,15 @@ class ModelImageOptions(ImageOptions):
     """What a model's own configuration says."""
 
     crop_rounding: Literal["even", "down"] = "even"
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    """The height and width that it was made for."""
+    caveat: str = ""
+    """How this differs from the model's own preprocessing, if it does."""
     origin: str = ""
     """Where this was read, such as `preprocessor_config.json`."""
+
+    def figures(self, order: str) -> dict[str, Any]:
+        """`mean` and `std` for channels in this order."""
+        own = self.channel_order or "rgb"
+        step = 1 if order == own else -1
+        return {name: per_channel(name, getattr(self, name), own)[::step] for name in ("mean", "std")}

@@ -23,6 +23,21 @@ class ExportRecord(Record):
     """The ONNX graph against the framework's own outputs."""
 
 
+class Tokenization(Record):
+    """How a sentence becomes the inputs."""
+
+    tokenizer: str = "tokenizer.json"
+    """The file in the bundle, for Hugging Face's tokenizers library."""
+    inputs: dict[str, Literal["ids", "attention_mask", "type_ids", "positions"]]
+    """What each input takes."""
+    max_length: int | None = None
+    """Longer text is truncated to this many tokens, or to the engine's longest if that is less."""
+    pad_id: int = 0
+    padding_side: Literal["left", "right"] = "right"
+    lowercase: bool = False
+    """Text is lowercased before the tokenizer sees it."""
+
+
 class Preprocessing(Record):
     """How an image becomes an input: resize, order the channels, then `(pixel * scale - mean) / std`."""
 

@@ -41,8 +41,6 @@ class PixelInput(Record):
     scale: float = 1.0
     """What 0 to 255 pixel values are to be multiplied by."""
     channel_order: Literal["rgb", "bgr"] = "rgb"
-    gain: float | None = None
-    """What the graph multiplies the input by, if it leaves the mean and the deviation to the caller."""
     frames: bool = False
     """The graph resizes the input too."""
 

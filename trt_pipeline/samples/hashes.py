@@ -6,17 +6,20 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.samples.image_files import list_images
 from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.samples.source import spread
+from trt_pipeline.samples.text import tokenizer_file
 from trt_pipeline.storage import sha256_file
 
 
 def hash_samples(options: SampleOptions) -> dict[str, str]:
     """The SHA-256 of each file that is used, by a label that does not depend on where the recipe is."""
-    files = {f"samples/{path.name}": path for path in (options.npz,) if path}
+    named = (options.npz, options.text, options.tokenizer and tokenizer_file(options.tokenizer))
+    files = {f"samples/{path.name}": path for path in named if path}
     hashes = {}
     if folder := options.images:
         found = list_images(folder)
         hashes["samples/count"] = str(len(found))
-        used = [found[index] for index in spread(len(found), options.limit)]
+        # Beside text, the number of sentences decides which images are used.
+        used = found if options.text else [found[index] for index in spread(len(found), options.limit)]
         files |= {f"samples/{path.relative_to(folder).as_posix()}": path for path in used}
     try:
         return hashes | {label: sha256_file(path) for label, path in files.items()}

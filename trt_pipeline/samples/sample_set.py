@@ -1,8 +1,9 @@
-"""The recipe's samples as batches, whether they are images, arrays or seeded noise."""
+"""The recipe's samples as batches, whether they are images, arrays, text or seeded noise."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from trt_pipeline.errors import InputError, quoted
@@ -11,13 +12,18 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import synthetic_feeds
 from trt_pipeline.preprocessing import Preprocessing
 from trt_pipeline.preprocessing.choice import choose_preprocessing
+from trt_pipeline.preprocessing.metadata import image_config
+from trt_pipeline.records.source import Tokenization
 from trt_pipeline.records.surgery import PixelInput
-from trt_pipeline.samples.arrays import ArraySource, load_arrays, require_equal_lengths
+from trt_pipeline.samples.arrays import load_arrays, require_equal_lengths
 from trt_pipeline.samples.image_files import list_images
 from trt_pipeline.samples.images import ImageSource
 from trt_pipeline.samples.options import SampleOptions
+from trt_pipeline.samples.sentences import read_sentences
 from trt_pipeline.samples.source import Source, spread
-from trt_pipeline.shapes import Array, Shape
+from trt_pipeline.samples.text import TextSource, find_tokenizer, require_tokenizer
+from trt_pipeline.shapes import Array, Shape, TensorSpec
+from trt_pipeline.storage import write_text
 
 __all__ = ["SampleSet", "image_preprocessing", "spread"]
 
@@ -28,10 +34,11 @@ def image_preprocessing(
     options: SampleOptions, model: Model, pixel_inputs: Mapping[str, PixelInput]
 ) -> dict[str, Preprocessing]:
     """How a picture becomes each input that has the shape of one, whether or not the samples are pictures."""
+    config = image_config(model.metadata)
     return {
         spec.name: plan
         for spec in specs(model.graph.inputs)
-        if (plan := choose_preprocessing(spec, options, None, pixel_inputs.get(spec.name)))
+        if (plan := choose_preprocessing(spec, options, config, pixel_inputs.get(spec.name)))
     }
 
 
@@ -40,6 +47,7 @@ class SampleSet:
 
     def __init__(self, options: SampleOptions, model: Model, pixel_inputs: Mapping[str, PixelInput]) -> None:
         self._options, self._model, self._specs = options, model, specs(model.graph.inputs)
+        self._config = image_config(model.metadata)
         #: How pictures become each input, where the recipe, a pass or the model says so.
         self.preprocessing: dict[str, Any] = self._known_preprocessing(pixel_inputs)
         self._sources = self._open_sources()
@@ -81,28 +89,55 @@ class SampleSet:
             found.append(f"only {len(self)} of the {self._available} samples were used. Raise samples.limit for more.")
         if self._sources and not self._options.images and len(self) < largest_batch:
             found.append(f"there are only {len(self)} samples, so some repeat in a batch of {largest_batch}.")
+        if self._options.images and self._config and self._config.caveat and not self._options.resize:
+            found.append(self._config.caveat)
         return found
+
+    def save_tokenizer(self, folder: Path) -> Tokenization | None:
+        """Write the tokenizer into a bundle, if the model has one, and say how to use it."""
+        if found := find_tokenizer(self._options.tokenizer, self._model.metadata, self._specs):
+            write_text(folder / found.settings.tokenizer, found.definition)
+        return found.settings if found else None
 
     def _indices(self, start: int, slots: int) -> list[int]:
         return [self._chosen[(start + slot) % len(self)] for slot in range(slots)]
 
     def _known_preprocessing(self, pixel_inputs: Mapping[str, PixelInput]) -> dict[str, Preprocessing]:
         plans = image_preprocessing(self._options, self._model, pixel_inputs)
-        told = self._options.images or self._options.normalises
+        told = self._options.images or self._options.normalises or self._config
         return {name: plan for name, plan in plans.items() if told or name in pixel_inputs}
 
     def _open_sources(self) -> list[Source]:
         options = self._options
-        if not options.images:
+        if not (options.images or options.text):
             return [load_arrays(options.npz, self._specs, self.preprocessing, options)] if options.npz else []
-        paths = list_images(options.images)
-        others: list[ArraySource] = [load_arrays(options.npz, self._specs, partial=True)] if options.npz else []
-        for arrays in others:
-            require_equal_lengths({str(options.images): len(paths), str(options.npz): len(arrays)})
-            self.preprocessing = {name: plan for name, plan in self.preprocessing.items() if name not in arrays.inputs}
+        arrays = load_arrays(options.npz, self._specs, partial=True) if options.npz else None
+        free = [spec for spec in self._specs if arrays is None or spec.name not in arrays.inputs]
+        files: dict[Path, Source] = {}
+        if options.images:
+            files[options.images] = self._open_images(options.images, free)
+        if options.text:
+            files[options.text] = self._open_text(options.text, free)
+        if arrays is None:
+            return list(files.values())
+        for path, source in files.items():
+            require_equal_lengths({str(path): len(source), str(options.npz): len(arrays)})
+        return [*files.values(), arrays]
+
+    def _open_images(self, folder: Path, free: list[TensorSpec]) -> Source:
+        paths, names = list_images(folder), [spec.name for spec in free]
+        self.preprocessing = {name: plan for name, plan in self.preprocessing.items() if name in names}
         if not self.preprocessing:
             raise InputError(
                 f"no input takes images: the model has {', '.join(map(str, self._specs))}. Give the samples as npz.",
                 key=("samples", "images"),
             )
-        return [ImageSource(paths, self.preprocessing, self._specs, options.images, vary_repeats=True), *others]
+        return ImageSource(paths, self.preprocessing, free, folder, vary_repeats=True)
+
+    def _open_text(self, path: Path, free: list[TensorSpec]) -> Source:
+        try:
+            tokenizer = require_tokenizer(self._options.tokenizer, self._model.metadata, free)
+            return TextSource(read_sentences(path, self._options.text_column), tokenizer, free)
+        except InputError as error:
+            error.key = error.key or ("samples", "text")
+            raise

@@ -19,6 +19,8 @@ class Sample:
     label: str | None = None
     path: Path | None = None
     text: str | None = None
+    #: The second sentence, for a model that reads two.
+    pair: str | None = None
     #: Leads back from the input's coordinates to the image's.
     placement: Placement | None = None
 

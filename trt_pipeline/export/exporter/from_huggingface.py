@@ -14,6 +14,7 @@ import torch
 import transformers
 
 from .job import Job, Refusal, attempt, unknown
+from .processors import optional, save_probe
 from .signature import BATCH, Arrays, Input, axis_sizes, example, running, with_options
 from .torch_onnx import export_module, flatten, parameters, tensors
 
@@ -44,10 +45,24 @@ def export(job: Job, folder: Path) -> Job:
             "architecture",
         )
     result = export_module(model, inputs, {**job, "outputs": outputs}, folder, _SIZES)
+    _save_processors(source, folder, {entry.name for entry in inputs})
     labels = getattr(model.config, "id2label", None) or {}
     named = "logits" in outputs and not all(str(label).startswith("LABEL_") for label in labels.values())
     names = [str(labels.get(index, index)) for index in range(max(labels) + 1)] if named else None
     return {**result, "class_names": names}
+
+
+def _save_processors(source: Path, folder: Path, inputs: set[str]) -> None:
+    """transformers fills in each class's defaults, and makes a tokenizer.json from older vocabularies."""
+    if "pixel_values" in inputs and (source / "preprocessor_config.json").is_file():
+        with optional("the image processor"):
+            processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+            processor.save_pretrained(folder)
+            save_probe(lambda image: processor(image)["pixel_values"][0], folder)
+    # Given no vocabulary, it would make an empty tokenizer.
+    if "input_ids" in inputs and any(any(source.glob(name)) for name in ("tokenizer.json", "vocab.*", "*.model")):
+        with optional("the tokenizer"):
+            transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False).save_pretrained(folder)
 
 
 def _load(source: Path, job: Job) -> tuple[Any, list[str]]:

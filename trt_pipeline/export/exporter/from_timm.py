@@ -14,6 +14,7 @@ import timm.data
 import torch
 
 from .job import Job, Refusal, attempt, unknown
+from .processors import optional, save_probe
 from .signature import BATCH, Input, with_options
 from .torch_onnx import export_module
 from .torch_weights import load_weights, require_safe_torch
@@ -53,7 +54,11 @@ def export(job: Job, folder: Path) -> Job:
     if _classes(model) and not job["outputs"]:
         job = {**job, "outputs": ["logits"]}
     result = export_module(model, inputs, job, folder)
-    return {**result, "class_names": _class_names(model) if kwargs["pretrained"] else None}
+    data = {**timm.data.resolve_model_data_config(model), "input_size": shape[1:]}
+    if shape[1] == 3:
+        with optional("timm's transform"):
+            save_probe(timm.data.create_transform(**data), folder)
+    return {**result, "class_names": _class_names(model) if kwargs["pretrained"] else None, "timm_config": data}
 
 
 def _known(name: str) -> str:

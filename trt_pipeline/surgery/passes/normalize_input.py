@@ -2,37 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from fractions import Fraction
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal
 
 import numpy as np
 import onnx_graphsurgeon as gs
-from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+from pydantic import model_validator
 
-from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.lookups import specs, static_size
 from trt_pipeline.graph.model import Model
+from trt_pipeline.preprocessing import Preprocessing, nodes
+from trt_pipeline.preprocessing.metadata import image_config, set_image_config
+from trt_pipeline.preprocessing.options import Deviation, Mean, ModelImageOptions, Order, Scale, per_channel
 from trt_pipeline.records.surgery import Outcome, PixelInput, Rewrite
-from trt_pipeline.schema import AnyCase
+from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.surgery.editing import evaluate_if_fed, evaluate_rest, rewire
+from trt_pipeline.surgery.pixel_paths import gains, image_inputs
 
-#: For RGB values from 0 to 1.
-IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-
-
-def _fraction(value: Any) -> Any:
-    try:
-        return float(Fraction(value.replace(" ", ""))) if isinstance(value, str) else value
-    except ZeroDivisionError as error:
-        raise ValueError(f"{value} divides by zero") from error
-
-
-Imagenet = Annotated[Literal["imagenet"], AnyCase]
-Order = Annotated[Literal["rgb", "bgr"], AnyCase]
+#: A gain below this divides by about 255.
+_DIVIDES = 0.1
 
 
 class NormalizeInputOptions(PassOptions):
@@ -40,16 +32,16 @@ class NormalizeInputOptions(PassOptions):
     """The input or inputs. By default, the model's only float input of four or five axes."""
     after: str | None = None
     """Normalise this inner tensor for all that read it, rather than an input."""
-    scale: Annotated[PositiveFloat, BeforeValidator(_fraction, json_schema_input_type=float | str)] | None = None
+    scale: Scale | None = None
     """Multiply by this first, as in `1/255`. By default 1, or 1/255 for `uint8` with ImageNet's figures."""
-    mean: float | Annotated[list[float], Field(min_length=1)] | Imagenet = 0.0
+    mean: Mean | None = None
     """Then subtract this: one number, one for each of the model's channels, or `imagenet`."""
-    std: PositiveFloat | Annotated[list[PositiveFloat], Field(min_length=1)] | Imagenet = 1.0
-    """Then divide by this, likewise."""
+    std: Deviation | None = None
+    """Then divide by this, likewise. With neither, `dtype: uint8` takes the model's own figures if it has them."""
     channel_order: Order | None = None
     """The order of the channels that the engine is given. By default the model's."""
-    model_channel_order: Order = "rgb"
-    """The order that the model was trained on."""
+    model_channel_order: Order | None = None
+    """The order that the model was trained on. By default what its configuration says, or `rgb`."""
     dtype: Annotated[Literal["uint8", "float16", "float32"], AnyCase] | None = None
     """The type that the engine takes. By default the model's."""
     layout: Annotated[Literal["nchw", "nhwc"], AnyCase] | None = None
@@ -61,101 +53,146 @@ class NormalizeInputOptions(PassOptions):
     def _consistent(self) -> NormalizeInputOptions:
         if self.after and (self.input or self.dtype or self.layout):
             raise ValueError("input, dtype and layout describe an input, so they cannot go with after")
-        if len({len(values) for values in self.statistics} - {1}) > 1:
+        if len({len(per_channel(name, getattr(self, name), "rgb")) for name in ("mean", "std")} - {1}) > 1:
             raise ValueError("mean and std must have the same number of channels")
-        neutral = self.factor == 1 and not any(self.statistics[0]) and set(self.statistics[1]) == {1}
-        if neutral and not (self.swaps or self.dtype or self.layout):
-            raise ValueError(
-                "it would change nothing. Set scale, mean, std, channel_order, dtype or layout, "
-                "as in {scale: 1/255, mean: imagenet, std: imagenet}"
-            )
         return self
 
     @property
-    def factor(self) -> float:
-        return self.scale or (1 / 255 if self.dtype == "uint8" and "imagenet" in (self.mean, self.std) else 1)
+    def says_nothing(self) -> bool:
+        return not any((self.scale, self.mean, self.std, self.channel_order, self.dtype, self.layout))
+
+
+class Site(Record):
+    channel_axis: int
+    order: list[int]
+    """The model's axes in the order in which the engine takes them."""
+    dtype: str
+
+
+class Details(Record):
+    tensors: dict[str, Site]
+    scale: float
+    mean: list[float]
+    std: list[float]
+    swaps: bool
+    """Whether red and blue change places."""
 
     @property
-    def statistics(self) -> list[list[float]]:
-        """The mean and the deviation, in the model's order of channels."""
-        step = 1 if self.model_channel_order == "rgb" else -1
-        return [
-            IMAGENET[name][::step] if isinstance(value, str) else value if isinstance(value, list) else [value]
-            for name, value in (("mean", self.mean), ("std", self.std))
-        ]
+    def plan(self) -> Preprocessing:
+        """Only its arithmetic is used, on pixels whose channels are last."""
+        figures = self.model_dump(include={"scale", "mean", "std"})
+        return Preprocessing(layout="nhwc", resize="stretch", pad_value=0, channel_order="rgb", **figures)
 
     @property
-    def swaps(self) -> bool:
-        return self.channel_order not in (None, self.model_channel_order)
+    def standardises(self) -> bool:
+        return any(self.mean) or set(self.std) != {1}
 
     @property
     def channels(self) -> int | None:
-        """How many channels these options are for, if they say."""
-        listed = max(map(len, self.statistics))
+        """How many channels the figures are for, if they say."""
+        listed = max(len(self.mean), len(self.std))
         return listed if listed > 1 else 3 if self.swaps else None
 
 
 def apply(model: Model, options: NormalizeInputOptions, context: Context) -> Outcome:
     g = Builder(model, "normalize_input")
-    sites: dict[str, Any] = {}
-    for tensor in _targets(model, options):
-        if tensor.shape is None or tensor.dtype is None or np.dtype(tensor.dtype).kind != "f":
-            raise InputError(f"needs a float tensor of known rank, but got {specs([tensor])[0]}.")
-        axis = _channel_axis(tensor, options)
-        order = _outer_order(len(tensor.shape), axis, options.layout)
-        is_output = any(tensor is output for output in model.graph.outputs)
-        if is_output:
-            raise InputError(f'"{tensor.name}" is an output of the model. Name a tensor that its layers read.')
-        sites[tensor.name] = {"channel_axis": axis, "order": order, "dtype": np.dtype(tensor.dtype).name}
-        consumers, dtype, shape = list(tensor.outputs), tensor.dtype, list(tensor.shape)
-        if not options.after:
-            tensor.dtype = np.dtype(options.dtype or dtype)
-            tensor.shape = [shape[source] for source in order]
-        result = _normalise(g, g.wrap(tensor), axis, order, options).astype(dtype)
-        if result.tensor is not tensor:
-            result.tensor.shape = shape
-            rewire(tensor, result.tensor, consumers)
+    targets = [model.tensor(options.after)] if options.after else image_inputs(model, options.input)
+    fed = {name: gain for target in targets for name, gain in gains(model, target).items()}
+    as_bytes = options.dtype == "uint8" or any(
+        model.tensor(name).dtype == np.uint8 and gain >= _DIVIDES for name, gain in fed.items()
+    )
+    details, order, notes = _arithmetic(model, options, as_bytes)
+    pixel_inputs = {name: _pixels(name, gain, details, order, as_bytes) for name, gain in fed.items()}
+    if not fed:
+        notes.append(f'the graph computes "{options.after}" from its inputs, so samples says how those are scaled')
+    sites = {tensor.name: _insert(g, tensor, options, details) for tensor in targets}
+    if len(pixel_inputs) == 1 and (config := image_config(model.metadata)):
+        set_image_config(model, _left_to_the_caller(config, next(iter(pixel_inputs.values())), details))
     return Outcome(
         rewrote=[Rewrite(node=name, description="normalised it in the graph") for name in sites],
-        details={"tensors": sites},
-        pixel_inputs=dict.fromkeys(_fed_by(model, options, list(sites)), _pixels(options)),
+        notes=notes,
+        details=details.model_copy(update={"tensors": sites}).model_dump(),
+        pixel_inputs=pixel_inputs,
     )
 
 
-def _normalise(g: Builder, x: Value, axis: int, order: list[int], options: NormalizeInputOptions) -> Value:
+def _arithmetic(model: Model, options: NormalizeInputOptions, as_bytes: bool) -> tuple[Details, Order, list[str]]:
+    """What to compute, the order of the channels that the engine is given, and where the figures came from."""
+    config = image_config(model.metadata)
+    trained = options.model_channel_order or (config and config.channel_order) or "rgb"
+    scale, mean, std, notes = options.scale, options.mean, options.std, []
+    # A uint8 input cannot hold standardised pixels, so what the model needs has to happen here.
+    if config and not (mean or std or options.after) and (as_bytes or options.says_nothing):
+        scale, mean, std = scale or config.scale, config.mean, config.std
+        notes.append(f"took the figures that were not given from {config.origin}")
+    details = Details(
+        tensors={},
+        scale=scale or (1 / 255 if as_bytes and "imagenet" in (mean, std) else 1),
+        mean=per_channel("mean", mean, trained),
+        std=per_channel("std", std, trained),
+        swaps=options.channel_order not in (None, trained),
+    )
+    if details.scale == 1 and not (details.standardises or details.swaps or options.dtype or options.layout):
+        raise InputError(
+            "it would change nothing. Set scale, mean, std, channel_order, dtype or layout, "
+            "as in {scale: 1/255, mean: imagenet, std: imagenet}."
+        )
+    return details, options.channel_order or trained, notes
+
+
+def _pixels(name: str, gain: float, details: Details, order: Order, as_bytes: bool) -> PixelInput:
+    """What the input takes, given that the graph multiplies it by `gain` before the normalisation."""
+    if gain < _DIVIDES and details.scale < _DIVIDES:
+        raise InputError(
+            f'the graph already multiplies "{name}" by {gain:.4g} before this tensor, so scale would divide the '
+            "pixels a second time. Remove scale.",
+            key=("scale",),
+        )
+    # Any of these shows that the input runs to 255. Otherwise it still runs from 0 to 1.
+    whole = as_bytes or gain * details.scale < _DIVIDES or max(*details.mean, *details.std) > max(gain, 1)
+    return PixelInput(scale=1 if whole else 1 / 255, channel_order=order)
+
+
+def _left_to_the_caller(config: ModelImageOptions, pixels: PixelInput, details: Details) -> ModelImageOptions:
+    """The model's preprocessing, less what its graph now does."""
+    figures = config.figures(pixels.channel_order)
+    if config.standardises and not details.standardises:
+        scale = (config.scale or 1 / 255) / details.scale
+        figures["mean"] = [value / details.scale for value in figures["mean"]]
+    else:
+        scale, figures = pixels.scale, dict.fromkeys(figures)
+    return config.model_copy(update={"scale": scale, **figures, "channel_order": pixels.channel_order})
+
+
+def _insert(g: Builder, tensor: gs.Tensor, options: NormalizeInputOptions, details: Details) -> Site:
+    if tensor.shape is None or tensor.dtype is None or np.dtype(tensor.dtype).kind != "f":
+        raise InputError(f"needs a float tensor of known rank, but got {specs([tensor])[0]}.")
+    if any(tensor is output for output in g.model.graph.outputs):
+        raise InputError(f'"{tensor.name}" is an output of the model. Name a tensor that its layers read.')
+    axis = _channel_axis(tensor, options, details.channels)
+    order = _outer_order(len(tensor.shape), axis, options.layout)
+    site = Site(channel_axis=axis, order=order, dtype=np.dtype(tensor.dtype).name)
+    consumers, dtype, shape = list(tensor.outputs), tensor.dtype, list(tensor.shape)
+    if not options.after:
+        tensor.dtype = np.dtype(options.dtype or dtype)
+        tensor.shape = [shape[source] for source in order]
+    result = _normalise(g.wrap(tensor), site, details).astype(dtype)
+    if result.tensor is not tensor:
+        result.tensor.shape = shape
+        rewire(tensor, result.tensor, consumers)
+    return site
+
+
+def _normalise(x: Value, site: Site, details: Details) -> Value:
     x = x.astype(np.float32)  # first, since TensorRT can do nothing else with uint8
-    if order != sorted(order):
-        x = g.transpose(x, [order.index(source) for source in range(len(order))])
-    if options.swaps:
-        x = g.op("Gather", x, g.ints([2, 1, 0, *range(3, options.channels or 3)]), axis=axis)
-    trailing = [1] * (len(order) - axis - 1)
-    mean, std = (np.reshape(values, [-1, *trailing]) for values in options.statistics)
-    # Subtracting before scaling keeps every step within the range of the pixels, which FP16 can hold.
-    if mean.any():
-        x = x - mean / options.factor
-    return x * (options.factor / std) if (std != options.factor).any() else x
+    if site.order != sorted(site.order):
+        x = x.builder.transpose(x, np.argsort(site.order).tolist())
+    if details.swaps:
+        x = nodes.swap_red_and_blue(x, site.channel_axis, details.channels or 3)
+    return nodes.normalise(details.plan, x, axes_after_channels=len(site.order) - site.channel_axis - 1)
 
 
-def _targets(model: Model, options: NormalizeInputOptions) -> list[gs.Tensor]:
-    if options.after:
-        return [model.tensor(options.after)]
-    inputs = {tensor.name: tensor for tensor in model.graph.inputs}
-    names = [options.input] if isinstance(options.input, str) else options.input
-    if not names:
-        names = [spec.name for spec in specs(inputs.values()) if len(spec.shape) in (4, 5) and "float" in spec.dtype]
-        if len(names) != 1:
-            raise InputError(
-                f"cannot tell which of {', '.join(map(str, specs(inputs.values())))} is the image. "
-                "Name one or several with input."
-            )
-    for name in names:
-        if name not in inputs:
-            hint = "Use after for an inner tensor." if name in model.tensors() else suggest(name, inputs)
-            raise InputError(f'the graph has no input "{name}". {hint}', key=("input",))
-    return [inputs[name] for name in dict.fromkeys(names)]
-
-
-def _channel_axis(tensor: gs.Tensor, options: NormalizeInputOptions) -> int:
+def _channel_axis(tensor: gs.Tensor, options: NormalizeInputOptions, channels: int | None) -> int:
     rank, described = len(tensor.shape), specs([tensor])[0]
     if options.channel_axis is None:
         # Video is [B,C,T,H,W], [B,T,C,H,W] or [B,T,H,W,C].
@@ -164,18 +201,18 @@ def _channel_axis(tensor: gs.Tensor, options: NormalizeInputOptions) -> int:
         places = [options.channel_axis % rank]
     else:
         raise InputError(f"{described} has no axis {options.channel_axis}.", key=("channel_axis",))
-    for sizes in [(options.channels,)] if options.channels else [(3,), (1, 2, 4)]:
+    for sizes in [(channels,)] if channels else [(3,), (1, 2, 4)]:
         fitting = [axis for axis in places if static_size(tensor, axis) in sizes]
-        if len(fitting) > 1 and rank == 5 and (options.channels or options.layout):
+        if len(fitting) > 1 and rank == 5 and (channels or options.layout):
             raise InputError(
                 f"the channels of {described} could be on axis {fitting[0]} or {fitting[1]}. Set channel_axis."
             )
         if fitting:
             return fitting[0]
-    if not options.channels or static_size(tensor, places[0]) is None:
+    if not channels or static_size(tensor, places[0]) is None:
         return places[0]
     raise InputError(
-        f"the options are for {options.channels} channels, which {described} does not have. "
+        f"the options are for {channels} channels, which {described} does not have. "
         "Correct mean, std or channel_order, or set channel_axis."
     )
 
@@ -189,33 +226,15 @@ def _outer_order(rank: int, axis: int, layout: str | None) -> list[int]:
     return order
 
 
-def _fed_by(model: Model, options: NormalizeInputOptions, names: list[str]) -> list[str]:
-    """The inputs whose pixels reach the normalisation with their values and channels as they were."""
-    if not options.after:
-        return names
-    tensor = model.tensor(options.after)
-    while tensor.inputs and tensor.inputs[0].op in ("Cast", "Identity", "Pad", "Reshape", "Resize", "Transpose"):
-        tensor = tensor.inputs[0].inputs[0]
-    return [tensor.name for given in model.graph.inputs if given is tensor]
-
-
-def _pixels(options: NormalizeInputOptions) -> PixelInput:
-    """Figures above 1, or a scale, show that the input runs to 255. Otherwise it still runs from 0 to 1."""
-    whole = options.dtype == "uint8" or options.factor < 0.1 or max(map(max, options.statistics)) > 1
-    return PixelInput(scale=1 if whole else 1 / 255, channel_order=options.channel_order or options.model_channel_order)
-
-
-def reference(options: NormalizeInputOptions, details: Mapping[str, Any], before: Evaluate) -> Evaluate:
-    def normalise(pixels: Array, site: Mapping[str, Any]) -> Array:
-        mean, std = options.statistics
-        last = np.moveaxis(pixels.transpose(np.argsort(site["order"])), site["channel_axis"], -1)
-        if options.swaps:
+def reference(options: NormalizeInputOptions, details: Details, before: Evaluate) -> Evaluate:
+    def normalise(pixels: Array, site: Site) -> Array:
+        last = np.moveaxis(pixels.transpose(np.argsort(site.order)), site.channel_axis, -1)
+        if details.swaps:
             last = np.concatenate([last[..., 2::-1], last[..., 3:]], axis=-1)
-        last = (last.astype(np.float64) * options.factor - mean) / std
-        return np.ascontiguousarray(np.moveaxis(last, -1, site["channel_axis"]), site["dtype"])
+        return np.ascontiguousarray(np.moveaxis(details.plan.normalise(last), -1, site.channel_axis), site.dtype)
 
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
-        sites = details["tensors"]
+        sites = details.tensors
         raw = {name: found[name] for name in sites if (found := evaluate_if_fed(before, feeds, [name]))}
         fed = {name: normalise(pixels, sites[name]) for name, pixels in raw.items()}
         values = evaluate_rest(before, {**feeds, **fed}, names)
@@ -224,4 +243,4 @@ def reference(options: NormalizeInputOptions, details: Mapping[str, Any], before
     return evaluate
 
 
-PASS = Pass(NormalizeInputOptions, apply, looks_for="image input", reference=reference)
+PASS = Pass(NormalizeInputOptions, apply, looks_for="image input", reference=reference, details=Details)

@@ -1,0 +1,121 @@
+"""The files that come with a Hugging Face model and say how to feed it. What they say goes into its metadata."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trt_pipeline.export.image_configs import compared, from_processor, from_timm
+from trt_pipeline.graph.class_names import class_names
+from trt_pipeline.graph.lookups import static_size
+from trt_pipeline.graph.model import Model
+from trt_pipeline.oracle.files import read_npz
+from trt_pipeline.preprocessing.metadata import IMAGES_KEY, TEXT_KEY, TOKENIZER_KEY, TextConfig, set_image_config
+from trt_pipeline.preprocessing.options import ModelImageOptions
+
+_log = logging.getLogger(__name__)
+
+PATTERNS = (
+    "config.json",
+    "preprocessor_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "*Pooling/config.json",
+)
+#: What transformers can make a `tokenizer.json` from.
+VOCABULARIES = ("vocab.txt", "vocab.json", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json")
+#: transformers writes a huge number where there is no limit.
+_LONGEST = 1 << 24
+
+
+@dataclass(frozen=True)
+class Companions:
+    """Looked up in each of `folders` in turn."""
+
+    folders: Sequence[Path] = field(default_factory=list)
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """By their paths within their folder."""
+        found = [(folder, path) for folder in self.folders[::-1] for name in PATTERNS for path in folder.glob(name)]
+        return {path.relative_to(folder).as_posix(): path for folder, path in found if path.is_file()}
+
+    def read(self, name: str) -> Any:
+        return json.loads(self.files[name].read_bytes()) if name in self.files else {}
+
+
+def beside(model: Path) -> Companions:
+    folder = model.absolute().parent
+    return Companions([folder, folder.parent] if folder.name == "onnx" else [folder])
+
+
+def annotate(model: Model, companions: Companions) -> None:
+    """A file counts only if the model has the input that it is about, since a folder may hold several models."""
+    inputs = {tensor.name: tensor for tensor in model.graph.inputs}
+    readers: dict[str, Callable[[], str | None]] = {}
+    if "pixel_values" in inputs:
+        channels = static_size(inputs["pixel_values"], -3) if len(inputs["pixel_values"].shape or ()) > 2 else None
+        readers[IMAGES_KEY] = lambda: _images(companions, channels or 3)
+    if "input_ids" in inputs and "tokenizer.json" in companions.files:
+        readers[TOKENIZER_KEY] = lambda: companions.files["tokenizer.json"].read_text(encoding="utf-8-sig")
+    if "input_ids" in inputs and companions.files:
+        readers[TEXT_KEY] = lambda: _text(companions).model_dump_json()
+    if readers and any(tensor.name == "logits" for tensor in model.graph.outputs) and not class_names(model.metadata):
+        readers["id2label"] = lambda: _labels(companions.read("config.json"))
+    for key, reader in readers.items():
+        try:
+            if key not in model.metadata and (value := reader()):
+                model.header.metadata_props.add(key=key, value=value)
+        except (OSError, ValueError, TypeError, KeyError, AttributeError, IndexError) as error:
+            reason = " ".join(str(error).split())[:200]
+            _log.warning("ignored part of the configuration in %s: %s", companions.folders[-1], reason)
+
+
+def annotate_timm(model: Model, config: Mapping[str, Any], folder: Path) -> None:
+    set_image_config(model, _checked(from_timm(config), folder))
+
+
+def _images(companions: Companions, channels: int) -> str | None:
+    config = companions.read("preprocessor_config.json")
+    return _checked(from_processor(config, channels), companions.folders[0]).model_dump_json() if config else None
+
+
+def _checked(config: ModelImageOptions, folder: Path) -> ModelImageOptions:
+    """The exporter leaves a picture and what the library made of it."""
+    probe = folder / "preprocessed.npz"
+    return compared(config, **read_npz(probe)) if probe.is_file() else config
+
+
+def _labels(config: Mapping[str, Any]) -> str | None:
+    labels = config.get("id2label") or {}
+    return None if all(str(label).startswith("LABEL_") for label in labels.values()) else json.dumps(labels)
+
+
+def _text(companions: Companions) -> TextConfig:
+    tokenizer, encoder = companions.read("tokenizer_config.json"), companions.read("sentence_bert_config.json")
+    modules = {module["type"].rpartition(".")[2]: module["path"] for module in companions.read("modules.json")}
+    pooling = companions.read(f"{modules['Pooling']}/config.json") if "Pooling" in modules else {}
+    longest = encoder.get("max_seq_length") or tokenizer.get("model_max_length")
+    pad = tokenizer.get("pad_token") or tokenizer.get("eos_token")
+    return TextConfig(
+        max_length=longest if longest and longest < _LONGEST else None,
+        pad_token=pad["content"] if isinstance(pad, dict) else pad,
+        padding_side=tokenizer.get("padding_side", "right"),
+        lowercase=bool(encoder.get("do_lower_case")),
+        pooling=_pooling(pooling),
+        normalize="Normalize" in modules,
+        other_modules=[name for name in modules if name not in ("Transformer", "Pooling", "Normalize")],
+    )
+
+
+def _pooling(config: Mapping[str, Any]) -> str | None:
+    """Newer files name the modes, and older ones have a flag for each."""
+    flagged = [key.removeprefix("pooling_mode_") for key, on in config.items() if "pooling_mode_" in key and on]
+    modes = config.get("pooling_mode") or [mode.removesuffix("_tokens").removesuffix("_token") for mode in flagged]
+    return modes if isinstance(modes, str) else " and ".join(modes) or None

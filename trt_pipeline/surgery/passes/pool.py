@@ -1,0 +1,140 @@
+"""`pool`: from an encoder's vector for each token to one embedding for each sentence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+import onnx_graphsurgeon as gs
+from pydantic import BeforeValidator
+
+from trt_pipeline.errors import InputError, quoted, suggest
+from trt_pipeline.graph.builder import Builder, Value
+from trt_pipeline.graph.lookups import specs
+from trt_pipeline.graph.model import Model
+from trt_pipeline.preprocessing.metadata import text_config
+from trt_pipeline.records.surgery import Outcome, Rewrite
+from trt_pipeline.samples.text import token_inputs
+from trt_pipeline.schema import AnyCase, Record
+from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
+
+Mode = Annotated[Literal["mean", "first"], BeforeValidator(lambda mode: "first" if mode == "cls" else mode), AnyCase]
+_USUAL_TENSORS = ("last_hidden_state", "token_embeddings")
+#: As in PyTorch's `normalize`.
+_SMALLEST_NORM = 1e-12
+
+
+class PoolOptions(PassOptions):
+    mode: Mode | None = None
+    """`mean` over the attention mask, or the `first` token. By default as a sentence-transformers model says."""
+    normalize: bool | None = None
+    """Scale each embedding to length 1. By default as a sentence-transformers model says, or `false`."""
+    tensor: str | None = None
+    """The `[B,L,D]` tensor. By default `last_hidden_state`, or the only output of three axes."""
+    mask: str | None = None
+    """The `[B,L]` input that marks the tokens. By default the attention mask; without one, all count."""
+    output: str = "embedding"
+    """The name of the graph's only output afterwards."""
+
+
+class Details(Record):
+    mode: Literal["mean", "first"]
+    normalize: bool
+    tensor: str
+    mask: str | None
+
+
+def apply(model: Model, options: PoolOptions, context: Context) -> Outcome:
+    g, tokens = Builder(model, "pool"), _tokens(model, options)
+    mode, normalize, notes = _settings(model, options)
+    details = Details(mode=mode, normalize=normalize, tensor=tokens.name, mask=_mask(model, options))
+    x = g.wrap(tokens).astype(np.float32)
+    if mode == "first":
+        pooled = g.op("Gather", x, g.ints(0), axis=1)
+    elif details.mask is None:
+        pooled = g.reduce("Mean", x, 1)
+    else:
+        pooled = _masked_mean(x, g.wrap(model.tensor(details.mask)))
+    if normalize:
+        pooled = pooled / g.maximum(g.op("Sqrt", g.reduce("Sum", pooled * pooled, 1, keepdims=True)), _SMALLEST_NORM)
+    dropped = [tensor.name for tensor in model.graph.outputs if tensor is not tokens]
+    model.graph.outputs = [g.output(pooled, options.output, [tokens.shape[0], tokens.shape[2]])]
+    return Outcome(
+        rewrote=[Rewrite(node=details.tensor, description=f'pooled it into "{options.output}"')],
+        notes=notes + [f"dropped the output {quoted(dropped)}"] * bool(dropped),
+        variant=mode,
+        details=details.model_dump(),
+        exact_outputs=[options.output],
+    )
+
+
+def _masked_mean(x: Value, mask: Value) -> Value:
+    g = x.builder
+    weights = g.unsqueeze(mask.astype(np.float32), 2)
+    return g.reduce("Sum", x * weights, 1) / g.maximum(g.reduce("Sum", weights, 1), 1)
+
+
+def _tokens(model: Model, options: PoolOptions) -> gs.Tensor:
+    names = [options.tensor] if options.tensor else [t.name for t in model.graph.outputs if len(t.shape or ()) == 3]
+    names = [name for name in names if name in _USUAL_TENSORS][:1] or names
+    if len(names) != 1:
+        outputs = ", ".join(map(str, specs(model.graph.outputs)))
+        raise InputError(f"cannot tell which of {outputs} has a vector for each token. Name one with tensor.")
+    tensor = model.tensor(names[0])
+    if len(tensor.shape or ()) != 3 or "float" not in specs([tensor])[0].dtype:
+        raise InputError(f"needs floats of shape [B,L,D], but got {specs([tensor])[0]}.", key=("tensor",))
+    return tensor
+
+
+def _mask(model: Model, options: PoolOptions) -> str | None:
+    inputs = specs(model.graph.inputs)
+    if options.mask is None:
+        return next((name for name, role in token_inputs(inputs).items() if role == "attention_mask"), None)
+    if options.mask not in (fitting := [spec.name for spec in inputs if len(spec.shape) == 2]):
+        raise InputError(
+            f'there is no input "{options.mask}" of two axes. {suggest(options.mask, fitting)}', key=("mask",)
+        )
+    return options.mask
+
+
+def _settings(model: Model, options: PoolOptions) -> tuple[Literal["mean", "first"], bool, list[str]]:
+    config = text_config(model.metadata)
+    normalize = config.normalize if options.normalize is None else options.normalize
+    if options.mode:
+        return options.mode, normalize, []
+    if config.pooling is None:
+        raise InputError(
+            "the model has no sentence-transformers configuration to say how it is pooled. "
+            "Set mode, as in {mode: mean, normalize: true}."
+        )
+    if config.pooling not in ("mean", "cls") or config.other_modules:
+        steps = quoted([config.pooling, *config.other_modules])
+        raise InputError(
+            f"the model's embeddings come from {steps}, and this pass has only mean and first. "
+            "Export the whole model with a source.torch factory, or set mode for other embeddings than the library's."
+        )
+    mode: Literal["mean", "first"] = "mean" if config.pooling == "mean" else "first"
+    return mode, normalize, [f"{mode}{', normalised' * normalize}, as the sentence-transformers configuration says"]
+
+
+def reference(options: PoolOptions, details: Details, before: Evaluate) -> Evaluate:
+    def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
+        if options.output not in names or options.output in feeds:
+            return before(feeds, names)
+        values = before(feeds, list(dict.fromkeys(details.tensor if n == options.output else n for n in names)))
+        tokens = values[details.tensor].astype(np.float64)
+        if details.mode == "first":
+            pooled = tokens[:, 0]
+        else:
+            weights = feeds[details.mask].astype(np.float64) if details.mask else np.ones(tokens.shape[:2])
+            pooled = np.einsum("bld,bl->bd", tokens, weights) / weights.sum(1, keepdims=True).clip(1)
+        if details.normalize:
+            pooled = pooled / np.linalg.norm(pooled, axis=1, keepdims=True).clip(_SMALLEST_NORM)
+        return values | {options.output: pooled.astype(np.float32)}
+
+    return evaluate
+
+
+PASS = Pass(PoolOptions, apply, looks_for="vector for each token", reference=reference, details=Details)

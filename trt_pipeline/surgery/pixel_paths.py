@@ -1,0 +1,67 @@
+"""Which inputs take pixels, and what happens to those on their way to an inner tensor."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.graph.lookups import constant_value, specs
+from trt_pipeline.graph.model import Model
+
+#: Operators whose output is on the scale of their first input.
+_KEEP_SCALE = {
+    *("AveragePool", "Cast", "CenterCropPad", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements"),
+    *("GatherND", "GridSample", "Identity", "MaxPool", "Pad", "ReduceMean", "Reshape", "Resize", "Round", "Slice"),
+    *("SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Upsample", "Clip", "Floor"),
+}
+
+
+def image_inputs(model: Model, named: str | list[str] | None) -> list[gs.Tensor]:
+    """The `named` inputs, or else the only float input of four or five axes."""
+    inputs = {tensor.name: tensor for tensor in model.graph.inputs}
+    names = [named] if isinstance(named, str) else named
+    if not names:
+        names = [spec.name for spec in specs(inputs.values()) if len(spec.shape) in (4, 5) and "float" in spec.dtype]
+        if len(names) != 1:
+            raise InputError(
+                f"cannot tell which of {', '.join(map(str, specs(inputs.values())))} is the image. Name it with input."
+            )
+    for name in names:
+        if name not in inputs:
+            hint = "Use after for an inner tensor." if name in model.tensors() else suggest(name, inputs)
+            raise InputError(f'the graph has no input "{name}". {hint}', key=("input",))
+    return [inputs[name] for name in dict.fromkeys(names)]
+
+
+def gains(model: Model, target: gs.Tensor) -> dict[str, float]:
+    """By how much the graph multiplies each input on its way to `target`, for the inputs where that is all it does."""
+    found: dict[str, dict[str, float]] = {tensor.name: {tensor.name: 1.0} for tensor in model.graph.inputs}
+    for node in model.graph.nodes:
+        operands = [found.get(tensor.name, {}) for tensor in node.inputs]
+        if result := _through(node, operands):
+            found.update(dict.fromkeys((tensor.name for tensor in node.outputs), result))
+    return found.get(target.name, {})
+
+
+def _through(node: gs.Node, operands: list[dict[str, float]]) -> dict[str, float]:
+    if node.op in _KEEP_SCALE:
+        return operands[0]
+    if node.op == "Concat" or (node.op in ("Add", "Sub", "Max", "Min") and all(operands)):
+        joined = {name: gain for operand in operands for name, gain in operand.items()}
+        agree = all(math.isclose(joined[name], gain) for operand in operands for name, gain in operand.items())
+        return joined if agree else {}
+    for position in {"Mul": (0, 1), "Div": (0,)}.get(node.op, ()):
+        if operands[position] and (factor := _positive_scalar(node.inputs[1 - position])):
+            factor = factor if node.op == "Mul" else 1 / factor
+            return {name: gain * factor for name, gain in operands[position].items()}
+    return {}
+
+
+def _positive_scalar(tensor: gs.Tensor) -> float | None:
+    while tensor.inputs and tensor.inputs[0].op in ("Cast", "Identity"):
+        tensor = tensor.inputs[0].inputs[0]
+    values = constant_value(tensor)
+    return float(values.flat[0]) if values is not None and len(np.unique(values)) == 1 and values.flat[0] > 0 else None

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import json
 import logging
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -114,7 +115,7 @@ def _download(file: HubFile, patterns: Sequence[str], *, ask: bool = True, progr
             super().__init__(*args, **{**kwargs, "disable": True})  # type: ignore[no-untyped-call]
 
     def download(*, local: bool) -> Path:
-        bar = None if progress else Silent
+        bar = None if progress and sys.stderr.isatty() else Silent
         return Path(
             snapshot_download(
                 file.repo, revision=file.revision, allow_patterns=list(patterns), local_files_only=local, tqdm_class=bar

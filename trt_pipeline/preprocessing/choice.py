@@ -29,7 +29,7 @@ def choose_preprocessing(
     (layout, channels), model = found, model or ModelImageOptions()
     geometry = _geometry(recipe, model)
     if pixels and pixels.frames:  # the engine does all that the options say, and a picture only has to become a frame
-        geometry = {"resize": geometry["resize"], "pad_value": geometry["pad_value"], "antialias": False}
+        geometry = {"resize": geometry["resize"], "pad_value": geometry["pad_value"], "in_engine": pixels.frames}
         recipe = ImageOptions()
     order = recipe.channel_order or (pixels or model).channel_order or "rgb"
     values = _values(recipe, _default_values(model, order, spec, pixels), order)

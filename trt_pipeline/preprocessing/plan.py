@@ -8,13 +8,15 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from trt_pipeline.preprocessing.placement import Placement, Size
 from trt_pipeline.preprocessing.resampling import antialiased, bilinear
 from trt_pipeline.records import source
+from trt_pipeline.records.placement import Placement, Size
 from trt_pipeline.shapes import Array, Shape
 
 Resize = Literal["letterbox", "stretch", "crop"]
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos"]
+#: The shares of red, green and blue in grey, for Pillow and OpenCV alike.
+LUMA = (0.299, 0.587, 0.114)
 
 
 class Preprocessing(source.Preprocessing):
@@ -36,6 +38,8 @@ class Preprocessing(source.Preprocessing):
     """The image is fitted to the input's size divided by this and rounded down, and its centre is cut out."""
     crop_rounding: Literal["even", "down"] = "even"
     """Where a crop starts when that is half-way between pixels: torchvision's way, or transformers'."""
+    in_engine: Placement | None = None
+    """After `resize_input`: where the engine puts a frame in the model's own input, which is what masks span."""
 
     def canvas(self, shape: Shape) -> Size:
         """The width and height of an input of this shape."""
@@ -49,6 +53,10 @@ class Preprocessing(source.Preprocessing):
         )
         return Placement(original, resized, (x, y), canvas)
 
+    def in_model(self, placement: Placement) -> Placement:
+        """Where an image that lies so in the input lies in what the model's layers see."""
+        return placement.then(self.in_engine) if self.in_engine else placement
+
     def apply(self, image: Image.Image, shape: Shape) -> tuple[Array, Placement]:
         """An RGB image as float32, for an input whose shape ends as `shape` does, and where it lies in that."""
         placement = self.place(image.size, self.canvas(shape))
@@ -57,18 +65,14 @@ class Preprocessing(source.Preprocessing):
             pixels = antialiased(image, placement, self.interpolation)
         else:
             pixels = np.rint(bilinear(np.atleast_3d(np.asarray(image)), placement))
-        pixels = self.pad(pixels[..., ::-1] if self.channel_order == "bgr" else pixels, placement)
-        return self.normalise(self.arrange(pixels)), placement
+        return self._finish(pixels[..., ::-1] if self.channel_order == "bgr" else pixels, placement), placement
 
-    def pad(self, pixels: Array, placement: Placement) -> Array:
-        """Fill the canvas around `[...,H,W,C]` pixels."""
-        left, top, right, bottom = placement.padding
-        widths = [*[(0, 0)] * (pixels.ndim - 3), (top, bottom), (left, right), (0, 0)]
-        return np.pad(pixels, widths, constant_values=self.pad_value)
-
-    def arrange(self, pixels: Array) -> Array:
-        """`[...,H,W,C]` pixels in the input's layout."""
-        return np.moveaxis(pixels, -1, -3) if self.layout == "nchw" else pixels
+    def from_frames(self, frames: Array, placement: Placement, order: str) -> Array:
+        """Likewise from `[B,H,W,3]` frames whose channels are in `order`, without rounding, as an engine does it."""
+        pixels = bilinear(frames, placement)
+        rgb = pixels[..., ::-1] if order == "bgr" else pixels
+        ordered = {"rgb": rgb, "bgr": rgb[..., ::-1]}.get(self.channel_order)
+        return self._finish((rgb @ LUMA)[..., None] if ordered is None else ordered, placement)
 
     def normalise(self, pixels: Array) -> Array:
         """Scale and standardise pixels that already have the input's layout and order of channels."""
@@ -85,6 +89,13 @@ class Preprocessing(source.Preprocessing):
         pixels = np.rint((pixels * self.std + self.mean) / self.scale).clip(0, 255).astype(np.uint8)
         pixels = pixels[..., ::-1] if self.channel_order == "bgr" else pixels
         return Image.fromarray(np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3))))
+
+    def _finish(self, pixels: Array, placement: Placement) -> Array:
+        """From the visible `[...,H,W,C]` pixels to the input."""
+        left, top, right, bottom = placement.padding
+        widths = [*[(0, 0)] * (pixels.ndim - 3), (top, bottom), (left, right), (0, 0)]
+        padded = np.pad(pixels, widths, constant_values=self.pad_value)
+        return self.normalise(np.moveaxis(padded, -1, -3) if self.layout == "nchw" else padded)
 
     def _resized(self, original: Size, canvas: Size) -> Size:
         width, height = (math.floor(side / self.crop_fraction) for side in canvas)

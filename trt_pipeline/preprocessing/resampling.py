@@ -7,7 +7,7 @@ import math
 import numpy as np
 from PIL import Image
 
-from trt_pipeline.preprocessing.placement import Placement
+from trt_pipeline.records.placement import Placement
 from trt_pipeline.shapes import Array
 
 #: How many canvases a resized image may cover before only its visible part is computed.

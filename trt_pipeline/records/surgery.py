@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import JsonValue, model_validator
 
 from trt_pipeline.records.comparison import DetectionOutputs
+from trt_pipeline.records.placement import Placement
 from trt_pipeline.schema import Record
 
 
@@ -41,8 +42,8 @@ class PixelInput(Record):
     scale: float = 1.0
     """What 0 to 255 pixel values are to be multiplied by."""
     channel_order: Literal["rgb", "bgr"] = "rgb"
-    frames: bool = False
-    """The graph resizes the input too."""
+    frames: Placement | None = None
+    """Where a frame lies in the model's own input, if the graph resizes it too."""
 
 
 class Outcome(Record):

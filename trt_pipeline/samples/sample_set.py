@@ -52,7 +52,8 @@ class SampleSet:
         self.preprocessing: dict[str, Any] = self._known_preprocessing(pixel_inputs)
         self._sources = self._open_sources()
         fed = {name for source in self._sources for name in source.inputs}
-        self._seeded = [spec.name for spec in self._specs if spec.name not in fed]
+        #: The inputs that have no samples, and get noise.
+        self.seeded = [spec.name for spec in self._specs if spec.name not in fed]
         self._available = max(map(len, self._sources), default=_SEEDED_SAMPLES)
         self._chosen = spread(self._available, options.limit)
 
@@ -61,7 +62,7 @@ class SampleSet:
 
     def batch(self, shapes: Mapping[str, Shape], start: int) -> dict[str, Array]:
         """Samples from number `start` on, one to a slot."""
-        feeds = synthetic_feeds(self._model, {name: shapes[name] for name in self._seeded}, self._options.seed + start)
+        feeds = synthetic_feeds(self._model, {name: shapes[name] for name in self.seeded}, self._options.seed + start)
         for source in self._sources:
             indices = [index % len(source) for index in self._indices(start, source.rows(shapes))]
             feeds |= source.read(indices, shapes).feeds
@@ -80,9 +81,9 @@ class SampleSet:
     def caveats(self, largest_batch: int) -> list[str]:
         """What makes these samples weaker evidence than they might seem."""
         found = []
-        if self._seeded:
+        if self.seeded:
             found.append(
-                f"{quoted(self._seeded)} had no samples and got seeded random values. That is weaker evidence than "
+                f"{quoted(self.seeded)} had no samples and got seeded random values. That is weaker evidence than "
                 "real data, which may overflow where noise does not. Add samples to the recipe."
             )
         if len(self) < self._available:

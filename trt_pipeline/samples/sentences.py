@@ -20,6 +20,7 @@ _PAIRS = [("text", "text_pair"), ("sentence1", "sentence2"), ("premise", "hypoth
 _PAIRS += [("question", "sentence"), ("query", "passage")]
 _SINGLES = ["text", "sentence", "content", "review", "comment", "tweet", "question", "query"]
 _LABELS = ["label", "labels", "class", "target", "category", "sentiment"]
+_TABLES, _JSON_LINES = (".csv", ".tsv", ".tab"), (".jsonl", ".ndjson", ".json")
 _SEPARATORS = "\t,;|"
 #: How far down a table's header may be, below titles and notes.
 _HEADER_LINES = 20
@@ -45,6 +46,10 @@ class _Wanted:
         )
 
 
+def is_sentence_file(path: Path) -> bool:
+    return path.suffix.lower() in (".txt", *_TABLES, *_JSON_LINES)
+
+
 def read_sentences(
     path: Path,
     text_column: str | Sequence[str] | None = None,
@@ -64,9 +69,9 @@ def read_sentences(
     named = [text_column] if isinstance(text_column, str) else text_column
     texts = [tuple(map(_fold, named))] if named else [*_PAIRS, *((name,) for name in _SINGLES)]
     wanted = _Wanted(path, texts, [_fold(label_column)] if label_column else _LABELS)
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+    if path.suffix.lower() in _JSON_LINES:
         rows = _json_rows(content, path)
-    elif content.strip() and (path.suffix.lower() in (".csv", ".tsv", ".tab") or text_column or labelled):
+    elif content.strip() and (path.suffix.lower() in _TABLES or text_column or labelled):
         rows = _table_rows(content, wanted)
     else:
         rows = ((number, {"text": line}) for number, line in enumerate(content.split("\n"), 1) if line.strip())

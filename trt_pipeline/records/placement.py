@@ -47,6 +47,12 @@ class Placement:
     def to_input(self, points: Array) -> Array:
         return np.reshape(_pairs(points) * self.zoom + self.offset, np.shape(points))
 
+    def then(self, inner: Placement) -> Placement:
+        """Where the image lies once its canvas has in turn been placed as `inner`, to the nearest pixel."""
+        corners = inner.to_input(np.add([(0, 0), self.resized], self.offset))
+        left, top, right, bottom = map(round, corners.ravel().tolist())
+        return Placement(self.original, (max(right - left, 1), max(bottom - top, 1)), (left, top), inner.canvas)
+
 
 def _pairs(points: Array) -> Array:
     return np.asarray(points, np.float64).reshape(-1, 2)

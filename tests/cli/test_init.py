@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from tests.command import as_json, trt_pipeline
 from tests.graphs import run, write
+from tests.samples.words import TOKENIZER
 from tests.starter.test_plan import head
 from tests.surgery.passes import noise, rtx
 from trt_pipeline.cli.init import init
@@ -77,6 +78,15 @@ def test_overwrites_only_a_recipe_and_only_when_told(command, tmp_path):
     assert (tmp_path / "m.yaml").read_text() == "mine"
     command("m.onnx", "--force")
     assert "source:" in (tmp_path / "m.yaml").read_text()
+
+
+def test_a_text_model_takes_its_tokenizer_from_beside_it(command, tmp_path):
+    graph = "g (int64[N,L] input_ids) => (float[N,L,4] y) { y = Gather(w, input_ids) }"
+    write(tmp_path / "m.onnx", graph, w=noise(8, 4))
+    (tmp_path / "tokenizer.json").write_text(TOKENIZER)
+    (tmp_path / "lines.txt").write_text("a good film\nbad\n")
+    command("m.onnx", "--samples", "lines.txt")
+    assert run_recipe("m.yaml", "--until", "check")["golden"][0]["samples"][:2] == ["lines.txt:1", "lines.txt:2"]
 
 
 @pytest.mark.slow

@@ -45,10 +45,15 @@ def export_model(source: SourceOptions, destination: Path) -> tuple[Model, Expor
             return _export(source.kind, source.framework, destination.absolute())
         fetched = fetch_onnx(source, refresh=False)
         model = load_model(fetched.path)
-    annotate(model, fetched.companions)
-    name_squeezed_axes(model)
+    complete(model, fetched.companions)
     save_model(model, destination)
     return model, _record(model, source=str(fetched.origin))
+
+
+def complete(model: Model, companions: Companions) -> None:
+    """Write into the model what its file leaves unsaid: how it is fed, and the ranks of its tensors."""
+    annotate(model, companions)
+    name_squeezed_axes(model)
 
 
 def _export(framework: str, options: Framework, destination: Path) -> tuple[Model, ExportRecord]:
@@ -69,11 +74,9 @@ def _export(framework: str, options: Framework, destination: Path) -> tuple[Mode
             comparisons = compare_with_framework(model, result, Path(scratch), options.tolerance)
         except PipelineError as error:
             raise type(error)(f"{error}{python.keep_evidence(kept)}", key=error.key) from error
-        name_squeezed_axes(model)
         if framework == "timm":
             annotate_timm(model, result["timm_config"], Path(scratch))
-        elif framework == "huggingface":
-            annotate(model, Companions([Path(scratch), Path(prepared.job["folder"])]))
+        complete(model, Companions([Path(scratch), Path(prepared.job["folder"])] if framework == "huggingface" else []))
         save_model(model, destination)
     model = load_model(destination)  # so that no weight is mapped from the scratch folder
     return model, _record(

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+from trt_pipeline.preprocessing.metadata import TOKENIZER_KEY, image_config
 from trt_pipeline.records.comparison import NEAR_TIE_AGREEMENT
 from trt_pipeline.records.surgery import by_reason
+from trt_pipeline.samples.sentences import is_sentence_file
 from trt_pipeline.shapes import POINTS
 from trt_pipeline.starter.plan import Plan
 from trt_pipeline.starter.ranges import is_image, shape_at
@@ -17,24 +20,34 @@ from trt_pipeline.surgery.recipe_text import flow, step_entry
 _WIDTH = 100
 
 
-def recipe_text(plan: Plan, model: Path, recipe: Path, samples: Path | None = None) -> str:
-    """`samples` is a folder of images or an npz file."""
+@dataclass(frozen=True)
+class Source:
+    #: The key under `source`.
+    kind: str
+    #: A file or a folder, or a name for timm or the hub.
+    location: str | Path
+    metadata: Mapping[str, str]
+
+
+def recipe_text(plan: Plan, source: Source, recipe: Path, samples: Path | None = None) -> str:
+    """`samples` is a folder of images, an npz file or a file of sentences."""
     sections = [
-        _heading(plan, model, recipe),
+        _heading(plan, source, recipe),
         _ranges(plan),
-        _samples(plan, _relative(samples, recipe) if samples else None, is_folder=bool(samples and samples.is_dir())),
-        _surgery(plan),
+        _samples(plan, source, samples, recipe),
+        _surgery(plan, source),
         _ending(plan),
     ]
     return "\n\n".join(filter(None, ("\n".join(lines) for lines in sections))) + "\n"
 
 
-def _heading(plan: Plan, model: Path, recipe: Path) -> Iterator[str]:
+def _heading(plan: Plan, source: Source, recipe: Path) -> Iterator[str]:
     yield from _comment('Build it with "trt-pipeline run" and this file. Paths are relative to this file.')
     yield from _comment(f"The engine takes {', '.join(map(str, plan.inputs)) or 'nothing'}.")
     yield from _comment(f"It gives {', '.join(map(str, plan.outputs))}.")
     yield "source:"
-    yield f"  onnx: {flow(_relative(model, recipe))}"
+    location = _relative(source.location, recipe) if isinstance(source.location, Path) else source.location
+    yield f"  {source.kind}: {flow(location)}"
 
 
 def _ranges(plan: Plan) -> Iterator[str]:
@@ -54,25 +67,36 @@ def _ranges(plan: Plan) -> Iterator[str]:
             yield f"      {point}: {flow(list(shape_at(spec, batch, size)))}"
 
 
-def _samples(plan: Plan, path: str | None, *, is_folder: bool) -> Iterator[str]:
-    images = is_folder if path else any(map(is_image, plan.inputs))
-    key, example = ("images", "photos") if images else ("npz", "samples.npz")
-    how = "letterboxed, RGB and from 0 to 1" if images else "one array for each input, samples along axis 0"
-    if not path:
+def _samples(plan: Plan, source: Source, path: Path | None, recipe: Path) -> Iterator[str]:
+    if path:
+        key = "images" if path.is_dir() else "text" if is_sentence_file(path) else "npz"
+    else:
+        key = "images" if any(map(is_image, plan.inputs)) else "text" if TOKENIZER_KEY in source.metadata else "npz"
         yield from _comment("Without real samples the checks run on seeded noise, which is weaker evidence.")
+    config = image_config(source.metadata)
+    example, how = {
+        "images": ("photos", f"prepared as {config.origin} says" if config else "letterboxed, RGB and from 0 to 1"),
+        "text": ("sentences.txt", "one to a line, or a CSV, TSV or JSONL file"),
+        "npz": ("samples.npz", "one array for each input, samples along axis 0"),
+    }[key]
     yield "samples:"
-    yield f"  {'' if path else '# '}{key}: {flow(path or example)}  # {how}"
+    yield f"  {'' if path else '# '}{key}: {flow(_relative(path, recipe) if path else example)}  # {how}"
+    if key == "text" and TOKENIZER_KEY not in source.metadata:
+        yield "  # tokenizer: tokenizer.json  # needed, as the model came without one"
 
 
-def _surgery(plan: Plan) -> Iterator[str]:
+def _surgery(plan: Plan, source: Source) -> Iterator[str]:
     yield "surgery:"
     for suggestion in plan.suggestions:
         yield from _comment(suggestion.why, indent="  ")
         yield f"  {'' if suggestion.active else '# '}- {step_entry(suggestion.name, suggestion.options)}"
     if images := [spec.name for spec in plan.inputs if is_image(spec) and spec.dtype != "uint8"]:
         options = {"input": images[0] if len(images) == 1 else images, "dtype": "uint8", "layout": "nhwc"}
-        yield from _comment("To take a camera's pixels as they come. Add mean and std if the model needs them.", "  ")
-        yield f"  # - {step_entry('normalize_input', options | {'scale': '1/255'})}"
+        known = image_config(source.metadata) is not None
+        advice = "" if known else " Add mean and std if the model needs them."
+        yield from _comment(f"To take uint8 pixels of the model's size.{advice}", "  ")
+        yield f"  # - {step_entry('normalize_input', options | ({} if known else {'scale': '1/255'}))}"
+        yield from _comment("For a camera's whole frames, use resize_input instead, as in {frame: [1080, 1920]}.", "  ")
     elif not plan.suggestions:
         yield from _comment("The model needs no passes.", indent="  ")
 

@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import pytest
+
+from trt_pipeline.errors import InputError
+from trt_pipeline.export.naming import named_source
+
+
+def test_what_is_on_disk_comes_before_a_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert named_source("resnet18.a1_in1k") == ("timm", "resnet18.a1_in1k")
+    assert named_source("models/resnet18.onnx") == ("onnx", Path("models/resnet18.onnx"))
+    assert named_source("hf://owner/repo/model.onnx") == ("onnx", "hf://owner/repo/model.onnx")
+    Path("resnet18").mkdir()
+    Path("resnet18/config.json").write_text("{}")
+    assert named_source("resnet18") == ("huggingface", Path("resnet18"))
+    with pytest.raises(InputError, match="there is no file modle"):
+        named_source("modle")
+
+
+@pytest.mark.parametrize(("config", "kind"), [(b'{"pretrained_cfg": {}}', "timm"), (b"{}", "huggingface")])
+def test_a_repository_says_which_library_it_is_for(hub, config, kind):
+    hub.push({"config.json": config})
+    assert named_source("owner/repo") == (kind, "owner/repo")
+    with pytest.raises(InputError, match=r"no file owner/other, .* does not exist"):
+        named_source("owner/other")

@@ -1,0 +1,49 @@
+"""Which kind of source a word on the command line names."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+
+from trt_pipeline.errors import InputError
+from trt_pipeline.export import hub
+from trt_pipeline.export.locations import HubFile, parse_location
+
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+#: An architecture, which has a digit or an underscore, and perhaps the tag of its weights.
+_TIMM_NAME = re.compile(r"[a-z]+[0-9_][a-z0-9_]*(\.\w+)?")
+_FILE_ENDINGS = {
+    *(".bin", ".engine", ".h5", ".json", ".keras", ".onnx", ".ort", ".pb", ".plan", ".pt", ".pt2", ".pth"),
+    *(".safetensors", ".tflite", ".trt", ".yaml", ".yml"),
+}
+
+
+def named_source(text: str) -> tuple[str, str | Path]:
+    """The key under `source`, and its value. What exists on disk comes first."""
+    path = Path(text)
+    if text.startswith("hf://"):
+        try:
+            return "onnx", str(parse_location(text))
+        except ValueError as error:
+            raise InputError(f"{text}: {error}.") from error
+    if (path / "config.json").is_file():
+        return "huggingface", path
+    if path.exists() or path.suffix.lower() in _FILE_ENDINGS:
+        return "onnx", path
+    if _TIMM_NAME.fullmatch(text):
+        return "timm", text
+    if _REPOSITORY.fullmatch(name := text.removeprefix("hf-hub:")):
+        return _library(name), name
+    raise InputError(
+        f"there is no file {text}. Name an ONNX file, a timm model such as resnet18.a1_in1k, "
+        "or a repository on the Hugging Face Hub as owner/name."
+    )
+
+
+def _library(repo: str) -> str:
+    try:
+        config = json.loads(hub.fetch(HubFile(repo, "config.json"), refresh=True).read_bytes())
+    except (InputError, ValueError) as error:
+        raise InputError(f"there is no file {repo}, and no model of that name could be read: {error}") from error
+    return "timm" if isinstance(config, dict) and "pretrained_cfg" in config else "huggingface"

@@ -6,6 +6,7 @@ import yaml
 
 from tests.graphs import parse, run
 from tests.surgery.passes import edit, ints
+from trt_pipeline.errors import InputError
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.surgery.support import find_unsupported
 
@@ -56,4 +57,6 @@ def test_does_not_name_tensors_that_were_filtered_by_value():
     model = detector("""some = ReduceMax<axes=[0,2], keepdims=0>(scores) high = Greater(some, low)
         z = NonZero(high) rows = Squeeze(z) few = Gather<axis=1>(boxes, rows) t = Gather<axis=1>(scores, rows)
         s = Transpose<perm=[0,2,1]>(t) picked = NonMaxSuppression(few, s, most, iou, low)""")
-    assert "from before any filtering" in find_unsupported(model, RTX)[-1].reason
+    assert "- replace_nms" in find_unsupported(model, RTX)[-1].reason
+    with pytest.raises(InputError, match=r"(?s)from before any filtering.*BOXES"):
+        edit(model, "replace_nms")

@@ -1,4 +1,7 @@
-"""The `nms` step that would take the place of a `NonMaxSuppression` node and the gathers after it."""
+"""The step that would take the place of a `NonMaxSuppression` node.
+
+That is `replace_nms`, unless the model gives out no boxes. Then `nms` can read them from before the node.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.lookups import constant_value, producer, static_size
 from trt_pipeline.records.engine import MAX_TOP_K
-from trt_pipeline.surgery.recipe_text import recipe_lines
+from trt_pipeline.surgery.recipe_text import recipe_lines, shortest
 
 _DEFAULT_ROWS = 100
 _PASSING = ("Identity", "Cast")
@@ -17,13 +20,9 @@ _REARRANGING = (*_PASSING, "Transpose", "Unsqueeze", "Squeeze", "Reshape")
 
 
 def replacement_advice(node: gs.Node) -> str:
-    if options := replacement_options(node):
+    if not _gathers_boxes(node) and (options := replacement_options(node)):
         return f"Cut it off, with all that follows, and give the graph ours:{recipe_lines('nms', options)}"
-    placeholders = {"boxes": "BOXES", "scores": "SCORES"}
-    return (
-        "Find the [B,N,4] corners and [B,N,C] scores from before any filtering, and give the graph ours "
-        f"from there:{recipe_lines('nms', placeholders | _limits(node, classes=None))}"
-    )
+    return f"Give it fixed shapes, and the model's detections as padded outputs:{recipe_lines('replace_nms')}"
 
 
 def replacement_options(node: gs.Node) -> dict[str, Any] | None:
@@ -43,7 +42,20 @@ def replacement_options(node: gs.Node) -> dict[str, Any] | None:
         return None
     if node.attrs.get("center_point_box", 0):
         options["box_format"] = "centre"
-    return {"boxes": boxes.name, "scores": scores.name} | options | _limits(node, classes)
+    return {"boxes": boxes.name, "scores": scores.name, "activation": "none"} | options | _limits(node, classes)
+
+
+def _gathers_boxes(node: gs.Node) -> bool:
+    """Whether anything after the node may have four floats for each of its picks."""
+    seen, waiting = set(), list(node.outputs)
+    while waiting:
+        if (tensor := waiting.pop()).name not in seen:
+            seen.add(tensor.name)
+            is_float = tensor.dtype is None or np.dtype(tensor.dtype).kind == "f"
+            if is_float and (tensor.shape is None or (len(tensor.shape) > 1 and (static_size(tensor, -1) or 4) >= 4)):
+                return True
+            waiting += [result for reader in tensor.outputs for result in reader.outputs]
+    return False
 
 
 def _limits(node: gs.Node, classes: int | None) -> dict[str, Any]:
@@ -51,20 +63,15 @@ def _limits(node: gs.Node, classes: int | None) -> dict[str, Any]:
     per_class, iou, score = (None if value is None else value.item() for value in [*given, None, None, None][:3])
     limits: dict[str, Any] = {}
     if score is not None or len(node.inputs) < 5 or not node.inputs[4].name:
-        limits["score_threshold"] = _shortest(max(0.0 if score is None else score, float(np.finfo("f").min)))
+        limits["score_threshold"] = shortest(max(0.0 if score is None else score, float(np.finfo("f").min)))
     if iou is not None:
-        limits["iou_threshold"] = _shortest(iou)
+        limits["iou_threshold"] = shortest(iou)
     if per_class is None or not 0 < per_class <= MAX_TOP_K:
         return limits | {"max_detections": _DEFAULT_ROWS}
     if classes == 1:
         return limits | {"max_detections": per_class}
     rows = max(per_class, min(per_class * (classes or _DEFAULT_ROWS), _DEFAULT_ROWS))
     return limits | {"max_detections": rows} | ({"max_per_class": per_class} if per_class < rows else {})
-
-
-def _shortest(value: float) -> float:
-    """0.45 rather than 0.44999998807907104."""
-    return float(str(np.float32(value)))
 
 
 def _best_class(scores: gs.Tensor) -> tuple[gs.Tensor, str] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_graphsurgeon as gs
 
@@ -11,6 +11,8 @@ from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.lookups import constant_value, producer
 from trt_pipeline.graph.model import Model, all_graphs, all_nodes
+from trt_pipeline.ops.nms.settings import PADDED_OUTPUTS
+from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.surgery.editing import Sizes
 
 
@@ -36,6 +38,24 @@ def replace_node(g: Builder, node: gs.Node, values: Sequence[Value], shapes: Seq
         for entry in [entry for entry in g.model.header.opset_import if entry.domain == node.domain]:
             g.model.header.opset_import.remove(entry)
     return outputs
+
+
+def padded_detections(
+    score_threshold: float | None, iou_threshold: float, rows: int, extras: Mapping[str, str]
+) -> DetectionOutputs:
+    """The outputs of `nms`. A list is full at `rows`."""
+    counts, boxes, scores, classes = PADDED_OUTPUTS
+    return DetectionOutputs(
+        layout="padded",
+        counts=counts,
+        boxes=boxes,
+        scores=scores,
+        classes=classes,
+        score_threshold=score_threshold,
+        iou_threshold=iou_threshold,
+        max_detections=rows,
+        extras=dict(extras),
+    )
 
 
 def as_outputs(model: Model, tensors: Sequence[gs.Tensor], classes_at: int) -> tuple[list[str], float]:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 _KEYWORDS = ("false", "inf", "nan", "no", "null", "off", "on", "true", "yes")
 
 
@@ -19,6 +21,11 @@ def flow(value: Any) -> str:
     if isinstance(value, str) and re.fullmatch(r"([A-Za-z_/]|\.+/|\d+/)[\w./-]*", value):
         return json.dumps(value) if value.lower() in _KEYWORDS else value
     return json.dumps(value, ensure_ascii=False)
+
+
+def shortest(value: float) -> float:
+    """0.45 rather than 0.44999998807907104."""
+    return float(str(np.float32(value)))
 
 
 def step_entry(name: str, options: Mapping[str, Any] | None = None) -> str:

@@ -17,7 +17,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.ops.nms.candidates import Scores, pick_candidates, take_rows
-from trt_pipeline.ops.nms.packing import pack_padded
+from trt_pipeline.ops.nms.packing import pack_with_sources
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.ops.nms.suppression import survive_by_matrix
 
@@ -32,9 +32,14 @@ def exact_nms(g: Builder, boxes: Value, scores: Value, settings: NmsSettings) ->
 
     Every box offers every class. `max_candidates` only says how many pairs are tried first.
     """
+    return exact_with_sources(g, boxes, scores, settings)[:4]
+
+
+def exact_with_sources(g: Builder, boxes: Value, scores: Value, settings: NmsSettings) -> list[Value]:
+    """The same, and then each row's index among the N boxes."""
     settings = replace(settings, multi_label=True)
     shortlist = pick_candidates(g, boxes, Scores(scores), settings)
-    found = pack_padded(g, shortlist, survive_by_matrix(g, shortlist, settings), settings)
+    found = pack_with_sources(g, shortlist, survive_by_matrix(g, shortlist, settings), settings)
     box_count, class_count = static_size(scores.tensor, 1), static_size(scores.tensor, 2)
     if box_count and class_count and box_count * class_count <= shortlist.size:
         return found
@@ -58,12 +63,12 @@ class _Table:
 def _one_at_a_time(
     g: Builder, table: _Table, start: Sequence[Value], unsettled: Value, rounds: int, settings: NmsSettings
 ) -> list[Value]:
-    """`start` is the scores that remain, then the four outputs so far, which are right as far as they go."""
+    """`start` is the scores that remain, then the outputs so far, which are right as far as they go."""
 
     def variable(name: str, dtype: np.dtype[np.generic] | type, rank: int) -> gs.Variable:
         return gs.Variable(g.model.fresh_name(f"{g.scope}/rest/{name}"), np.dtype(dtype), [None] * rank)
 
-    ranks = {"remaining": 3, "counts": 2, "boxes": 3, "scores": 2, "classes": 2}
+    ranks = {"remaining": 3, "counts": 2, "boxes": 3, "scores": 2, "classes": 2, "sources": 2}
     state = [variable(name, value.dtype, rank) for (name, rank), value in zip(ranks.items(), start, strict=True)]
     body = gs.Graph(inputs=[variable("round", np.int64, 0), variable("running", np.bool_, 0), *state], name="rest")
     inner = Builder(g.model, f"{g.scope}/rest", body)
@@ -78,7 +83,7 @@ def _one_at_a_time(
 
 def _take_best(g: Builder, table: _Table, state: Sequence[Value], settings: NmsSettings) -> list[Value]:
     """One round: whether each image had a score left, and the state after taking it."""
-    row, _, remaining, counts, boxes, scores, classes = state
+    row, _, remaining, counts, boxes, scores, classes, sources = state
     class_count, per_box = g.size(remaining, 2), g.size(table.boxes, 2)
     flat = g.reshape(remaining, [0, -1])
     pair = g.op("ArgMax", flat, dtype=np.int64, axis=1, keepdims=1)
@@ -95,6 +100,7 @@ def _take_best(g: Builder, table: _Table, state: Sequence[Value], settings: NmsS
     counts = g.where(found & (counts < row + 1), row + 1, counts)
     boxes = g.where(g.unsqueeze(slot, 2), box, boxes)
     scores, classes = g.where(slot, score, scores), g.where(slot, narrow_label, classes)
+    sources = g.where(slot, index.astype(np.int32), sources)
 
     struck = _overlaps(g, table, box, None if settings.class_agnostic else column) > settings.iou_threshold
     # A box without area does not overlap even itself, so the one just taken is struck out by its index.
@@ -105,7 +111,7 @@ def _take_best(g: Builder, table: _Table, state: Sequence[Value], settings: NmsS
     own_class = g.unsqueeze(g.arange(class_count).equals(label), 1)
     gone = struck | (closed & own_class) if settings.class_agnostic else (struck | closed) & own_class
     remaining = g.where(gone, g.constant(-np.inf, np.float32), remaining)
-    return [found, remaining, counts, boxes, scores, classes]
+    return [found, remaining, counts, boxes, scores, classes, sources]
 
 
 def _lay_out(g: Builder, boxes: Value) -> _Table:

@@ -116,7 +116,7 @@ def _loop_conditions(model: Model) -> set[str]:
         )
 
     for node in reversed(model.graph.nodes):
-        if all(map(only_decides, node.outputs)):
+        if any(tensor.outputs for tensor in node.outputs) and all(map(only_decides, node.outputs)):
             found.add(node.name)
     return found
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from pydantic import JsonValue
 
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.model import Model
@@ -15,6 +13,7 @@ from trt_pipeline.ops.combined_nms import OP, CombinedNms, expand, read_node
 from trt_pipeline.oracle import nms as numpy_nms
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
+from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.surgery.editing import evaluate_if_fed, evaluate_rest
@@ -29,10 +28,22 @@ class CombinedNmsOptions(PassOptions):
     pass
 
 
+class Site(Record):
+    """A node of the main graph."""
+
+    inputs: list[str]
+    outputs: list[str]
+    first_class: float | None
+    """What the graph adds to the classes, if it gives out the node's detections."""
+    node: CombinedNms
+
+
+class CombinedNmsDetails(Record):
+    sites: list[Site]
+
+
 def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcome:
-    rewrote, exact_outputs = [], []
-    sites: list[JsonValue] = []
-    detections = None
+    rewrote, exact_outputs, sites, detections = [], [], [], None
     for graph, node in find_nodes(model, OP):
         spec, g = read_node(node), Builder(model, node.name, graph)
         inputs = [tensor.name for tensor in node.inputs[:2]]
@@ -41,15 +52,8 @@ def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcom
         final, offset = as_outputs(model, outputs, classes_at=2)
         exact_outputs += final or [tensor.name for tensor in outputs]
         if graph is model.graph:
-            names: list[JsonValue] = [tensor.name for tensor in outputs]
-            sites.append(
-                {
-                    "inputs": [*inputs],
-                    "outputs": names,
-                    "first_class": offset if final else None,
-                    "node": _storable(spec),
-                }
-            )
+            names, first_class = [tensor.name for tensor in outputs], offset if final else None
+            sites.append(Site(inputs=inputs, outputs=names, first_class=first_class, node=_storable(spec)))
         if final:
             detections = detection_outputs(spec, final)
     declined = [
@@ -60,7 +64,7 @@ def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcom
     return Outcome(
         rewrote=rewrote,
         declined=declined,
-        details={"sites": sites},
+        details=CombinedNmsDetails(sites=sites).model_dump(mode="json"),
         exact_outputs=exact_outputs,
         detections=detections,
     )
@@ -76,29 +80,30 @@ def detection_outputs(spec: CombinedNms, names: Sequence[str]) -> DetectionOutpu
         score_threshold=spec.score_threshold if np.isfinite(spec.score_threshold) else None,
         iou_threshold=spec.iou_threshold,
         max_detections=spec.rows,
+        y_first=True,
     )
 
 
-def _storable(spec: CombinedNms) -> JsonValue:
+def _storable(spec: CombinedNms) -> CombinedNms:
     """JSON has no minus infinity, which is TensorFlow's default threshold."""
-    return asdict(spec) | {"score_threshold": max(spec.score_threshold, float(np.finfo(np.float32).min))}
+    return replace(spec, score_threshold=max(spec.score_threshold, float(np.finfo(np.float32).min)))
 
 
-def reference(options: CombinedNmsOptions, details: Mapping[str, Any], before: Evaluate) -> Evaluate:
+def reference(options: CombinedNmsOptions, details: CombinedNmsDetails, before: Evaluate) -> Evaluate:
     """The graph before the pass, with each node's outputs fed from numpy in turn."""
 
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
         known, extra = dict(feeds), {}
-        for site in details["sites"]:
-            if (values := evaluate_if_fed(before, known, site["inputs"])) is None:
+        for site in details.sites:
+            if (values := evaluate_if_fed(before, known, site.inputs)) is None:
                 continue
-            boxes, scores = (values[name].astype(np.float32, copy=False) for name in site["inputs"])
-            spec = CombinedNms(**site["node"])
-            known = dict(zip(site["outputs"], numpy_combined_nms(boxes, scores, spec), strict=True)) | known
-            if site["first_class"] is not None:
+            boxes, scores = (values[name].astype(np.float32, copy=False) for name in site.inputs)
+            spec = site.node
+            known = dict(zip(site.outputs, numpy_combined_nms(boxes, scores, spec), strict=True)) | known
+            if site.first_class is not None:
                 rivals = [_ranked(*image, spec, _RIVALS) for image in zip(boxes, scores, strict=True)]
                 # The spare row says that no limit was reached: here there is none.
-                shown = [replace(_clip(image, spec), classes=image.classes + site["first_class"]) for image in rivals]
+                shown = [replace(_clip(image, spec), classes=image.classes + site.first_class) for image in rivals]
                 extra[CANDIDATES] = pack_candidates(shown, _RIVALS + 1)
         return evaluate_rest(before, known, names) | extra
 
@@ -139,4 +144,4 @@ def _clip(found: numpy_nms.Detections, spec: CombinedNms) -> numpy_nms.Detection
     return numpy_nms.Detections(found.boxes.clip(0, 1), found.scores, found.classes) if spec.clip_boxes else found
 
 
-PASS = Pass(CombinedNmsOptions, apply, looks_for=f"{OP} node", reference=reference)
+PASS = Pass(CombinedNmsOptions, apply, looks_for=f"{OP} node", reference=reference, details=CombinedNmsDetails)

@@ -15,7 +15,7 @@ from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.batching.first_image import as_reshapes
-from trt_pipeline.surgery.batching.placement import place_batch, tensor_places
+from trt_pipeline.surgery.batching.placement import Stuck, place_batch, tensor_places
 from trt_pipeline.surgery.batching.probe import Probe, probe_graph
 from trt_pipeline.surgery.batching.proof import CrossesSamples, Places, Proof, in_exported_batches, prove
 from trt_pipeline.surgery.batching.rewrite import free_batch
@@ -103,7 +103,8 @@ def _free(model: Model, axes: Mapping[str, int], shapes: Mapping[str, Sequence[i
     advice = "Export the model with a dynamic batch, or keep its batch and remove the pass."
     if len(axes) > 1:
         advice += " If an input holds no samples, list those that do under inputs."
-    raise InputError(f"{failures[_traced]}\n{advice}")
+    furthest = _through_first_image if isinstance(failures[_through_first_image], Stuck) else _traced
+    raise InputError(f"{failures[furthest]}\n{advice}")
 
 
 def _traced(model: Model, probe: Probe) -> _Freed:

@@ -70,9 +70,10 @@ def recognise(values: Array, hints: Hints | None = None) -> YoloHead | None:
 
 
 def box_format(boxes: Array) -> BoxFormat:
-    """Of `[...,4]`. Boxes lie all over an image, so some centre is always further from the origin than its size."""
+    """Of `[...,4]`. A second corner lies past the first and moves with it from box to box, which sizes do not."""
     ordered = (boxes[..., 2:] >= boxes[..., :2]).all(axis=-1)
-    return "corners" if ordered.mean() > 0.98 else "centre"
+    left, _, right, _ = np.diff(boxes.reshape(-1, 4).astype(np.float64), axis=0).T
+    return "corners" if ordered.mean() > 0.98 and left @ right > 0.2 * (left @ left) else "centre"
 
 
 def has_objectness(scores: Array) -> bool | None:
@@ -148,8 +149,7 @@ def _follow_their_boxes(points: Array, places: Array) -> bool:
 
 
 def _probable(rows: Array) -> Array:
-    inside: Array = ((rows >= -1e-6) & (rows <= 1 + 1e-6)).all(axis=0)
-    return inside
+    return np.asarray(((rows >= -1e-6) & (rows <= 1 + 1e-6)).all(axis=0))
 
 
 def _is_labelled(rows: Array) -> bool:

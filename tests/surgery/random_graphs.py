@@ -10,10 +10,13 @@ FUNCTION = '<domain: "local", opset_import: ["": {}]> Soften (p) => (q) {{ s = S
 
 
 class RandomGraph:
-    """Each step reads a recent tensor, so graphs are deep, and sometimes an old one, so they branch."""
+    """Each step reads a recent tensor, so graphs are deep, and sometimes an old one, so they branch.
 
-    def __init__(self, seed, batch=1, opaque=True):
-        self.rng = np.random.default_rng(seed)
+    A `separable` graph keeps its samples apart along the first axis of every tensor. Others often mix them.
+    """
+
+    def __init__(self, seed, batch=1, opaque=True, separable=False):
+        self.rng, self.first = np.random.default_rng(seed), int(separable)
         self.opset = self.pick([13, 17, 18])
         self.input_shape = (batch, 3, 4, self.pick([2, 4]))
         self.shapes, self.lines, self.weights = {"x": self.input_shape}, [], {}
@@ -35,7 +38,7 @@ class RandomGraph:
 
     def axis(self, shape):
         """Seldom the first, which most often holds the batch."""
-        return 0 if len(shape) == 1 or self.rng.random() < 0.1 else int(self.rng.integers(1, len(shape)))
+        return 0 if len(shape) == 1 or self.rng.random() < 0.1 - self.first else int(self.rng.integers(1, len(shape)))
 
     def constant(self, values):
         self.weights[name := f"w{len(self.weights)}"] = np.asarray(values)
@@ -65,7 +68,7 @@ class RandomGraph:
         return self.node(f"{self.pick(['Identity', 'Cast<to=1>', 'Dropout'])}({x})", shape)
 
     def scale(self, x, shape):
-        sizes = [size if self.rng.random() < 0.5 else 1 for size in shape][self.rng.integers(len(shape)) :]
+        sizes = [size if self.rng.random() < 0.5 else 1 for size in shape][self.rng.integers(self.first, len(shape)) :]
         operands = [x, self.node(f"Neg({self.noise(*sizes)})")][:: self.pick([1, -1])]
         return self.node(f"{self.pick(['Add', 'Mul', 'Sub'])}({', '.join(operands)})", shape)
 
@@ -75,7 +78,7 @@ class RandomGraph:
 
     def reshape(self, x, shape):
         sizes, left = [], math.prod(shape)
-        if self.rng.random() < 0.6:
+        if self.rng.random() < 0.6 + self.first:
             sizes, left = [shape[0]], left // shape[0]
         for _ in range(self.rng.integers(3)):
             sizes.append(self.pick([size for size in range(1, 7) if left % size == 0]))
@@ -94,11 +97,11 @@ class RandomGraph:
         return self.node(f"Reshape({x}, {self.node(f'Concat<axis=0>({first}, {self.ints(*written[1:])})')})", sizes)
 
     def transpose(self, x, shape):
-        order = self.rng.permutation(len(shape)).tolist()
+        order = [*range(self.first), *(self.rng.permutation(len(shape) - self.first) + self.first).tolist()]
         return self.node(f"Transpose<perm={order}>({x})", [shape[axis] for axis in order])
 
     def reduce(self, x, shape):
-        axis, keep = self.axis(shape), self.pick([0, 1]) if len(shape) > 1 else 1
+        axis, keep = self.axis(shape), self.pick([0, 1]) if len(shape) > 1 + self.first else 1
         return self.node(self.mean(x, axis, keep), [*shape[:axis], *[1] * keep, *shape[axis + 1 :]])
 
     def softmax(self, x, shape):
@@ -125,12 +128,12 @@ class RandomGraph:
         return self.node(f"Gather<axis={axis}>({x}, {self.ints(*rows)})", _resized(shape, axis, 2))
 
     def expand(self, x, shape):
-        axis = int(self.rng.integers(len(shape) + 1))
+        axis = int(self.rng.integers(self.first, len(shape) + 1))
         sizes = [*shape[:axis], 2, *shape[axis:]]
         return self.node(f"Expand({self.node(f'Unsqueeze({x}, {self.ints(axis)})')}, {self.ints(*sizes)})", sizes)
 
-    def norm(self, x, shape):
-        axis = -1 if self.rng.random() < 0.8 else self.axis(shape)
+    def norm(self, x, shape, axis=None):
+        axis = axis or (-1 if self.rng.random() < 0.8 else self.axis(shape))
         centred = self.node(f"Sub({x}, {self.node(self.mean(x, axis))})", shape)
         variance = self.node(self.mean(self.node(f"Mul({centred}, {centred})"), axis))
         deviation = self.node(f"Sqrt({self.node(f'Add({variance}, {self.constant(np.float32(0.01))})')})")

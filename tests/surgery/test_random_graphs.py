@@ -1,4 +1,6 @@
-"""On random graphs, every registered pass preserves the outputs or declines."""
+"""On random graphs, every registered pass applies and preserves the outputs."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -6,9 +8,8 @@ import pytest
 from tests.graphs import run
 from tests.surgery.passes import edit, noise
 from tests.surgery.random_graphs import RandomGraph
-from trt_pipeline.errors import InputError
 from trt_pipeline.graph.lookups import specs
-from trt_pipeline.surgery.batching.placement import Stuck, place_batch
+from trt_pipeline.surgery.batching.placement import Stuck
 from trt_pipeline.surgery.batching.probe import probe_graph
 from trt_pipeline.surgery.passes.dynamic_batch import _traced
 from trt_pipeline.surgery.registry import PASS_NAMES
@@ -46,12 +47,26 @@ def with_efficient_nms(graph):
     return graph.model("int32[1,1] n, float[1,5,4] b, float[1,5] s, int32[1,5] c"), {}
 
 
-def ending_in(block):
-    def setup(graph):
-        graph.last = block(graph, graph.last, graph.shapes[graph.last])
-        return graph.model(), {}
+def with_own_nms(graph):
+    boxes, scores = columns(graph, 4), graph.node(f"Transpose<perm=[0,2,1]>({columns(graph, 3)})")
+    spread = graph.node(f"Add({boxes}, {graph.constant(noise(BOXES, 4))})")
+    picks = graph.node(f"NonMaxSuppression({spread}, {scores}, {graph.ints(4)}, {graph.constant(np.float32([0.2]))})")
+    graph.lines.append(f"b = GatherND({spread}, {graph.node(f'Gather<axis=1>({picks}, {graph.ints(0, 2)})')})")
+    graph.lines.append(f"s = GatherND({scores}, {picks})")
+    return graph.model("float[?,4] b, float[?] s"), {}
 
-    return setup
+
+def with_determinant(graph):
+    square = graph.node(f"Reshape({columns(graph, 4)}, {graph.ints(1, BOXES, 2, 2)})")
+    return graph.model(f"float[1,{BOXES}] {graph.node(f'Det({square})')}"), {}
+
+
+def with_blocks(graph):
+    """Something for each pass that needs no options: a norm, an attention and a node that does nothing."""
+    shape = (1, BOXES, 8)
+    tokens = graph.node(f"Identity({columns(graph, 8)})", shape)
+    graph.last = graph.attend(graph.norm(tokens, shape, axis=-1), shape)
+    return graph.model(), {}
 
 
 def inner(graph):
@@ -59,14 +74,18 @@ def inner(graph):
     return graph.pick([name for name in graph.shapes if name in model.tensors()])
 
 
-#: From a random graph, a model and the options to try on it. Other passes get the graph as it is.
+#: From a random graph, a model and the options to try on it. A new pass needs an entry.
 SETUPS = {
     "yolo_split": with_head,
     "nms": with_pair,
     "combined_nms": with_combined_nms,
     "convert_nms": with_efficient_nms,
-    "fuse_layer_norm": ending_in(RandomGraph.norm),
-    "fuse_attention": ending_in(RandomGraph.attend),
+    "replace_nms": with_own_nms,
+    "top_detections": lambda graph: (with_pair(graph)[0], {"activation": "softmax", "image_size": [30, 40]}),
+    "legalize": with_determinant,
+    "pool": lambda graph: (with_blocks(graph)[0], {"mode": graph.pick(["mean", "first"])}),
+    "resize_input": lambda graph: (graph.model(), {"frame": [9, 12]}),
+    **dict.fromkeys(["dynamic_batch", "fuse_attention", "fuse_layer_norm", "infer_shapes", "simplify"], with_blocks),
     "normalize_input": lambda graph: (
         graph.model(),
         graph.pick([{"mean": "imagenet", "layout": "nhwc", "channel_order": "bgr"}, {"after": inner(graph), "std": 2}]),
@@ -77,61 +96,56 @@ SETUPS = {
 }
 
 
-def try_passes(model, entries, seed):
-    """Whether they applied. If so, the result has been held to the reference."""
-    try:
-        edited = edit(model, *entries)
-    except InputError:
-        return False
-    batch = 4 if {"dynamic_batch": {}} in entries else 1
-    feeds = {
-        spec.name: noise(*[batch if size == -1 else size for size in spec.shape], seed=seed)
-        for spec in specs(edited.model.graph.inputs)
-    }
+def check_passes(model, entries, seed):
+    """The passes must apply, and the result must equal the reference."""
+    edited = edit(model, *entries)
+    feeds, batch = {}, 4 if {"dynamic_batch": {}} in entries else 1
+    for spec in specs(edited.model.graph.inputs):
+        values = noise(*[batch if size == -1 else size for size in spec.shape], seed=seed)
+        feeds[spec.name] = (values * 40 + 128).astype(np.uint8) if spec.dtype == "uint8" else values
     edited.run(**feeds)
-    return True
 
 
 def check_pass(name, seeds):
-    applied = 0
     for seed in seeds:
-        model, options = SETUPS.get(name, lambda graph: (graph.model(), {}))(RandomGraph(seed))
-        applied += try_passes(model, [{name: options}], seed)
-    assert applied, "it declined every graph, so this shows nothing"
+        model, options = SETUPS[name](RandomGraph(seed, separable=name == "dynamic_batch"))
+        check_passes(model, [{name: options}], seed)
 
 
 def check_tracing(batch, seeds):
-    """Without opaque nodes the rules are exact: whatever they let through, the proof must confirm."""
-    freed = 0
-    for seed in seeds:
-        model = RandomGraph(seed, batch, opaque=False).model()
-        probe = probe_graph(model, {"x": 0}, {})
+    """Without opaque nodes the rules are exact. They free every separable graph, and keep the answers of any other."""
+    for seed, separable in itertools.product(seeds, (True, False)):
+        graph = RandomGraph(seed, batch, opaque=False, separable=separable)
+        model = graph.model()
         try:
-            place_batch(model, probe)
-        except Stuck:
+            freed = _traced(model, probe_graph(model, {"x": 0}, {})).model
+        except Stuck as error:
+            assert not separable and "another result" not in str(error), seed
             continue
-        freed += bool(_traced(model, probe))
-    assert freed > len(seeds) / 5
+        x = noise(*graph.input_shape, seed=seed)
+        np.testing.assert_allclose(run(freed, x=x)[graph.last], run(model, x=x)[graph.last], rtol=1e-4, atol=1e-5)
+
+
+def check_compositions(seeds):
+    names = ["simplify", "dynamic_batch", "fuse_layer_norm", "fuse_attention"]
+    for seed in seeds:
+        graph = RandomGraph(seed, separable=True)
+        model, entries = with_blocks(graph)[0], [{str(name): {}} for name in graph.rng.permutation(names)]
+        check_passes(model, [*entries, {"rename": {"x": "in", graph.last: "out"}}], seed)
 
 
 @pytest.mark.parametrize("name", PASS_NAMES)
-def test_preserves_outputs_or_declines(name):
-    check_pass(name, range(8))
+def test_applies_to_every_graph_and_preserves_outputs(name):
+    check_pass(name, range(4))
 
 
 @pytest.mark.parametrize("batch", [1, 2])
 def test_the_batch_rules_need_no_proof(batch):
-    check_tracing(batch, range(25))
+    check_tracing(batch, range(12))
 
 
 def test_passes_compose():
-    names = ["simplify", "infer_shapes", "dynamic_batch", "fuse_layer_norm", "fuse_attention"]
-    applied = 0
-    for seed in range(25):
-        graph = RandomGraph(seed)
-        entries = [{str(name): {}} for name in graph.rng.permutation(names)[:2]]
-        applied += try_passes(graph.model(), [*entries, {"rename": {"x": "in", graph.last: "out"}}], seed)
-    assert applied > 2
+    check_compositions(range(6))
 
 
 def test_the_graphs_are_valid():
@@ -143,10 +157,15 @@ def test_the_graphs_are_valid():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PASS_NAMES)
 def test_many_more_graphs(name):
-    check_pass(name, range(8, 100))
+    check_pass(name, range(4, 40))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 2, 3])
 def test_many_more_batches(batch):
-    check_tracing(batch, range(25, 400))
+    check_tracing(batch, range(12, 150))
+
+
+@pytest.mark.slow
+def test_many_more_compositions():
+    check_compositions(range(6, 40))

@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 
 from tests.graphs import parse
+from tests.surgery import own_nms
 from tests.surgery.passes import ints, noise
 from tests.surgery.random_graphs import RandomGraph
 from tests.surgery.test_combined_nms import graph as combined_graph
 from tests.surgery.test_convert_nms import plugin_graph
 from tests.surgery.test_nms_advice import FORMS, detector
+from tests.tasks.test_yolo_head import CENTRES, CORNERS, EVEN, SPARSE
 from trt_pipeline.records.engine import Backend
+from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.starter.plan import plan_recipe
 
 RTX, CLASSIC = Backend(name="rtx", version="1.7.1.116"), Backend(name="tensorrt", version="10.16.0.0")
@@ -18,14 +21,14 @@ def passes(model, backend=RTX):
     return ["#" * (not step.active) + step.name for step in plan_recipe(model, backend).suggestions]
 
 
-def head(channels, *, transpose=False, gain=32, offset=0, silent=()):
+def head(channels, *, transpose=False, gain=32, offset=0, silent=(), names=None):
     """A convolution whose outputs, between 0 and 1, are scaled by `gain` in the four box channels."""
     factors = np.float32([gain] * 4 + [1] * (channels - 4))[:, None]
     factors[list(silent)] = 0
     offsets = np.zeros((channels, 1), np.float32)
     offsets[-2:] = offset
     order = [0, 2, 1] if transpose else [0, 1, 2]
-    return parse(
+    model = parse(
         f"""g (float[1,3,32,32] x) => (float[1,?,?] y) {{ c = Conv<strides=[4,4]>(x, w) r = Reshape(c, s)
             p = Sigmoid(r) m = Mul(p, factors) a = Add(m, offsets) y = Transpose<perm={order}>(a) }}""",
         w=noise(channels, 3, 4, 4) / 10,
@@ -33,12 +36,82 @@ def head(channels, *, transpose=False, gain=32, offset=0, silent=()):
         factors=factors,
         offsets=offsets,
     )
+    if names:
+        model.header.metadata_props.add(key="names", value=str(list("abcdefg"[:names])))
+    return model
 
 
-@pytest.mark.parametrize(("transpose", "layout"), [(True, "v5"), (False, "v8")])
-def test_recognises_a_yolo_head_and_a_baked_batch(transpose, layout):
-    batch, split, nms = plan_recipe(head(9, transpose=transpose), RTX).suggestions
-    assert (batch.name, split.options["layout"], nms.name) == ("dynamic_batch", layout, "nms")
+@pytest.mark.parametrize(
+    ("transpose", "names", "layout", "transposed"),
+    [(True, 4, "v5", None), (True, 5, "v8", True), (False, 4, "v5", True), (False, None, "v8", None)],
+)
+def test_recognises_a_yolo_head_and_a_baked_batch(transpose, names, layout, transposed):
+    batch, split, nms = plan_recipe(head(9, transpose=transpose, names=names), RTX).suggestions
+    assert (batch.name, nms.name, nms.active) == ("dynamic_batch", "nms", True)
+    assert (split.options["layout"], split.options.get("transposed")) == (layout, transposed)
+
+
+def test_names_the_key_if_nothing_shows_an_objectness():
+    _, split, nms = plan_recipe(head(9, transpose=True), RTX).suggestions
+    assert (split.active, nms.active, "set layout: v8" in split.why) == (False, False, True)
+
+
+def with_samples(folder, model, **arrays):
+    np.savez(folder / "samples.npz", **arrays)
+    return plan_recipe(model, RTX, samples=SampleOptions(npz=folder / "samples.npz"))
+
+
+@pytest.mark.parametrize(
+    ("parts", "options"),
+    [
+        ([CORNERS, SPARSE], {"layout": "v8", "transposed": True, "box_format": "corners", "classes": 4}),
+        ([CENTRES, SPARSE[..., :1], EVEN], {"layout": "v5", "box_format": "centre", "classes": 4}),
+        ([CENTRES, SPARSE, EVEN[..., :1] * 3 - 0.7], {"layout": "v8", "classes": 4, "extras": "angles"}),
+    ],
+)
+def test_reads_a_head_from_the_samples(parts, options, tmp_path):
+    rows = np.concatenate(parts, axis=2, dtype=np.float32)
+    model = parse(f"g (float[N,90,{rows.shape[2]}] x) => (float[N,90,{rows.shape[2]}] y) {{ y = Identity(x) }}")
+    split, nms = with_samples(tmp_path, model, x=rows).suggestions
+    assert nms.active
+    assert options.items() <= split.options.items()
+
+
+@pytest.mark.parametrize(
+    ("bias", "activation"), [([0, 0, 9], "softmax"), ([-9, -9, -9], "sigmoid"), ([0.2, -0.2, 0], None)]
+)
+def test_decodes_queries_without_nms(bias, activation):
+    model = parse(
+        """g (float[N,3,8,16] x) => (float[N,32,3] logits, float[N,32,4] boxes) { q = Reshape(x, s)
+        l = MatMul(q, u) logits = Add(l, bias) b = MatMul(q, v) boxes = Sigmoid(b) }""",
+        s=ints(0, 32, 12),
+        u=noise(12, 3) - noise(12, 3).mean(0),
+        v=noise(12, 4) - noise(12, 4).mean(0),
+        bias=np.float32(bias),
+    )
+    (step,) = plan_recipe(model, RTX).suggestions
+    assert (step.name, step.active, step.options["image_size"]) == ("top_detections", bool(activation), [8, 16])
+    assert step.options["activation"] == activation or "Set activation" in step.why
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape", "expected"),
+    [
+        ("N,3,H,W", (2, 3, 96, 160), [(1, 3, 96, 160), (4, 3, 96, 160), (8, 3, 96, 160)]),
+        ("N,L", (2, 12), [(1, 8), (4, 12), (8, 128)]),
+        ("N,L", (2, 300), [(1, 8), (4, 300), (8, 300)]),
+    ],
+)
+def test_ranges_follow_the_size_of_the_samples(declared, shape, expected, tmp_path):
+    plan = with_samples(
+        tmp_path, parse(f"g (float[{declared}] x) => (float[{declared}] y) {{ y = Neg(x) }}"), x=noise(*shape)
+    )
+    assert plan.ranges.shapes(plan.inputs[0]) == expected
+
+
+def test_says_why_the_samples_could_not_be_used(tmp_path):
+    plan = with_samples(tmp_path, parse("g (float[N,4] x) => (float[N,4] y) { y = Neg(x) }"), x=noise(2, 5))
+    assert "has shape [2,5]" in plan.samples_problem
 
 
 def test_a_class_that_never_fires_is_still_a_class_but_labels_are_not_scores():
@@ -46,7 +119,7 @@ def test_a_class_that_never_fires_is_still_a_class_but_labels_are_not_scores():
     assert passes(head(6, transpose=True, silent=[5])) == ["dynamic_batch"]
 
 
-def test_leaves_a_head_with_masks_to_the_user():
+def test_leaves_channels_of_an_unknown_kind_to_the_user():
     plan = plan_recipe(head(9, offset=-5), RTX)
     assert [step.active for step in plan.suggestions] == [True, False, False]
     assert plan.suggestions[1].options["classes"] == 3
@@ -68,11 +141,12 @@ def test_recognises_each_nms_that_the_backend_cannot_build():
     assert passes(plugin_graph(count=10)) == ["convert_nms"]
     assert passes(plugin_graph(count=10), CLASSIC) == []
     assert passes(detector(FORMS["class offsets"])) == ["nms", "dynamic_batch"]
+    assert passes(own_nms.detector(own_nms.FORMS["class offsets"][0])) == ["replace_nms", "dynamic_batch"]
     assert passes(detector(FORMS["class offsets"]), CLASSIC) == ["#dynamic_batch"]
 
 
 def test_says_why_a_batch_stays_and_what_will_not_build():
-    plan = plan_recipe(parse("g (float[2,2] x, float idle) => (float y) { [culprit] y = Det(x) }"), RTX)
+    plan = plan_recipe(parse("g (float[9,9] x, float idle) => (float y) { [culprit] y = Det(x) }"), RTX)
     assert [step.name for step in plan.suggestions] == ["prune", "dynamic_batch"]
     assert 'node "culprit"' in plan.suggestions[1].why
     assert [refusal.node for refusal in plan.unsupported] == ["culprit"]

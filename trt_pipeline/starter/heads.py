@@ -1,58 +1,124 @@
-"""Recognising a YOLO head by what it computes. Its shape alone also fits a transformer's output."""
+"""The passes that turn a head into detections. `tasks` recognises it, from what it gives for the samples."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-from trt_pipeline.graph.lookups import specs
+from trt_pipeline.errors import InputError
+from trt_pipeline.graph.class_names import class_names, literal
 from trt_pipeline.graph.model import Model
-from trt_pipeline.graph.synthetic import synthetic_feeds
-from trt_pipeline.oracle.session import Session
-from trt_pipeline.shapes import Array, Shape
-from trt_pipeline.starter.ranges import is_image
+from trt_pipeline.shapes import Tensors
+from trt_pipeline.starter.draft import Draft
+from trt_pipeline.surgery.own_nms.sites import has_own_nms
+from trt_pipeline.surgery.passes.replace_nms import NoBoxes, ReplaceNmsDetails
+from trt_pipeline.tasks import query_head, yolo_head
+
+_LIMITS = {"score_threshold": 0.25, "max_detections": 100}
+_NMS = {"method": "auto", "score_threshold": 0.25, "iou_threshold": 0.45, "max_detections": 100}
+_EVIDENCE = {
+    "metadata": "as its number of class names shows",
+    "scores": "as its scores show",
+    "grid": "as its three anchors for each cell show",
+    "nothing": "as is usual for its shape",
+}
 
 
-@dataclass(frozen=True)
-class Head:
-    tensor: str
-    layout: str
-    classes: int
-    #: Channels after the scores, such as mask coefficients or keypoints.
-    extras: int
+def replace_own_nms(draft: Draft) -> None:
+    if not has_own_nms(draft.model):
+        return
+    why = "TensorRT-RTX cannot build NonMaxSuppression."
+    try:
+        tried = draft.try_pass("replace_nms", {})
+    except InputError as error:
+        if isinstance(error, NoBoxes) and error.instead:
+            why += " The model gives no boxes, so this reads them from before it, and gives padded outputs."
+            draft.attempt("nms", why, error.instead, expected=True)
+        else:
+            draft.leave_out("replace_nms", error, {})
+        return
+    details = ReplaceNmsDetails.model_validate(tried[1].details)
+    why += f" This gives the model's own detections as padded outputs, with {details.reading.describe()}."
+    draft.accept(tried, why, {"max_detections": details.max_detections})
 
 
-def find_head(model: Model, shapes: dict[str, Shape]) -> Head | None:
-    """The first output that holds decoded boxes and then probabilities, on a seeded input."""
-    images = [shapes[spec.name] for spec in specs(model.graph.inputs) if is_image(spec)]
-    names = [spec.name for spec in specs(model.graph.outputs) if len(spec.shape) == 3 and "float" in spec.dtype]
-    if not images or not names:
-        return None
-    outputs = Session(model, names).run(synthetic_feeds(model, shapes))
-    return next(filter(None, (_as_head(name, outputs[name], images[0]) for name in names)), None)
+def decode_head(draft: Draft, outputs: Tensors, image_size: tuple[int, int] | None, *, fixed_size: bool) -> None:
+    """`outputs` are the model's for a batch of images of that size, which may be the only one that it takes."""
+    if head := query_head.recognise(outputs, len(class_names(draft.model.metadata) or ())):
+        _decode_queries(draft, head, list(image_size) if image_size and fixed_size else "input" if image_size else None)
+        return
+    hints = _hints(draft.model, outputs, image_size)
+    for name, values in outputs.items():
+        if found := yolo_head.recognise(values, hints):
+            _decode_yolo(draft, name, found)
+            return
 
 
-def _as_head(name: str, values: Array, image: Shape) -> Head | None:
-    layout, first = ("v5", 5) if values.shape[1] > values.shape[2] else ("v8", 4)
-    rows = values[0] if layout == "v5" else values[0].T
-    if rows.shape[1] <= first or not rows.size or not (rows[:, 2:4] >= 0).all():
-        return None
-    # A score and then whole numbers, which are class labels, is a head that has been through NMS or a top-k already.
-    # Among more columns, one of zeros is just a class that noise never resembles.
-    if rows.shape[1] == 6 and (rows[:, 5] == np.rint(rows[:, 5])).all():
-        return None
-    probable = ((rows >= 0) & (rows <= 1)).all(axis=0)
-    classes = int(np.cumprod(probable[4:]).sum()) + 4 - first
-    in_pixels = rows[:, :4].max() > 1
-    if classes < 1 or not (in_pixels or len(rows) in _grid_sizes(image)):
-        return None
-    return Head(name, layout, classes, rows.shape[1] - first - classes)
+def _hints(model: Model, outputs: Tensors, image_size: tuple[int, int] | None) -> yolo_head.Hints:
+    maps = [values.shape[1] for values in outputs.values() if values.ndim == 4]
+    keypoint_shape = None
+    match literal(model.metadata.get("kpt_shape", "")):
+        case [int(points), int(size)]:
+            keypoint_shape = (points, size)
+    return yolo_head.Hints(
+        image_size=image_size,
+        classes=len(class_names(model.metadata) or ()) or None,
+        keypoint_shape=keypoint_shape,
+        rotated=model.metadata.get("task") == "obb",
+        prototypes=maps[0] if len(maps) == 1 else None,
+    )
 
 
-def _grid_sizes(image: Shape) -> set[int]:
-    """How many boxes a head has with one or three anchors on each cell of the usual pyramids."""
-    height, width = image[2:] if image[1] in (1, 3) else image[1:3]
-    pyramids = ((16, 32), (8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64))
-    cells = (sum((height // stride) * (width // stride) for stride in strides) for strides in pyramids)
-    return {count * anchors for count in cells for anchors in (1, 3)}
+def _decode_yolo(draft: Draft, name: str, head: yolo_head.YoloHead) -> None:
+    options: dict[str, Any] = {"layout": "v5" if head.objectness else "v8", "tensor": name}
+    if head.channel_axis != 1 + head.objectness:
+        options["transposed"] = True
+    options["box_format"] = head.box_format
+    if head.extras != "none" or head.decided_by != "metadata":
+        options["classes"] = head.classes
+    if head.extras != "none":
+        options["extras"] = "none" if head.extras == "unknown" else head.extras
+    if head.keypoint_shape:
+        options["keypoint_shape"] = list(head.keypoint_shape)
+
+    found = f'"{name}" is a YOLO head with {head.classes} class{"es" * (head.classes > 1)}'
+    if head.decided_by == "nothing" and head.channel_axis == 2:
+        doubt = (
+            f'"{name}" is a YOLO head, but nothing shows whether its fifth channel is an objectness. If it is, use '
+            "these two passes. If not, set layout: v8, transposed: true, and one class more."
+        )
+    elif head.extras == "unknown":
+        doubt = f"{found} and then channels of an unknown kind, which these two passes would drop. Set extras."
+    else:
+        boxes = "corners" if head.box_format == "corners" else "centres and sizes"
+        why = f"{found} and {'an' if head.objectness else 'no'} objectness, {_EVIDENCE[head.decided_by]}. "
+        why += f"Its boxes are {boxes}{f', with {head.extras}' * (head.extras != 'none')}. This splits it."
+        if draft.attempt("yolo_split", why, options, expected=True):
+            draft.attempt("nms", "Puts NMS in the engine, which then gives detections.", _NMS, expected=True)
+        return
+    draft.leave_out("yolo_split", doubt, options)
+    draft.leave_out("nms", "", _NMS)
+
+
+def _decode_queries(draft: Draft, head: query_head.QueryHead, image_size: list[int] | str | None) -> None:
+    options: dict[str, Any] = {"boxes": head.boxes}
+    if head.scores != head.boxes:
+        options |= {"scores": head.scores} | ({"classes": head.classes} if head.classes else {})
+    else:
+        options["labelled"] = head.labelled
+    if head.activation != "none":
+        options["activation"] = "softmax" if head.activation == "unknown" else head.activation
+    options["box_format"] = head.box_format
+    options |= ({"image_size": image_size} if head.normalised and image_size else {}) | _LIMITS
+
+    if head.activation == "unknown":
+        doubt = (
+            f'"{head.scores}" holds logits, but nothing shows whether they are for softmax or sigmoid. Set activation.'
+        )
+        draft.leave_out("top_detections", doubt, options)
+        return
+    scores = {"softmax": 'logits whose last class is "no object"', "sigmoid": "a logit for each class"}.get(
+        head.activation, "a score and a label" if head.labelled else "a score for each class"
+    )
+    boxes = f"{'normalised ' * head.normalised}{'corners' if head.box_format == 'corners' else 'centres and sizes'}"
+    why = f"The head needs no NMS: its values show {boxes}, with {scores}. This gives the same outputs as nms."
+    draft.attempt("top_detections", why, options, expected=True)

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.lookups import constant_value, specs
 from trt_pipeline.graph.model import Model
-from trt_pipeline.graph.synthetic import synthetic_feeds
-from trt_pipeline.oracle.session import Session
-from trt_pipeline.records.comparison import DetectionOutputs
-from trt_pipeline.shapes import Shape, TensorSpec
+from trt_pipeline.shapes import TensorSpec
 
 _SELECTING = ("ArgMax", "ArgMin", "EfficientNMS_TRT", "NonMaxSuppression", "TopK")
 _THRESHOLDS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _LEARNED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
-def computes_from_picks(model: Model, detections: DetectionOutputs | None) -> bool:
-    """As a two-stage detector does, or a head that gathers its best rows. Detections are compared as sets."""
+def computes_from_picks(model: Model, grouped: Collection[str], *, layers: bool) -> bool:
+    """As a head that gathers its best rows does or, with `layers`, a two-stage detector.
+
+    The `grouped` outputs are compared in a way that allows for it.
+    """
     flow = Flow(model)
     picked = _decided_by(flow, _SELECTING)
-    results = [spec.name for spec in _plain_outputs(model, detections) if "float" in spec.dtype]
-    return not picked.isdisjoint([*results, *(tensor.name for tensor in _layer_results(flow))])
+    results = [spec.name for spec in _plain_outputs(model, grouped) if "float" in spec.dtype]
+    return not picked.isdisjoint([*results, *(tensor.name for tensor in _layer_results(flow) if layers)])
 
 
-def discrete_outputs(model: Model, detections: DetectionOutputs | None) -> list[str]:
+def discrete_outputs(model: Model, grouped: Collection[str]) -> list[str]:
     """The integer and boolean outputs that a pick or a threshold decides, such as a segmentation mask."""
     decided = _decided_by(Flow(model), _SELECTING + _THRESHOLDS)
-    return [
-        spec.name for spec in _plain_outputs(model, detections) if spec.name in decided and "float" not in spec.dtype
-    ]
+    return [spec.name for spec in _plain_outputs(model, grouped) if spec.name in decided and "float" not in spec.dtype]
 
 
 def _decided_by(flow: Flow, ops: tuple[str, ...]) -> set[str]:
@@ -45,10 +45,5 @@ def _layer_results(flow: Flow) -> list[gs.Tensor]:
     return [node.outputs[0] for node in learned]
 
 
-def _plain_outputs(model: Model, detections: DetectionOutputs | None) -> list[TensorSpec]:
-    return [spec for spec in specs(model.graph.outputs) if not (detections and spec.name in detections.names)]
-
-
-def detects_in_noise(model: Model, detections: DetectionOutputs, shapes: dict[str, Shape]) -> bool:
-    counts = Session(model, [detections.counts]).run(synthetic_feeds(model, shapes))[detections.counts]
-    return bool(counts.any())
+def _plain_outputs(model: Model, grouped: Collection[str]) -> list[TensorSpec]:
+    return [spec for spec in specs(model.graph.outputs) if spec.name not in grouped]

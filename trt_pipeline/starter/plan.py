@@ -1,38 +1,32 @@
-"""Finding the passes that a model needs. Each is tried on a copy, so a recipe only names those that work."""
+"""Finding the passes, the ranges and the precision that a model needs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.graph.builder import MIN_OPSET
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.lookups import specs
-from trt_pipeline.graph.model import Model, all_nodes
-from trt_pipeline.records.comparison import DetectionOutputs
+from trt_pipeline.graph.model import Model
+from trt_pipeline.oracle.session import Session
+from trt_pipeline.preprocessing.metadata import text_config
 from trt_pipeline.records.engine import Backend
-from trt_pipeline.records.surgery import PassRecord, Refusal
-from trt_pipeline.shapes import TensorSpec
-from trt_pipeline.starter.heads import find_head
-from trt_pipeline.starter.narrowing import computes_from_picks, detects_in_noise, discrete_outputs
-from trt_pipeline.starter.ranges import Ranges, choose_ranges, shapes_at
+from trt_pipeline.records.surgery import Refusal
+from trt_pipeline.samples.options import SampleOptions
+from trt_pipeline.shapes import Tensors, TensorSpec
+from trt_pipeline.starter.draft import Draft, Suggestion
+from trt_pipeline.starter.examples import example_feeds, example_shapes
+from trt_pipeline.starter.heads import decode_head, replace_own_nms
+from trt_pipeline.starter.narrowing import computes_from_picks, discrete_outputs
+from trt_pipeline.starter.ranges import Ranges, choose_ranges, image_size, is_image
 from trt_pipeline.surgery.contract import Context
-from trt_pipeline.surgery.driver import run_passes
-from trt_pipeline.surgery.nms_advice import replacement_options
-from trt_pipeline.surgery.registry import Step
+from trt_pipeline.surgery.squeezes import name_squeezed_axes
 from trt_pipeline.surgery.support import find_unsupported
 
-_NMS = {"method": "auto", "score_threshold": 0.25, "iou_threshold": 0.45, "max_detections": 100}
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    name: str
-    options: Mapping[str, Any]
-    why: str
-    #: If not, the recipe shows it commented out.
-    active: bool = True
+_NMS_OPS = ("NonMaxSuppression", "EfficientNMS_TRT", "CombinedNonMaxSuppression")
 
 
 @dataclass(frozen=True)
@@ -47,108 +41,104 @@ class Plan:
     why_fp32: str
     #: Outputs in which rounding may flip a near tie.
     discrete: list[str]
+    #: Why the samples could not be used, if they could not. Seeded values then took their place.
+    samples_problem: str = ""
 
 
-@dataclass
-class _Bench:
-    """The model after the passes suggested so far."""
-
-    model: Model
-    context: Context
-    suggestions: list[Suggestion] = field(default_factory=list)
-    detections: DetectionOutputs | None = None
-
-    def attempt(self, name: str, why: str, options: Mapping[str, Any] | None = None, *, expected: bool = False) -> bool:
-        """Suggest the pass if it works. `{count}` in `why` is how many rewrites it made."""
-        trial, options = self.model.copy(), options or {}
-        try:
-            record: PassRecord = run_passes(trial, [Step.of(name, **options)], self.context)[0]
-        except InputError as error:
-            if expected:
-                reason = str(error).removeprefix(f"{name}: ").splitlines()[0]
-                self.suggestions.append(Suggestion(name, options, f"This does not work here: {reason}", False))
-            return False
-        self.model, self.detections = trial, record.detections or self.detections
-        self.suggestions.append(Suggestion(name, options, why.replace("{count}", str(len(record.rewrote)))))
-        return True
-
-    def has(self, op: str) -> bool:
-        return any(node.op == op for node in all_nodes(self.model.graph))
-
-
-def plan_recipe(model: Model, backend: Backend | None, *, has_samples: bool = False) -> Plan:
+def plan_recipe(
+    model: Model, backend: Backend | None, *, samples: SampleOptions | None = None, has_samples: bool = False
+) -> Plan:
+    """`has_samples` says that the recipe will have samples, though they are not given here."""
     for tensor in model.graph.inputs:
         if tensor.dtype is None or tensor.shape is None:
             raise InputError(
                 f'input "{tensor.name}" is not a tensor of known type and rank. Give it a shape first, with '
-                f'"trt-pipeline edit --input-shape {tensor.name}=...".'
+                f'"trt-pipeline edit --input-shape {shlex.quote(tensor.name)}=...".'
             )
-    bench = _Bench(model.copy(), Context(backend, "fp16"))
-    infer_shapes(bench.model)
+    draft = Draft(model.copy(), Context(backend, "fp16"))
+    name_squeezed_axes(draft.model)
+    infer_shapes(draft.model)
     # With no TensorRT here the recipe is for another host, so it should build on any.
-    strictest = backend or Backend(name="rtx", version="1.7")
+    _repair(draft, backend or Backend(name="rtx", version="1.7"))
 
-    bench.attempt("prune", "Some inputs are never read.")
-    if any("- simplify" in refusal.reason for refusal in find_unsupported(bench.model, strictest)):
-        bench.attempt("simplify", "Folds constants that TensorRT has no operator for.")
-    if strictest.name == "rtx":
-        _replace_nms(bench)
-    _free_batch(bench)
+    problem = ""
+    try:
+        ranges, feeds = _examples(draft.model, samples or SampleOptions())
+    except InputError as error:
+        problem, (ranges, feeds) = str(error), _examples(draft.model, SampleOptions())
+    has_head = not (ranges.problem or draft.promises.grouped_outputs or draft.has(*_NMS_OPS))
+    if has_head and any(len(spec.shape) == 3 for spec in specs(draft.model.graph.outputs)):
+        images = [spec for spec in specs(draft.model.graph.inputs) if is_image(spec)]
+        size = image_size(feeds[images[0].name].shape) if images else None
+        if size or (samples and not problem):
+            fixed = not any(-1 in spec.shape[1:] for spec in images)
+            decode_head(draft, Session(draft.model).run(feeds), size, fixed_size=fixed)
+
+    graph, grouped = draft.model.graph, draft.promises.grouped_outputs
+    return Plan(
+        inputs=specs(graph.inputs),
+        outputs=specs(graph.outputs),
+        suggestions=draft.suggestions,
+        ranges=ranges,
+        unsupported=find_unsupported(draft.model, backend) if backend else [],
+        why_fp32=_why_fp32(draft, None if samples or has_samples or ranges.problem else feeds),
+        discrete=discrete_outputs(draft.model, grouped),
+        samples_problem=problem,
+    )
+
+
+def _repair(draft: Draft, backend: Backend) -> None:
+    draft.attempt("prune", "Some inputs are never read.")
+    if draft.model.opset < MIN_OPSET:
+        _legalize(draft)
+    if backend.name == "rtx":
+        replace_own_nms(draft)
+    if any(refusal.cure == "simplify" for refusal in find_unsupported(draft.model, backend)):
+        draft.attempt("simplify", "Folds constants that TensorRT has no operator for.")
+    _legalize(draft)
+    _free_batch(draft)
     for name, op, wanted in (
         ("combined_nms", "CombinedNonMaxSuppression", True),
-        ("convert_nms", "EfficientNMS_TRT", strictest.name == "rtx"),
+        ("convert_nms", "EfficientNMS_TRT", backend.name == "rtx"),
     ):
         if wanted:
-            bench.attempt(name, f"Rebuilds {op} from standard operators.", expected=bench.has(op))
-    bench.attempt("fuse_layer_norm", "Found {count} norms, each to become one layer.")
-    bench.attempt("fuse_attention", "Found {count} attention blocks, to be put in the form that TensorRT fuses.")
-
-    ranges = choose_ranges(bench.model)
-    if not ranges.problem:
-        _decode_head(bench, ranges)
-    graph, unsupported = bench.model.graph, find_unsupported(bench.model, backend) if backend else []
-    why_fp32 = _why_fp32(bench, ranges, has_samples)
-    discrete = discrete_outputs(bench.model, bench.detections)
-    return Plan(specs(graph.inputs), specs(graph.outputs), bench.suggestions, ranges, unsupported, why_fp32, discrete)
+            draft.attempt(name, f"Rebuilds {op} from standard operators.", expected=draft.has(op))
+    draft.attempt("fuse_layer_norm", "Found {} norms, each to become one layer.".format)
+    draft.attempt("fuse_attention", "Found {} attention blocks, to be put in the form that TensorRT fuses.".format)
+    if text_config(draft.model.metadata).pooling:
+        draft.attempt("pool", "Pools the tokens into one embedding, as sentence-transformers does.", expected=True)
 
 
-def _why_fp32(bench: _Bench, ranges: Ranges, has_samples: bool) -> str:
-    if computes_from_picks(bench.model, bench.detections):
-        return "The model goes on with what an ArgMax, a top-k or an NMS picks, and rounding can change the pick."
-    shapes = shapes_at(bench.model, 1, ranges.sizes[0])
-    if (
-        bench.detections
-        and not (has_samples or ranges.problem)
-        and detects_in_noise(bench.model, bench.detections, shapes)
-    ):
-        return "The model detects things in seeded noise, where near ties would decide the check."
-    return ""
+def _legalize(draft: Draft) -> None:
+    with suppress(InputError):
+        tried = draft.try_pass("legalize", {})
+        count, notes = len(tried[1].rewrote), (f"{note[0].upper()}{note[1:].rstrip('.')}." for note in tried[1].notes)
+        why = f"Rewrites what TensorRT lacks, or an old opset, in {count} place{'s' * (count > 1)}."
+        draft.accept(tried, " ".join([why, *notes]), {})
 
 
-def _replace_nms(bench: _Bench) -> None:
-    found = [node for node in bench.model.graph.nodes if node.op == "NonMaxSuppression"]
-    if len(found) == 1 and (options := replacement_options(found[0])):
-        why = "TensorRT-RTX cannot build NonMaxSuppression. This replaces it and what follows, with padded outputs."
-        bench.attempt("nms", why, options, expected=True)
-
-
-def _free_batch(bench: _Bench) -> None:
-    first = max(specs(bench.model.graph.inputs), key=lambda spec: len(spec.shape), default=None)
+def _free_batch(draft: Draft) -> None:
+    first = max(specs(draft.model.graph.inputs), key=lambda spec: len(spec.shape), default=None)
     if first is not None and first.shape:
         fixed = first.shape[0] != -1
         why = f"The graph has a batch {f'of {first.shape[0]} ' * fixed}baked in. This frees it, and proves the result."
-        bench.attempt("dynamic_batch", why, expected=fixed)
+        draft.attempt("dynamic_batch", why, expected=fixed)
 
 
-def _decode_head(bench: _Bench, ranges: Ranges) -> None:
-    head = find_head(bench.model, shapes_at(bench.model, 1, ranges.sizes[0]))
-    if head is None:
-        return
-    found = f'"{head.tensor}" is a YOLO {head.layout} head with {head.classes} class{"es" * (head.classes > 1)}'
-    options: dict[str, Any] = {"layout": head.layout, "tensor": head.tensor}
-    if head.extras:
-        why = f"{found} and {head.extras} more channels (masks or keypoints), which these two passes would drop."
-        bench.suggestions.append(Suggestion("yolo_split", options | {"classes": head.classes}, why, False))
-        bench.suggestions.append(Suggestion("nms", _NMS, "", False))
-    elif bench.attempt("yolo_split", f"{found}. This splits it into boxes and scores.", options, expected=True):
-        bench.attempt("nms", "Puts NMS in the engine, which then gives detections.", _NMS, expected=True)
+def _examples(model: Model, samples: SampleOptions) -> tuple[Ranges, Tensors]:
+    ranges = choose_ranges(model, example_shapes(model, samples))
+    batch = min(ranges.batches[-1], 2)
+    shapes = {spec.name: ranges.example(spec, batch) for spec in specs(model.graph.inputs)}
+    return ranges, example_feeds(model, samples, shapes)
+
+
+def _why_fp32(draft: Draft, noise: Tensors | None) -> str:
+    """`noise` is what the checks will run on, if there are no samples."""
+    promises = draft.promises
+    # The order of queries changes nothing when they are compared as a set, so picking them in the model is safe.
+    as_set = any(record.name == "top_detections" for record in draft.records)
+    if computes_from_picks(draft.model, promises.grouped_outputs, layers=not as_set):
+        return "The model goes on with what an ArgMax, a top-k or an NMS picks, and rounding can change the pick."
+    if noise is not None and promises.grouped_outputs and promises.finds_anything(Session(draft.model).run(noise)):
+        return "The model detects things in seeded noise, where near ties would decide the check."
+    return ""

@@ -1,0 +1,72 @@
+"""A recipe's passes as they are found. Each is tried on a copy, so a recipe only names those that work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from trt_pipeline.errors import InputError
+from trt_pipeline.graph.model import Model, all_nodes
+from trt_pipeline.records.surgery import PassRecord
+from trt_pipeline.surgery.contract import Context
+from trt_pipeline.surgery.driver import run_passes
+from trt_pipeline.surgery.registry import Step
+from trt_pipeline.tasks.promises import Promises, collect_promises
+
+Options = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    name: str
+    options: Options
+    why: str
+    #: If not, the recipe shows it commented out.
+    active: bool = True
+
+
+@dataclass
+class Draft:
+    #: The model after the passes suggested so far.
+    model: Model
+    context: Context
+    suggestions: list[Suggestion] = field(default_factory=list)
+    records: list[PassRecord] = field(default_factory=list)
+
+    @property
+    def promises(self) -> Promises:
+        return collect_promises(self.records, [tensor.name for tensor in self.model.graph.outputs])
+
+    def has(self, *ops: str) -> bool:
+        return any(node.op in ops for node in all_nodes(self.model.graph))
+
+    def try_pass(self, name: str, options: Options) -> tuple[Model, PassRecord]:
+        """Raises the pass's own error if it does not work."""
+        trial = self.model.copy()
+        try:
+            return trial, run_passes(trial, [Step.of(name, **options)], self.context)[0]
+        except InputError as error:
+            raise error.__cause__ or error from None
+
+    def accept(self, tried: tuple[Model, PassRecord], why: str, options: Options) -> None:
+        self.model, record = tried
+        self.records.append(record)
+        self.suggestions.append(Suggestion(record.name, options, why))
+
+    def leave_out(self, name: str, why: str | InputError, options: Options) -> None:
+        reason = why if isinstance(why, str) else f"This does not work here: {str(why).splitlines()[0]}"
+        self.suggestions.append(Suggestion(name, options, reason, active=False))
+
+    def attempt(
+        self, name: str, why: str | Callable[[int], str], options: Options | None = None, *, expected: bool = False
+    ) -> bool:
+        """Suggest the pass if it works. `why` may take its number of rewrites. If `expected`, say why it fails."""
+        try:
+            tried = self.try_pass(name, options or {})
+        except InputError as error:
+            if expected:
+                self.leave_out(name, error, options or {})
+            return False
+        self.accept(tried, why if isinstance(why, str) else why(len(tried[1].rewrote)), options or {})
+        return True

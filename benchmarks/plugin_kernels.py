@@ -40,6 +40,8 @@ ATTENTION_SHAPES = {
     "ViT-B/16": [(8, 12, 197, 64), (8, 12, 577, 64)],
 }
 NMS_BATCH, NMS_ANCHORS, NMS_CLASSES = 8, 25200, 80
+#: YOLOv5's anchors, by stride. At 640 pixels they make `NMS_ANCHORS` boxes.
+YOLO_ANCHORS = {8: (10, 13, 16, 30, 33, 23), 16: (30, 61, 62, 45, 59, 119), 32: (116, 90, 156, 198, 373, 326)}
 SCORE_THRESHOLD, IOU_THRESHOLD, MAX_DETECTIONS = 0.25, 0.45, 100
 
 
@@ -47,7 +49,7 @@ def fields(kind, names):
     return [(name, kind) for name in names.split()]
 
 
-# These three mirror plugins/*/launch.h.
+# These mirror plugins/*/launch.h.
 class LayerNormArgs(ctypes.Structure):
     _fields_ = (
         *fields(c_void_p, "x scale bias y"),
@@ -65,13 +67,27 @@ class AttentionArgs(ctypes.Structure):
     )
 
 
+class NmsLevel(ctypes.Structure):
+    _fields_ = (
+        *fields(c_void_p, "boxes scores"),
+        *fields(c_int32, "channels height width"),
+        *[("stride", c_float), ("anchors", c_float * 8)],
+    )
+
+
+class NmsHead(ctypes.Structure):
+    _fields_ = (*fields(c_int32, "levels anchors_per_cell type"), ("level", NmsLevel * 5))
+
+
 class NmsArgs(ctypes.Structure):
     _fields_ = (
         *fields(c_void_p, "boxes scores num_detections out_boxes out_scores out_classes workspace"),
         *fields(c_int64, "batch anchors classes"),
         ("per_class_boxes", c_int32),
         *fields(c_float, "score_threshold iou_threshold"),
-        *fields(c_int32, "max_detections max_per_class max_candidates class_agnostic multi_label"),
+        *fields(c_int32, "max_detections max_per_class max_candidates class_agnostic multi_label rotated"),
+        *fields(c_void_p, "angles out_sources"),
+        ("head", NmsHead),
     )
 
 
@@ -96,10 +112,21 @@ class Kernels:
         return output
 
     def nms(self, boxes, scores, max_candidates):
-        empty, rows = partial(torch.empty, device=DEVICE), (len(scores), MAX_DETECTIONS)
+        return self._nms(addresses(boxes, scores), max_candidates, NmsHead())
+
+    def nms_of_head(self, logits, max_candidates):
+        head = NmsHead(len(logits), 3, TYPES[logits[0].dtype])
+        for number, (level, (stride, anchors)) in enumerate(zip(logits, YOLO_ANCHORS.items(), strict=True)):
+            _, height, width, channels = level.shape
+            head.level[number] = NmsLevel(level.data_ptr(), None, channels, height, width, stride, anchors)
+        return self._nms([None, None], max_candidates, head)
+
+    def _nms(self, inputs, max_candidates, head):
+        empty, rows = partial(torch.empty, device=DEVICE), (NMS_BATCH, MAX_DETECTIONS)
         outputs = [empty(rows[0], dtype=torch.int32), empty(*rows, 4), empty(rows), empty(rows, dtype=torch.int32)]
+        sizes = (NMS_BATCH, NMS_ANCHORS, NMS_CLASSES)
         options = (SCORE_THRESHOLD, IOU_THRESHOLD, MAX_DETECTIONS, 0, max_candidates)
-        args = NmsArgs(*addresses(boxes, scores, *outputs, None), *scores.shape, False, *options)
+        args = NmsArgs(*inputs, *addresses(*outputs, None), *sizes, False, *options, head=head)
         workspace = empty(self.library.trt_pipeline_nms_workspace(ctypes.byref(args)), dtype=torch.uint8)
         args.workspace = workspace.data_ptr()
         self._launch("nms", args)
@@ -246,31 +273,73 @@ def greedy_nms(boxes, scores, classes):
     return kept
 
 
+def head_output(candidates):
+    """FP16 logits for each level, channels last. Distinct scores leave one right order."""
+    rows = torch.randn(NMS_BATCH, NMS_ANCHORS, 5 + NMS_CLASSES)
+    rows[..., 4:] -= 8
+    for image in range(NMS_BATCH):
+        chosen = torch.randperm(NMS_ANCHORS)[:candidates]
+        rows[image, chosen, 4] = torch.linspace(0, 1.9, candidates)
+        rows[image, chosen, 5 + chosen % 3] = 4
+    levels = rows.half().to(DEVICE).split([3 * (640 // stride) ** 2 for stride in YOLO_ANCHORS], 1)
+    sides = (640 // stride for stride in YOLO_ANCHORS)
+    return [level.reshape(NMS_BATCH, side, side, -1).contiguous() for level, side in zip(levels, sides, strict=True)]
+
+
+def torch_decoder():
+    """From logits to corners and scores. The grids are made once, as in a model."""
+    grids = []
+    for stride, anchors in YOLO_ANCHORS.items():
+        steps = torch.arange(640 // stride, device=DEVICE)
+        cells = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1)[:, :, None] - 0.5
+        grids.append((stride, cells, torch.tensor(anchors, device=DEVICE).view(3, 2)))
+
+    def decode(logits):
+        boxes, scores = [], []
+        for level, (stride, cells, anchors) in zip(logits, grids, strict=True):
+            rows = level.unflatten(3, (3, -1)).float().sigmoid()
+            centre, half = (2 * rows[..., :2] + cells) * stride, 2 * rows[..., 2:4] ** 2 * anchors
+            boxes.append(torch.cat([centre - half, centre + half], -1).flatten(1, 3))
+            scores.append((rows[..., 5:] * rows[..., 4:5]).flatten(1, 3))
+        return torch.cat(boxes, 1), torch.cat(scores, 1)
+
+    return decode
+
+
 def bench_nms(kernels):
     for candidates in (100, 1000, 4000):
-        boxes, scores = detector_output(candidates)
-        ours = partial(kernels.nms, boxes, scores, max(candidates, 1024))
-        counts, *outputs = ours()
-        for image, found in enumerate(candidates_of(boxes, scores)):
-            kept = greedy_nms(*found)
-            for output, column in zip(outputs, found, strict=True):
-                torch.testing.assert_close(output[image, : counts[image]], column[kept].to(output), rtol=0, atol=0)
+        pair = detector_output(candidates)
+        ours = partial(kernels.nms, *pair, max(candidates, 1024))
         case = f"NMS {NMS_BATCH}x{NMS_ANCHORS}x{NMS_CLASSES}, {candidates} candidates an image"
-        if find_spec("torchvision"):
-            yield from against_torchvision(partial(Result, case, microseconds(ours)), boxes, scores)
-        else:
-            print(f"{case}: right, but not timed, because torchvision is not installed.", file=sys.stderr)
+        yield from check_and_time(case, ours, partial(tuple, pair), tolerance=0)
+    for candidates in (100, 1000):
+        logits = head_output(candidates)
+        case = f"Decode and NMS of YOLOv5's FP16 head, {candidates} candidates an image"
+        ours = partial(kernels.nms_of_head, logits, 1024)
+        yield from check_and_time(case, ours, partial(torch_decoder(), logits), tolerance=2e-4)
 
 
-def against_torchvision(result, boxes, scores):
+def check_and_time(case, ours, decode, tolerance):
+    counts, *outputs = ours()
+    for image, found in enumerate(candidates_of(*decode())):
+        kept = greedy_nms(*found)
+        for output, column in zip(outputs, found, strict=True):
+            torch.testing.assert_close(output[image, : counts[image]], column[kept].to(output), rtol=0, atol=tolerance)
+    if find_spec("torchvision"):
+        yield from against_torchvision(partial(Result, case, microseconds(ours)), decode)
+    else:
+        print(f"{case}: right, but not timed, because torchvision is not installed.", file=sys.stderr)
+
+
+def against_torchvision(result, decode):
     """It waits for the host and cannot be captured, so neither side is timed in a CUDA graph."""
     from torchvision.ops import batched_nms
 
     def suppress(images):
         return [batched_nms(*image, IOU_THRESHOLD)[:MAX_DETECTIONS] for image in images]
 
-    ready = candidates_of(boxes, scores)
-    yield result("threshold and batched_nms", microseconds(lambda: suppress(candidates_of(boxes, scores))), 5.0)
+    ready = candidates_of(*decode())
+    yield result("threshold and batched_nms", microseconds(lambda: suppress(candidates_of(*decode()))), 5.0)
     yield result("batched_nms alone", microseconds(lambda: suppress(ready)), None)
 
 

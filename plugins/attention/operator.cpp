@@ -20,8 +20,6 @@ class FusedAttention final : public Operator {
             {"FusedAttention",
              /*min_inputs=*/3,
              /*max_inputs=*/4,
-             /*outputs=*/1,
-             /*takes_half=*/true,
              {real("scale", -kLargest, kLargest), flag("causal"), real("softcap", 0, kLargest)}}) {}
 
   void check(const Attributes&, const Inputs& inputs) const override {

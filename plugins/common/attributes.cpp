@@ -13,21 +13,24 @@ using nvinfer1::PluginFieldType;
 
 // A field inside a plan need not be aligned.
 template <class T>
-double read(const PluginField& field) {
+double read(const PluginField& field, int index) {
   T value;
-  std::memcpy(&value, field.data, sizeof value);
+  std::memcpy(&value, static_cast<const char*>(field.data) + index * sizeof value, sizeof value);
   return static_cast<double>(value);
 }
 
-double read(const AttributeSpec& spec, const PluginField& field) {
+double read(const AttributeSpec& spec, const PluginField& field, int index) {
   const bool is_real = spec.type == PluginFieldType::kFLOAT32;
   // The ONNX parser's width for an integer varies with its version.
   const bool is_wide = !is_real && field.type == PluginFieldType::kINT64;
-  require(field.length == 1 && (field.type == spec.type || is_wide), "attribute ", spec.name,
-          " must be one ", is_real ? "float" : "integer");
-  const double value = is_real   ? read<float>(field)
-                       : is_wide ? read<int64_t>(field)
-                                 : read<int32_t>(field);
+  const bool fits = index < field.length && field.length <= spec.max_length &&
+                    (field.type == spec.type || is_wide);
+  if (spec.max_length > 1)
+    require(fits, "attribute ", spec.name, " must be 1 to ", spec.max_length, " floats");
+  require(fits, "attribute ", spec.name, " must be one ", is_real ? "float" : "integer");
+  const double value = is_real   ? read<float>(field, index)
+                       : is_wide ? read<int64_t>(field, index)
+                                 : read<int32_t>(field, index);
   require(value >= spec.lowest && value <= spec.highest, "attribute ", spec.name, " is ", value,
           ", but must be from ", spec.lowest, " to ", spec.highest);
   return value;
@@ -43,11 +46,16 @@ Attributes::Attributes(const std::vector<AttributeSpec>& specs,
     const PluginField* field = std::find_if(begin, end, [&](const PluginField& candidate) {
       return candidate.name && candidate.data && std::strcmp(candidate.name, spec.name) == 0;
     });
-    require(field != end, "attribute ", spec.name, " is missing");
-    const double value = read(spec, *field);
-    values_.push_back(spec.type == PluginFieldType::kFLOAT32
-                          ? Value{spec, 0, static_cast<float>(value)}
-                          : Value{spec, static_cast<int32_t>(value), 0});
+    require(field != end || spec.is_optional, "attribute ", spec.name, " is missing");
+    Value& value = values_.emplace_back(Value{spec, field != end, 0, {}});
+    for (int i = 0; value.is_given && i < std::max(field->length, 1); ++i) {
+      const double number = read(spec, *field, i);
+      if (spec.type == PluginFieldType::kFLOAT32) {
+        value.reals.push_back(static_cast<float>(number));
+      } else {
+        value.integer = static_cast<int32_t>(number);
+      }
+    }
   }
 }
 
@@ -62,9 +70,12 @@ const Attributes::Value& Attributes::find(const char* name) const {
 std::vector<PluginField> Attributes::fields() const {
   std::vector<PluginField> fields;
   for (const Value& value : values_) {
-    const void* data = &value.integer;
-    if (value.spec.type == PluginFieldType::kFLOAT32) data = &value.real;
-    fields.emplace_back(value.spec.name, data, value.spec.type, 1);
+    if (!value.is_given) continue;
+    if (value.spec.type == PluginFieldType::kFLOAT32) {
+      fields.emplace_back(value.spec.name, value.reals.data(), value.spec.type, value.reals.size());
+    } else {
+      fields.emplace_back(value.spec.name, &value.integer, value.spec.type, 1);
+    }
   }
   return fields;
 }

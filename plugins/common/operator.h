@@ -34,6 +34,8 @@ struct AttributeSpec {
   const char* name;
   nvinfer1::PluginFieldType type;
   double lowest, highest;
+  int max_length = 1;
+  bool is_optional = false;
 };
 
 constexpr AttributeSpec integer(const char* name, int lowest,
@@ -47,13 +49,25 @@ constexpr AttributeSpec real(const char* name, double lowest, double highest) {
   return {name, nvinfer1::PluginFieldType::kFLOAT32, lowest, highest};
 }
 
-// A node's attributes, all present and in range.
+constexpr AttributeSpec list_of(AttributeSpec spec, int max_length) {
+  spec.max_length = max_length;
+  return spec;
+}
+
+// Left out, it reads as 0 or as an empty list. Nodes and plans from before it was added lack it.
+constexpr AttributeSpec optional(AttributeSpec spec) {
+  spec.is_optional = true;
+  return spec;
+}
+
+// A node's attributes, all in range.
 class Attributes {
  public:
   Attributes(const std::vector<AttributeSpec>& specs, const nvinfer1::PluginFieldCollection* given);
 
   int32_t integer(const char* name) const { return find(name).integer; }
-  float real(const char* name) const { return find(name).real; }
+  float real(const char* name) const { return reals(name).at(0); }
+  const std::vector<float>& reals(const char* name) const { return find(name).reals; }
 
   // Views of the values, valid while this object lives.
   std::vector<nvinfer1::PluginField> fields() const;
@@ -61,8 +75,9 @@ class Attributes {
  private:
   struct Value {
     AttributeSpec spec;
+    bool is_given;
     int32_t integer;
-    float real;
+    std::vector<float> reals;
   };
 
   const Value& find(const char* name) const;
@@ -72,7 +87,7 @@ class Attributes {
 
 // A node's inputs. While the engine is being built, an extent that is not yet known is negative.
 struct Inputs {
-  static constexpr int kMax = 4;
+  static constexpr int kMax = 10;
   int count;
   Dims shapes[kMax];
 };
@@ -99,18 +114,20 @@ struct Launch {
 
 struct Signature {
   const char* name;
-  int min_inputs, max_inputs, outputs;
-  bool takes_half;  // All inputs are of one type: FP32, or FP16 if this is set.
+  int min_inputs, max_inputs;
   std::vector<AttributeSpec> attributes;
 };
 
-// Stateless. Every method after `check` is given only inputs that have passed it.
+// Stateless. Every method that takes inputs is given only those that have passed `check`.
 class Operator {
  public:
   explicit Operator(Signature signature) : signature(std::move(signature)) {}
   virtual ~Operator() = default;
 
   virtual void check(const Attributes& attributes, const Inputs& inputs) const = 0;
+  virtual int output_count(const Attributes&) const { return 1; }
+  // All inputs are of one type: FP32, or FP16 if this allows it.
+  virtual bool takes_half(const Attributes&) const { return true; }
   virtual DataType output_type(int /*output*/, DataType input_type) const { return input_type; }
   virtual void output_shapes(const Attributes& attributes, const nvinfer1::DimsExprs* inputs,
                              nvinfer1::DimsExprs* outputs, nvinfer1::IExprBuilder& build) const = 0;

@@ -13,7 +13,8 @@ namespace {
 
 using namespace nvinfer1;
 
-// Plans find their plugins by these, so a change to what is serialised needs a new version.
+// Plans find their plugins by these, so any change but a new optional attribute needs a new
+// version.
 constexpr char kVersion[] = "1";
 constexpr char kNamespace[] = "trt_pipeline";
 
@@ -90,14 +91,14 @@ class Plugin final : public IPluginV3,
   const char* getPluginName() const noexcept override { return op_.signature.name; }
   const char* getPluginVersion() const noexcept override { return kVersion; }
   const char* getPluginNamespace() const noexcept override { return kNamespace; }
-  int32_t getNbOutputs() const noexcept override { return op_.signature.outputs; }
+  int32_t getNbOutputs() const noexcept override { return op_.output_count(attributes_); }
 
   int32_t getOutputDataTypes(DataType* outputs, int32_t output_count, const DataType* inputs,
                              int32_t input_count) const noexcept override {
     return guard([&] {
       check_count(input_count);
       require(accepts(inputs[0]), "inputs must be float32",
-              op_.signature.takes_half ? " or float16" : "");
+              op_.takes_half(attributes_) ? " or float16" : "");
       for (int i = 1; i < input_count; ++i) {
         require(inputs[i] == inputs[0], "input ", i, " must have the type of input 0");
       }
@@ -164,7 +165,7 @@ class Plugin final : public IPluginV3,
   }
 
   bool accepts(DataType type) const {
-    return type == DataType::kFLOAT || (type == DataType::kHALF && op_.signature.takes_half);
+    return type == DataType::kFLOAT || (type == DataType::kHALF && op_.takes_half(attributes_));
   }
 
   void check_count(int count) const {
@@ -196,7 +197,7 @@ class Creator final : public IPluginCreatorV3One {
  public:
   explicit Creator(const Operator& op) : op_(op) {
     for (const AttributeSpec& spec : op.signature.attributes) {
-      fields_.emplace_back(spec.name, nullptr, spec.type, 1);
+      fields_.emplace_back(spec.name, nullptr, spec.type, spec.max_length);
     }
     collection_ = {static_cast<int32_t>(fields_.size()), fields_.data()};
   }

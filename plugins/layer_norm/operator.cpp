@@ -18,8 +18,6 @@ class FusedLayerNorm final : public Operator {
       : Operator({"FusedLayerNorm",
                   /*min_inputs=*/2,
                   /*max_inputs=*/3,
-                  /*outputs=*/1,
-                  /*takes_half=*/true,
                   {integer("axis", -Dims::MAX_DIMS, Dims::MAX_DIMS - 1),
                    real("epsilon", 0, std::numeric_limits<float>::max()), flag("rms")}}) {}
 

@@ -20,6 +20,11 @@ __device__ inline Key make_key(float score, int index) {
 
 __device__ inline int index_of(Key key) { return ~static_cast<uint32_t>(key); }
 
+__device__ inline float score_of(Key key) {
+  const uint32_t ascending = key >> 32;
+  return __uint_as_float(ascending >> 31 ? ascending & 0x7fffffffu : ~ascending);
+}
+
 constexpr int kDigitBits = 8;
 constexpr int kDigits = 1 << kDigitBits;
 static_assert(kDigits <= kThreads, "each digit needs a thread");

@@ -44,12 +44,15 @@ class Case:
 
     def run(self, program, outputs=None, **options):
         dtype = self.inputs[0].dtype
+        dtype = F32 if self.op == "BatchedNms" else dtype
         outputs = outputs or [np.empty(o.shape, dtype if o.dtype == F32 else o.dtype) for o in self.expected]
         return program.run(self.op, self.inputs, self.attributes, outputs, self.shifts, **options)
 
     def check(self, program, **options):
         for actual, expected in zip(self.run(program, **options), self.expected, strict=True):
-            if self.op == "BatchedNms":
+            if "strides" in self.changes and actual.dtype == F32:  # the two exponentials differ in their last bits
+                np.testing.assert_allclose(actual, expected, 1e-6, 1e-4 if actual.ndim == 3 else 2e-7)
+            elif self.op == "BatchedNms":
                 np.testing.assert_array_equal(actual, expected, strict=True)
             else:
                 rtol, atol = TOLERANCES[self.op, actual.dtype.type]
@@ -139,6 +142,7 @@ def nms(name, boxes, scores, shifts=(), **changes):
 
 def nms_cases():
     yield nms("crowded", *scene(2, 150, 3, field=30), max_detections=100)
+    yield nms("sources", *scene(2, 150, 3), multi_label=1, sources=1, max_detections=400)
     yield nms("output-full", *scene(2, 300, 5), max_detections=37)
     yield nms("eighty-classes", *scene(1, 131, 80), score_threshold=0.98)
     yield nms("many-classes", *scene(1, 9, 701), score_threshold=0.99, multi_label=1)
@@ -184,9 +188,47 @@ def nms_cases():
     yield nms("chain", chain, np.linspace(1, 0.5, 101)[None, :, None], max_detections=101)
 
 
+def rotated_cases():
+    for name, (anchors, classes, field), changes in [
+        ("rotated", (150, 3, 60), {}),
+        ("rotated-agnostic", (90, 3, 150), {"class_agnostic": 1, "multi_label": 1}),
+        ("rotated-capped", (140, 2, 200), {"max_per_class": 20}),
+        ("rotated-1100", (1100, 9, 400), {"max_candidates": 2000, "max_detections": 70}),
+    ]:
+        boxes, scores = scene(2, anchors, classes, field=field)
+        angles = np.random.default_rng(anchors).uniform(-4, 4, scores.shape[:2]).astype(F32)
+        boxes[:, ::17, 2:] = boxes[:, ::17, :2]
+        yield Case("BatchedNms", name, [boxes, scores, angles], {"sources": 1, "max_detections": 100} | changes)
+
+
+def head(dtype, name, classes, bins=0, extras=0, grids=((9, 11), (4, 5)), shifts=(), **changes):
+    """Two levels of logits: with three anchors each, or with `bins` for each side of a box."""
+    attributes = {"sources": 1, "classes": classes, "strides": [8.0, 16.0], "max_detections": 60}
+    if not bins:
+        attributes["anchors"] = [10.0, 13.0, 16.0, 30.0, 33.0, 23.0, 30.0, 61.0, 62.0, 45.0, 59.0, 119.0]
+    widths = (4 * bins, classes) if bins else (3 * (5 + classes + extras),)
+    inputs = [2 * each - 1 for each in normal(dtype, *((2, *grid, width) for grid in grids for width in widths))]
+    return Case("BatchedNms", name, inputs, attributes | changes, shifts)
+
+
+def head_cases(dtype):
+    yield head(dtype, "anchors", 3)
+    yield head(dtype, "anchors-and-masks", 19, extras=4, multi_label=1, max_candidates=200)
+    yield head(dtype, "anchors-any-score", 1, score_threshold=-1.0)
+    yield head(dtype, "distances", 16, bins=16, score_threshold=0.9)
+    yield head(dtype, "distances-ragged", 11, bins=3, multi_label=1, score_threshold=0.8, shifts=(1, 1, 1, 1))
+    yield head(dtype, "distances-no-bins", 2, bins=1, class_agnostic=1)
+    case = head(dtype, "saturated", 4, bins=2)
+    # Their sigmoids are all 1, so the first class wins, not the largest logit.
+    case.inputs[1][:, ::2, ::3] = [-np.inf, 30, np.inf, 40]
+    yield case
+
+
 CASES = [
     *(case for make in (layer_norm_cases, attention_cases) for dtype in (F16, F32) for case in make(dtype)),
     *nms_cases(),
+    *rotated_cases(),
+    *(case for dtype in (F16, F32) for case in head_cases(dtype)),
 ]
 
 

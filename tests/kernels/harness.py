@@ -56,7 +56,8 @@ class Program:
         blanks = [np.full(like.nbytes, 0xFF, np.uint8).view(like.dtype).reshape(like.shape) for like in outputs]
         shift_of = dict(enumerate(shifts))
         with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
-            command = [self.path, op, *(f"{name}={value}" for name, value in attributes.items())]
+            listed = (f"{name}={','.join(map(str, np.atleast_1d(value)))}" for name, value in attributes.items())
+            command = [self.path, op, *listed]
             for i, array in enumerate([*inputs, *blanks]):
                 array.tofile(Path(folder, str(i)))
                 side, shift = "in" if i < len(inputs) else "out", shift_of.get(i, 0) * array.itemsize

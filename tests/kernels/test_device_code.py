@@ -106,11 +106,11 @@ def test_attention_moves_16_bytes_at_a_time(build):
 
 
 def test_nms_reads_scores_16_bytes_at_a_time(build):
-    for _, ptx in build.kernels("nms", "collectILi16E"):
+    for _, ptx in build.kernels("nms", "collectILi16E|collect_logits"):
         assert re.search(VECTOR_LOAD, ptx)
 
 
 def test_iou_is_rounded_at_every_step(build):
     """ptxas may fuse a product with a sum, unless the product names its rounding."""
-    for _, ptx in build.kernels("nms", "suppress"):
+    for _, ptx in build.kernels("nms", r"suppress\w+GivenBoxes"):
         assert set(re.findall(r"\b(?:mul|mad|fma|div|rcp)\S*\.f32", ptx)) == {"mul.rn.f32", "div.rn.f32"}

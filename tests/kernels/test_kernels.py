@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.cases import CASES, F16, F32, Case, attention, layer_norm, nms, normal, scene
+from tests.kernels.cases import CASES, F16, F32, Case, attention, head, layer_norm, nms, normal, scene
 from tests.kernels.harness import MEMORY, PLAIN, THREADS, TURING, Fault
 
 pytestmark = pytest.mark.kernels
@@ -97,6 +97,7 @@ def test_empty_inputs_give_zeros(workshop, case, outputs):
         nms("no-detections", *scene(1, 5, 2), max_detections=0),
         nms("no-candidates", *scene(1, 5, 2), max_candidates=0),
         nms("negative-cap", *scene(1, 5, 2), max_per_class=-1),
+        head(F16, "too-few-channels", 3, extras=-1),
     ],
     ids=str,
 )

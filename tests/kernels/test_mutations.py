@@ -21,6 +21,7 @@ BARRIER_WITNESSES = {
 
 NORM, TILES, ATTENTION = "layer_norm/layer_norm.cu", "attention/tiles.cuh", "attention/attention.cu"
 NMS, RANKING, SUPPRESSION = "nms/nms.cu", "nms/ranking.cuh", "nms/suppression.cuh"
+SHAPES, LOGITS = "nms/shapes.cuh", "nms/sources.cuh"
 #: File, the check, what takes its place, and the case that notices.
 BOUNDS = {
     "last row": (NORM, "row < args.rows", "true", "FusedLayerNorm-float16-35x96"),
@@ -33,6 +34,13 @@ BOUNDS = {
     "rows written": (TILES, "row >= rows || ", "", "FusedAttention-float32-17x67x20"),
     "bias read": (ATTENTION, "key < keys_ ?", "true ?", "FusedAttention-float16-5x70x8-bias-2x3x5x70"),
     "last anchor": (NMS, "anchor < args.anchors", "true", "BatchedNms-float32-crowded"),
+    "last box": (NMS, "if (box >= args.anchors) return;", "", "BatchedNms-float16-anchors"),
+    "last classes": (
+        LOGITS,
+        "label + Vector::kSize <= classes_",
+        "label < classes_",
+        "BatchedNms-float16-distances-ragged",
+    ),
     "shared room": (NMS, "count > kSharedCandidates", "false", "BatchedNms-float32-1025-of-4096"),
     "output rows": (
         SUPPRESSION,
@@ -58,7 +66,16 @@ LOGIC = {
     ),
     "slices not merged": (NORM, " + gap * share * gap * count", "", "FusedLayerNorm-float32-2x16387"),
     "negative zero": (RANKING, "score == 0 ? 0.0f : score", "score", "BatchedNms-float32-signed-zeros"),
-    "equal overlap": (SUPPRESSION, ") > threshold", ") >= threshold", "BatchedNms-float32-at-the-iou-threshold"),
+    "equal overlap": (SHAPES, "common) > threshold", "common) >= threshold", "BatchedNms-float32-at-the-iou-threshold"),
+    "rotated boxes greedy": (SHAPES, "kIsGreedy = false", "kIsGreedy = true", "BatchedNms-float32-rotated"),
+    "turned the other way": (SHAPES, "- 2 * xy", "+ 2 * xy", "BatchedNms-float32-rotated"),
+    "the suppressed fill a class": (
+        SUPPRESSION,
+        "label : ~label",
+        "label : label",
+        "BatchedNms-float32-rotated-capped",
+    ),
+    "floor too high": (NMS, "- 0.01;", "+ 0.5;", "BatchedNms-float16-distances"),
 }
 
 

@@ -27,6 +27,10 @@ def plugins(workshop):
         "BatchedNms-float32-capped-1",
         "BatchedNms-float32-per-class-boxes-1",
         "BatchedNms-float32-1100-of-1030",
+        "BatchedNms-float32-rotated",
+        "BatchedNms-float16-anchors-and-masks",
+        "BatchedNms-float16-distances",
+        "BatchedNms-float32-distances-ragged",
     ],
 )
 def test_a_deserialised_plugin_matches_its_expansion(plugins, name):

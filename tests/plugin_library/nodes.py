@@ -23,10 +23,15 @@ ATTRIBUTES = {
 }
 
 
+#: Those that a node may leave out, by operator.
+OPTIONAL = {"BatchedNms": {"sources", "classes", "strides", "anchors"}}
+
+
 def one_node(op, inputs, **attributes):
     """`inputs` are pairs of type and shape. An attribute set to None is left out."""
     names = [f"in{i}" for i in range(len(inputs))]
     types = [np.int32, np.float32, np.float32, np.int32] if op == "BatchedNms" else [inputs[0][0]]
+    types += [np.int32] * attributes.get("sources", 0)
     outputs = [_value(f"out{i}", dtype, None) for i, dtype in enumerate(types)]
     node = helper.make_node(
         op,

@@ -10,8 +10,9 @@ from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.proto import to_proto
 from trt_pipeline.ops.attention import fused_attention
-from trt_pipeline.ops.batched_nms import batched_nms
+from trt_pipeline.ops.batched_nms import batched_nms, batched_nms_of_head
 from trt_pipeline.ops.layer_norm import fused_layer_norm
+from trt_pipeline.ops.nms.levels import Decode
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.shapes import ShapeRange
 
@@ -32,7 +33,11 @@ def all_plugins(dtype):
     k = fused_layer_norm(g, x, weights, axis=3, rms=True, epsilon=0.25)
     attended = fused_attention(g, q, k, fused_attention(g, q, k, v, mask, scale=0.5), scale=2.0, causal=True)
     detections = batched_nms(g, boxes, scores, NmsSettings(0.25, 0.5, 7, 2000, 3, multi_label=True))
-    model.graph.outputs = [value.tensor for value in (attended, *detections)]
+    decode = Decode(classes=1, strides=(8.0, 16.0), anchors=(2.0, 3.5, 4.0, 6.0))
+    level = g.concat([v, v, v], 1)
+    level.tensor.shape = ["b", 6, "n", 24]
+    decoded = batched_nms_of_head(g, decode, [level, level], NmsSettings(0.25, 0.5, 3, 100))
+    model.graph.outputs = [value.tensor for value in (attended, *detections, decoded[1], decoded[4])]
     model.tidy()
     return to_proto(model)
 
@@ -58,4 +63,6 @@ def assert_has_all_outputs(engine, dtype):
         "float32 [-1,7,4]",
         "float32 [-1,7]",
         "int32 [-1,7]",
+        "float32 [-1,3,4]",
+        "int32 [-1,3]",
     ]

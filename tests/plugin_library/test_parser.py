@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from onnx import helper
 
-from tests.plugin_library.nodes import ATTRIBUTES
+from tests.plugin_library.nodes import ATTRIBUTES, OPTIONAL
 from tests.plugin_library.plans import all_plugins, assert_has_all_outputs, build_plan
 from trt_pipeline.errors import InputError
 from trt_pipeline.ops import DOMAIN, PLUGIN_ATTRIBUTES
@@ -35,7 +35,7 @@ def journal(tmp_path, monkeypatch):
 
 def test_the_library_and_the_graphs_agree_on_names():
     assert {op: set(fields) for op, fields in declared_fields().items()} == {
-        op: set(attributes) for op, attributes in ATTRIBUTES.items()
+        op: {*attributes, *OPTIONAL.get(op, ())} for op, attributes in ATTRIBUTES.items()
     }
     source = (source_folder() / "common/plugin.cpp").read_text()
     assert f'kVersion[] = "{PLUGIN_ATTRIBUTES["plugin_version"]}"' in source
@@ -56,11 +56,11 @@ def test_every_attribute_reaches_its_creator_and_the_plan_builds(tmp_path, journ
         if node.domain == DOMAIN
     ]
     received = [json.loads(line) for line in journal.read_text().splitlines()]
-    assert len(written) == 5
+    assert len(written) == 6
     assert all(node in received for node in written)
     for op, attributes in written:
-        kinds = {name: "FLOAT32" if isinstance(value, float) else "INT32" for name, value in attributes.items()}
-        assert kinds == declared_fields()[op]
+        kinds = {name: "FLOAT32" if isinstance(value, float | list) else "INT32" for name, value in attributes.items()}
+        assert kinds.items() <= declared_fields()[op].items()
 
 
 def test_without_creators_the_node_is_named(tmp_path):

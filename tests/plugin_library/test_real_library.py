@@ -60,6 +60,7 @@ def tensors(dtype, *shapes):
 
 
 NORM, HEAD, DETECTOR = tensors(F32, [2, 8], [8]), [1, 2, 5, 16], tensors(F32, [1, 9, 4], [1, 9, 3])
+LEVEL = tensors(F16, [1, 5, 5, 16], [1, 5, 5, 3])
 
 
 @pytest.mark.parametrize(
@@ -80,6 +81,13 @@ NORM, HEAD, DETECTOR = tensors(F32, [2, 8], [8]), [1, 2, 5, 16], tensors(F32, [1
         ("BatchedNms", DETECTOR, {"max_detections": 0}, "attribute max_detections is 0"),
         ("BatchedNms", tensors(F32, [1, 9, 4], [1, 8, 3]), {}, "must be [B,N,4]"),
         ("BatchedNms", tensors(F16, [1, 9, 4], [1, 9, 3]), {}, "inputs must be float32"),
+        ("BatchedNms", [*DETECTOR, (F32, [1, 8])], {}, "angles [1,8] must be [B,N]"),
+        ("BatchedNms", LEVEL, {"strides": [8.0]}, "attribute classes is needed with strides"),
+        ("BatchedNms", LEVEL, {"strides": [8.0] * 6, "classes": 3}, "attribute strides must be 1 to 5 floats"),
+        ("BatchedNms", LEVEL, {"strides": [8.0, 16.0], "classes": 3}, "needs 2 for each of 2 strides"),
+        ("BatchedNms", LEVEL, {"strides": [8.0], "classes": 4}, "must be [B,H,W,4*R] and [B,H,W,4]"),
+        ("BatchedNms", LEVEL[:1], {"strides": [8.0], "classes": 4, "anchors": [1.0] * 4}, "P at least 9"),
+        ("BatchedNms", LEVEL[:1], {"strides": [8.0], "classes": 1, "anchors": [1.0] * 3}, "pairs for each stride"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

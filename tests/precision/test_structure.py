@@ -3,6 +3,8 @@ import pytest
 
 from tests.graphs import parse, run
 from tests.precision.lowering import W, X, lower, normal
+from tests.surgery import yolo_models
+from tests.surgery.passes import edit
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.ops.layer_norm import fused_layer_norm
@@ -146,3 +148,37 @@ def test_counting_matrices_and_anchor_tables_are_part_of_the_decoding():
     )
     result = lower(model, {"x": X, "cell": np.arange(4)}, exact=["y"])
     assert result.kept.keys() == {"anchor", "box", "earlier", "rank", "y"}
+
+
+def lowered_detector(model, method, dtype="fp16"):
+    edited = edit(model, "yolo_split", {"nms": {"method": method, "max_candidates": 8, "max_detections": 1}})
+    feeds = {"images": yolo_models.images(1)}
+    result = lower(edited.model, feeds, exact=edited.record.exact_outputs, tolerance=0.1, type=dtype).model
+    infer_shapes(result)
+    return result
+
+
+def types_read(model, op):
+    return {np.dtype(node.inputs[0].dtype).name for node in model.graph.nodes if node.op == op}
+
+
+@pytest.mark.parametrize("make", [yolo_models.v5, yolo_models.v8])
+def test_a_head_is_widened_only_after_its_best_class_is_taken(make):
+    model = lowered_detector(make(), "portable")
+    reductions = [node for node in model.graph.nodes if node.op == "ReduceMax" and len(node.inputs[0].shape) == 4]
+    assert {np.dtype(node.inputs[0].dtype).name for node in reductions} == {"float16"}
+    assert types_read(model, "Sigmoid") == types_read(model, "TopK") == {"float32"}
+
+
+@pytest.mark.parametrize(("dtype", "read"), [("fp16", "float16"), ("bf16", "float32")])
+def test_the_plugin_takes_fp16_logits_and_gives_fp32(dtype, read):
+    model = lowered_detector(yolo_models.v8(), "plugin", dtype)
+    (node,) = (node for node in model.graph.nodes if node.op == "BatchedNms")
+    assert {np.dtype(tensor.dtype).name for tensor in node.inputs} == {read}
+    assert [np.dtype(tensor.dtype).name for tensor in node.outputs[1:3]] == ["float32"] * 2
+
+
+@pytest.mark.parametrize("method", ["portable", "onnx", "plugin"])
+def test_masks_are_multiplied_in_fp16_and_cropped_in_fp32(method):
+    model = lowered_detector(yolo_models.v5(masks=4, names=list("abc")), method)
+    assert (types_read(model, "MatMul"), types_read(model, "Ceil")) == ({"float16"}, {"float32"})

@@ -29,7 +29,8 @@ def batched_nms(
 
 
 def batched_nms_of_head(g: Builder, decode: Decode, logits: Sequence[Value], settings: NmsSettings) -> list[Value]:
-    """The node that also decodes. It has all five outputs."""
+    """The node that also decodes. It has all five outputs, and takes channels last, which spares TensorRT a copy."""
+    logits = [_transposed(g, level, [0, 2, 3, 1]) for level in logits]
     attrs = {"sources": 1, "classes": decode.classes, "strides": list(decode.strides)}
     return _node(g, logits, settings, attrs | ({"anchors": list(decode.anchors)} if decode.anchors else {}))
 
@@ -45,7 +46,7 @@ def expand(g: Builder, node: gs.Node) -> list[Value]:
     inputs, angles = [*map(g.wrap, node.inputs)], []
     if takes_logits(node):
         decode = Decode(node.attrs["classes"], tuple(node.attrs["strides"]), tuple(node.attrs.get("anchors", ())))
-        predictions = Levels(g, decode, inputs).predictions()
+        predictions = Levels(g, decode, [_transposed(g, level, [0, 3, 1, 2]) for level in inputs]).predictions()
     else:
         boxes, scores, *angles = inputs
         predictions = pair_predictions(g, boxes, Scores(scores))
@@ -53,6 +54,13 @@ def expand(g: Builder, node: gs.Node) -> list[Value]:
     if angles:
         return pack_with_sources(g, candidates, survive_rotated(g, candidates, angles[0], settings), settings)
     return pack_with_sources(g, candidates, survive_by_matrix(g, candidates, settings), settings)
+
+
+def _transposed(g: Builder, level: Value, perm: Sequence[int]) -> Value:
+    """With its shape, from which `Levels` reads the number of channels."""
+    result = g.transpose(level, perm)
+    result.tensor.shape = [level.tensor.shape[axis] for axis in perm]
+    return result
 
 
 def _node(g: Builder, inputs: Sequence[Value], settings: NmsSettings, optional: dict[str, Any]) -> list[Value]:

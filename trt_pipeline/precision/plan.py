@@ -51,10 +51,8 @@ class Plan:
         return choose_narrow(self.model, {*self.pins, *promoted}, self.anchors, self.narrow_ends)
 
 
-def make_plan(
-    model: Model, options: PrecisionOptions, goal: Goal, judge: Judge, measured: Sequence[int] | None = None
-) -> Plan:
-    """`model` must have its types inferred, and is edited. Ranges come from the `measured` batches, or from all."""
+def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge) -> Plan:
+    """`model` must have its types inferred, and is edited."""
     narrow = Format(options.type, options.headroom)
     roles = Roles(Flow(model))
     narrow_ends = {
@@ -63,9 +61,7 @@ def make_plan(
     }
     pins, inevitable, forced = _before_measuring(roles, options, narrow, goal.exact_outputs)
 
-    numbers = range(len(goal.batches)) if measured is None else measured
-    batches = (goal.batches[number] for number in numbers)
-    ranges = measure_ranges(model, batches, goal.threads, lambda turn, outputs: judge.offer(numbers[turn], outputs))
+    ranges = measure_ranges(model, goal.batches, goal.threads, judge.offer)
     for name in sorted(narrow_ends):
         if name in ranges and ranges[name].peak > narrow.largest:
             raise CheckFailed(

@@ -64,8 +64,7 @@ def promised_pins(roles: Roles, exact_outputs: Sequence[str]) -> Iterator[Pin]:
         (tensor for node in flow.find(*NMS_OPS) for tensor in node.outputs), lambda n: not roles.is_learned(n)
     )
     gathered = [tensor for tensor in flow.model.graph.outputs if tensor.name in chosen]
-    # Masks are a product of coefficients and prototypes, which is a layer like any other.
-    decoding += flow.upstream(gathered, lambda node: not roles.is_learned(node) and node.op != "MatMul")
+    decoding += flow.upstream(gathered, lambda node: not (roles.is_learned(node) or _makes_masks(roles, node)))
     selecting = {node.name for node in selecting_nodes(roles, exact_outputs)}
     yield from ((node, "it decodes or selects boxes") for node in decoding if node.name not in selecting)
     yield from _quantised(roles)
@@ -84,12 +83,10 @@ def selecting_nodes(roles: Roles, exact_outputs: Sequence[str]) -> list[gs.Node]
         picks = node.op in MOVING_OPS or node.op == "ReduceMax"
         if picks and (values := list(filter(is_fp32, reads(node)))) and all(t.name in picked for t in values):
             picked.update(tensor.name for tensor in node.outputs)
-    ends = [n for n in flow.find("ReduceMax", "GatherElements") if n.name in decoding and n.outputs[0].name in picked]
+    ends = [node.outputs[0] for node in flow.find("ReduceMax", "GatherElements") if node.name in decoding]
     plugins = [node for node in flow.nodes if takes_logits(node)]
-    return [
-        *flow.upstream((n.outputs[0] for n in ends), lambda n: n.op != "Conv" and n.outputs[0].name in picked),
-        *plugins,
-    ]
+    ends += [tensor for node in plugins for tensor in node.inputs]
+    return flow.upstream(ends, lambda node: node.op != "Conv" and node.outputs[0].name in picked) + plugins
 
 
 def structural_pins(roles: Roles) -> Iterator[Pin]:
@@ -97,6 +94,11 @@ def structural_pins(roles: Roles) -> Iterator[Pin]:
     yield from _index_arithmetic(roles)
     for node in roles.flow.find("CumSum"):
         yield node, "a running sum loses its small terms, and grows with the input's length"
+
+
+def _makes_masks(roles: Roles, node: gs.Node) -> bool:
+    """Coefficients times prototypes, which is a layer like any other."""
+    return node.op == "MatMul" and not any(map(roles.is_weight, node.inputs))
 
 
 def _quantised(roles: Roles) -> Iterator[Pin]:

@@ -1,6 +1,6 @@
 // One call of an operator, as the harness writes it on the command line:
 //
-//   OPERATOR [NAME=NUMBER]... [in:FILE:TYPE:SHIFT:EXTENT,...]...
+//   OPERATOR [NAME=NUMBER,...]... [in:FILE:TYPE:SHIFT:EXTENT,...]...
 //   [out:FILE:TYPE:SHIFT:EXTENT,...]...
 //
 // TYPE is numpy's letter. SHIFT moves a tensor that many bytes off its alignment.
@@ -47,14 +47,18 @@ struct Tensor {
 
 struct Call {
   std::string op;
-  std::map<std::string, double> attributes;
+  std::map<std::string, double> attributes;  // The first number of each.
+  std::map<std::string, std::vector<float>> lists;
   std::vector<Tensor> inputs, outputs;
 
   Call(int argc, char** argv) : op(argv[1]) {
     for (int i = 2; i < argc; ++i) {
       const std::vector<std::string> parts = split(argv[i], ':');
       if (parts.size() == 1) {
-        attributes[split(argv[i], '=')[0]] = std::stod(split(argv[i], '=')[1]);
+        const std::vector<std::string> pair = split(argv[i], '=');
+        attributes[pair[0]] = std::stod(pair[1]);
+        for (const std::string& number : split(pair[1], ','))
+          lists[pair[0]].push_back(std::stod(number));
         continue;
       }
       const Buffer buffer(std::filesystem::file_size(parts[1]), std::stoi(parts[3]));

@@ -71,6 +71,8 @@ inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fdividef(float a, float b) { return a * (1 / b); }
+inline float sinpif(float x) noexcept { return std::sin(M_PI * x); }
+inline float cospif(float x) noexcept { return std::cos(M_PI * x); }
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 
 inline unsigned __float_as_uint(float value) {

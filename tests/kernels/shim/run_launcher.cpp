@@ -55,19 +55,48 @@ cudaError_t attention(const Call& call) {
   return trt_pipeline_attention(&args, nullptr);
 }
 
-cudaError_t nms(const Call& call) {
+void read_pair(const Call& call, TrtPipelineNms& args) {
   const Tensor &boxes = call.inputs[0], &scores = call.inputs[1];
-  TrtPipelineNms args{};
   args.boxes = boxes.as<float>();
   args.scores = scores.as<float>();
+  args.anchors = scores.shape[1];
+  args.classes = scores.shape[2];
+  args.per_class_boxes = boxes.shape.size() == 4;
+  args.rotated = call.inputs.size() > 2;
+  if (args.rotated) args.angles = call.inputs[2].as<float>();
+}
+
+void read_head(const Call& call, TrtPipelineNms& args) {
+  const std::vector<float>& strides = call.lists.at("strides");
+  const auto anchors = call.lists.find("anchors");
+  const int per_cell =
+      anchors == call.lists.end() ? 0 : anchors->second.size() / strides.size() / 2;
+  args.classes = call.attributes.at("classes");
+  args.head = {static_cast<int32_t>(strides.size()), per_cell, type_of(call.inputs[0])};
+  for (int i = 0; i < args.head.levels; ++i) {
+    const Tensor& boxes = call.inputs[per_cell ? i : 2 * i];
+    TrtPipelineNmsLevel& level = args.head.level[i];
+    level.boxes = boxes.as<void>();
+    level.height = boxes.shape[1], level.width = boxes.shape[2], level.channels = boxes.shape[3];
+    level.stride = strides[i];
+    if (per_cell) {
+      std::memcpy(level.anchors, &anchors->second[2 * per_cell * i], 2 * per_cell * sizeof(float));
+    } else {
+      level.scores = call.inputs[2 * i + 1].as<void>();
+    }
+    args.anchors += level.height * level.width * std::max(per_cell, 1);
+  }
+}
+
+cudaError_t nms(const Call& call) {
+  TrtPipelineNms args{};
+  call.lists.count("strides") ? read_head(call, args) : read_pair(call, args);
+  args.batch = call.inputs[0].shape[0];
   args.num_detections = call.outputs[0].as<int32_t>();
   args.out_boxes = call.outputs[1].as<float>();
   args.out_scores = call.outputs[2].as<float>();
   args.out_classes = call.outputs[3].as<int32_t>();
-  args.batch = scores.shape[0];
-  args.anchors = scores.shape[1];
-  args.classes = scores.shape[2];
-  args.per_class_boxes = boxes.shape.size() == 4;
+  if (call.outputs.size() > 4) args.out_sources = call.outputs[4].as<int32_t>();
   args.score_threshold = call.attributes.at("score_threshold");
   args.iou_threshold = call.attributes.at("iou_threshold");
   args.max_detections = call.attributes.at("max_detections");

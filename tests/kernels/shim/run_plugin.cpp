@@ -37,10 +37,10 @@ IPluginCreatorV3One& find_creator(const std::string& name) {
 // Fields with storage of their own, like those read from a plan.
 class Fields {
  public:
-  void add(const char* name, const void* value, PluginFieldType type) {
-    const Buffer& copy = values_.emplace_back(sizeof(int32_t), /*shift=*/1);
+  void add(const char* name, const void* value, PluginFieldType type, int length) {
+    const Buffer& copy = values_.emplace_back(length * sizeof(int32_t), /*shift=*/1);
     std::memcpy(copy.data(), value, copy.bytes());
-    fields_.emplace_back(names_.emplace_back(name).c_str(), copy.data(), type, 1);
+    fields_.emplace_back(names_.emplace_back(name).c_str(), copy.data(), type, length);
   }
 
   std::unique_ptr<IPluginV3> create(IPluginCreatorV3One& creator, TensorRTPhase phase) const {
@@ -83,11 +83,12 @@ Plan build(IPluginCreatorV3One& creator, const Call& call,
   Fields attributes;
   const PluginFieldCollection& names = *creator.getFieldNames();
   for (const PluginField* field = names.fields; field != names.fields + names.nbFields; ++field) {
-    const float real = call.attributes.at(field->name);
-    const int32_t integer = field->type == PluginFieldType::kINT32 ? real : 0;
-    const void* value = &real;
+    if (!call.lists.count(field->name)) continue;
+    const std::vector<float>& reals = call.lists.at(field->name);
+    const int32_t integer = field->type == PluginFieldType::kINT32 ? reals[0] : 0;
+    const void* value = reals.data();
     if (field->type == PluginFieldType::kINT32) value = &integer;
-    attributes.add(field->name, value, field->type);
+    attributes.add(field->name, value, field->type, reals.size());
   }
   const std::unique_ptr<IPluginV3> plugin(
       attributes.create(creator, TensorRTPhase::kBUILD)->clone());
@@ -110,7 +111,8 @@ Plan build(IPluginCreatorV3One& creator, const Call& call,
   Plan plan{{}, builder.getWorkspaceSize(&ranges[0], inputs, &ranges[inputs], outputs)};
   const PluginFieldCollection& stored = *runtime(*plugin).getFieldsToSerialize();
   for (int i = 0; i < stored.nbFields; ++i) {
-    plan.fields.add(stored.fields[i].name, stored.fields[i].data, stored.fields[i].type);
+    plan.fields.add(stored.fields[i].name, stored.fields[i].data, stored.fields[i].type,
+                    stored.fields[i].length);
   }
   return plan;
 }

@@ -26,7 +26,7 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
             interface.__init__(self)
         identify(self, op)
         self.plugin_name, self.attributes = op, attributes
-        self.num_outputs = 4 if op == "BatchedNms" else 1
+        self.num_outputs = 4 + attributes.get("sources", 0) if op == "BatchedNms" else 1
 
     def get_capability_interface(self, kind):
         return self
@@ -35,16 +35,17 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         return Plugin(self.op, self.attributes)
 
     def get_output_data_types(self, inputs):
-        return [trt.int32, trt.float32, trt.float32, trt.int32] if self.op == "BatchedNms" else inputs[:1]
+        types = [trt.int32, trt.float32, trt.float32, trt.int32, trt.int32] if self.op == "BatchedNms" else inputs
+        return types[: self.num_outputs]
 
     def get_output_shapes(self, inputs, shape_inputs, build):
         first = list(inputs[0])
         if self.op == "BatchedNms":
             rows = [first[0], build.constant(self.attributes["max_detections"])]
-            shapes = [[first[0], build.constant(1)], [*rows, build.constant(4)], rows, rows]
+            shapes = [[first[0], build.constant(1)], [*rows, build.constant(4)], rows, rows, rows]
         else:
             shapes = [[*first[:3], inputs[2][3]] if self.op == "FusedAttention" else first]
-        return [trt.DimsExprs(shape) for shape in shapes]
+        return [trt.DimsExprs(shape) for shape in shapes[: self.num_outputs]]
 
     def supports_format_combination(self, position, tensors, input_count):
         first = tensors[0].desc.type
@@ -76,7 +77,7 @@ class Creator(trt.IPluginCreatorV3One):
         )
 
     def create_plugin(self, name, fields, phase):
-        attributes = {field.name: field.data.item() for field in fields}
+        attributes = {field.name: field.data.item() if field.size == 1 else field.data.tolist() for field in fields}
         with JOURNAL.open("a") as journal:
             print(json.dumps([self.op, attributes]), file=journal)
         return Plugin(self.op, attributes)

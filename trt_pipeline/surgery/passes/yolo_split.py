@@ -116,7 +116,7 @@ def _misreading(rows: Array, options: YoloSplitOptions, found: HeadLayout) -> st
         )
     if rows.shape[1] < _TELLING or not np.isfinite(rows).all():
         return None
-    if options.box_format is None and _are_corners(rows[..., :4].reshape(-1, 4)):
+    if options.box_format is None and yolo_head.box_format(rows[..., :4]) == "corners":
         return "seems to hold corners, not centres and sizes. Set box_format to corners, or to centre if it does not."
     if found.by_shape and (seen := yolo_head.has_objectness(scores)) not in (None, found.layout == "v5"):
         return (
@@ -127,12 +127,6 @@ def _misreading(rows: Array, options: YoloSplitOptions, found: HeadLayout) -> st
     if one_is_dropped and np.abs(rows[..., -1]).max() <= 2 * np.pi:
         return "has one channel after its scores, which may be an angle. Set extras to angles, or to none to drop it."
     return None
-
-
-def _are_corners(boxes: Array) -> bool:
-    """Sizes too can all exceed their centres, in a small image. They do not move with them from box to box."""
-    left, _, right, _ = np.diff(boxes.astype(np.float64), axis=0).T
-    return yolo_head.box_format(boxes) == "corners" and bool(left @ right > 0.2 * (left @ left))
 
 
 PASS = Pass(YoloSplitOptions, apply, looks_for="YOLO head", reference=reference, details=HeadLayout)

@@ -1,0 +1,95 @@
+"""What follows YOLOv5n's head in an FP16 engine: bytes moved, activation memory and trips to the host.
+
+    python -m benchmarks.detector_tail yolov5n.onnx photos/ [--plugin]
+
+All of it is read from the builder's kernel list, so it needs TensorRT-RTX and no GPU. Bytes are for a batch of 8.
+They count each kernel's inputs and outputs whole, even those that it only gathers from, and a loop's body once.
+Memory is the larger of that plan's and that of one for batches of 1 to 8. Exits with 1 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from trt_pipeline import Bundle, run
+from trt_pipeline.graph.flow import Flow
+from trt_pipeline.graph.io import load_model
+from trt_pipeline.graph.lookups import static_size
+from trt_pipeline.precision.structure import Roles
+from trt_pipeline.records.engine import Kernel
+
+BATCH, MOST_MOVED, MOST_MEMORY = 8, 160, 100
+#: The options of `nms`, and the limits in MB on bytes moved and on memory.
+VARIANTS: dict[str, tuple[dict[str, Any] | None, float | None, float | None]] = {
+    "no NMS": (None, None, None),
+    "default": ({}, MOST_MOVED, MOST_MEMORY),
+    "unroll: 8": ({"unroll": 8}, None, MOST_MEMORY),
+    "plugin": ({"method": "plugin"}, None, None),
+}
+
+
+def build(model: Path, photos: Path, nms: dict[str, Any] | None, least: int, folder: Path) -> Bundle:
+    is_fixed = static_size(load_model(model).graph.inputs[0], 0) is not None
+    recipe = {
+        "source": {"onnx": str(model.absolute())},
+        "batch": {"min": least, "opt": BATCH, "max": BATCH},
+        "samples": {"images": str(photos.absolute())},
+        "surgery": ["dynamic_batch"] * is_fixed + ([] if nms is None else ["yolo_split", {"nms": nms}]),
+        "precision": "fp16",
+        "build": {"backend": "rtx", "gpus": ["sm_89"]},
+    }
+    (folder / "recipe.yaml").write_text(json.dumps(recipe))
+    return run(folder / "recipe.yaml", folder / "bundle", until="build")
+
+
+def tail_kernels(kernels: list[Kernel], graph: Path) -> list[Kernel]:
+    """From the head's first convolution on, every kernel that computes no part of the network itself."""
+    model = load_model(graph)
+    roles = Roles(Flow(model))
+    tail = roles.back_to_layers(model.graph.outputs)
+    read = {tensor.name for node in tail for tensor in node.inputs}
+    head = [node for node in roles.flow.nodes if roles.is_learned(node) and node.outputs[0].name in read]
+    network = {node.name for node in roles.flow.upstream(node.outputs[0] for node in head)}
+    first = next(place for place, kernel in enumerate(kernels) if any(node.name in kernel.nodes for node in head))
+    return [kernel for kernel in kernels[first:] if network.isdisjoint(kernel.nodes)]
+
+
+def megabytes_moved(kernels: list[Kernel]) -> float:
+    return sum(kernel.bytes_read + kernel.bytes_written for kernel in kernels) / 1e6
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--plugin", action="store_true", help="also build the plugin, which needs nvcc and headers")
+    arguments = parser.parse_args()
+
+    print("| `nms` | Kernels | Moved, MB | Activation memory, MB | Copies to the host |\n|---|---|---|---|---|")
+    missed = False
+    for name, (nms, *limits) in VARIANTS.items():
+        if name == "plugin" and not arguments.plugin:
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            memory = 0.0
+            for least in (1, BATCH):
+                engine = build(arguments.model, arguments.photos, nms, least, Path(scratch)).manifest.engine
+                memory = max(memory, engine.activation_bytes / 1e6)
+            kernels = tail_kernels(engine.kernels, Path(scratch, "bundle/graphs/precision.onnx"))
+        cells = []
+        for value, limit in zip((megabytes_moved(kernels), memory), limits, strict=True):
+            over = limit is not None and value > limit
+            cells.append(f"{value:.0f}" + f" (MISSED: at most {limit})" * over)
+            missed |= over
+        copies = sum(kernel.copies_to_host for kernel in kernels)
+        print(f"| {name} | {len(kernels)} | {' | '.join(cells)} | {copies} |", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -34,7 +34,7 @@ def batch(path, shape, model=None, **options):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.csv", 'text,label\n"""a"" film, good",1\nbad,0\n'),
+        ("a.csv", 'text,label\n"""a"" film, good",1.0\nbad,0.0\n'),
         ("a.csv", '\ufeffReviews, 2024\r\n\r\nid; Sentence ;LABEL;\r\n7;"""a"" film, good";1;\r\n;;;\r\n8;bad;0;\r\n'),
         ("a.tsv", 'Text\n\nlabel\ttext\n1\t"a" film, good \n\n0\tbad'),
         ("a.TSV", 'text\tlabel\n"""a"" film, good"\t1\ntext\tlabel\nbad\t0\n'),

@@ -7,6 +7,7 @@ import io
 import itertools
 import json
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,7 +87,7 @@ def _samples(rows: Iterator[_Row], wanted: _Wanted, labelled: bool) -> Iterator[
         if not (columns := wanted.text_columns(list(cells))):
             raise wanted.no_text(line, list(cells))
         text, *pair = (cells[name].strip() for name in columns)
-        label = next((cells[name].strip() for name in wanted.labels if name in cells), None)
+        label = next((_label(cells[name]) for name in wanted.labels if name in cells), None)
         if not text:
             empty.append(line)
             continue
@@ -98,6 +99,12 @@ def _samples(rows: Iterator[_Row], wanted: _Wanted, labelled: bool) -> Iterator[
         yield Sample(f"{path.name}:{line}", label or None, text=text, pair=pair[0] if pair else None)
     if empty:
         _log.warning("%s: skipped rows that have no text: %d, from line %d on", path, len(empty), empty[0])
+
+
+def _label(cell: str) -> str:
+    """Spreadsheets and pandas may write class 1 as `1.0`."""
+    whole = re.fullmatch(r"\s*(-?\d{1,9})([.,]0+)?\s*", cell)
+    return str(int(whole[1])) if whole else cell.strip()
 
 
 def _fold(name: str) -> str:

@@ -66,14 +66,14 @@ def apply(model: Model, options: PoolOptions, context: Context) -> Outcome:
         notes=notes + [f"dropped the output {quoted(dropped)}"] * bool(dropped),
         variant=mode,
         details=details.model_dump(),
-        exact_outputs=[options.output],
     )
 
 
 def _masked_mean(x: Value, mask: Value) -> Value:
     g = x.builder
     weights = g.unsqueeze(mask.astype(np.float32), 2)
-    return g.reduce("Sum", x * weights, 1) / g.maximum(g.reduce("Sum", weights, 1), 1)
+    # Dividing first keeps the sum of a long sentence within FP16's range.
+    return g.reduce("Sum", x * (weights / g.maximum(g.reduce("Sum", weights, 1, keepdims=True), 1)), 1)
 
 
 def _tokens(model: Model, options: PoolOptions) -> gs.Tensor:

@@ -7,9 +7,8 @@ profiles:
     attention_mask: *tokens
     token_type_ids: *tokens
 # Without samples the checks run on seeded tokens, which is weaker evidence than your own text:
-#   numpy.savez("sentences.npz", **tokenizer(sentences, padding=True, return_tensors="np"))
 # samples:
-#   npz: sentences.npz
+#   text: sentences.txt
 precision: fp16
 check:
   tolerance: {relative: 0.01, cosine: 0.999}

@@ -6,7 +6,6 @@ source:
 batch: {min: 1, opt: 8, max: 32}
 # samples:
 #   images: photos # a folder of pictures like those that the engine will see
-#   resize: crop
 surgery:
   - fuse_layer_norm: {target: native, expect: 21}
   - fuse_attention: {target: native, expect: 9}

@@ -6,7 +6,6 @@ source:
 batch: {min: 1, opt: 8, max: 32}
 # samples:
 #   images: photos # a folder of pictures like those that the engine will see
-#   resize: crop
 surgery:
   - fuse_layer_norm: {target: plugin, expect: 21}
   - fuse_attention: {target: plugin, expect: 9}

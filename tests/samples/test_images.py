@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -6,7 +8,9 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.preprocessing.choice import choose_preprocessing
 from trt_pipeline.preprocessing.options import ImageOptions
 from trt_pipeline.samples import image_files as images
+from trt_pipeline.samples.hashes import hash_samples
 from trt_pipeline.samples.images import ImageSource
+from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.shapes import ShapeRange, TensorSpec
 
 RED = Image.new("RGB", (8, 4), (255, 0, 0))
@@ -89,6 +93,13 @@ def test_linked_folders_are_followed_but_not_round_in_circles(tmp_path, caplog):
     (tmp_path / "photos/gone.png").symlink_to(tmp_path / "nothing")
     assert images.list_images(tmp_path / "photos") == [tmp_path / "photos/a.png", tmp_path / "photos/cats/a.png"]
     assert "gone.png, a link to nothing" in caplog.text
+
+
+def test_a_name_that_is_not_utf8_can_go_into_a_manifest(tmp_path):
+    RED.save(tmp_path / os.fsdecode(b"caf\xe9.png"))
+    source = ImageSource(images.list_images(tmp_path), {}, [], tmp_path)
+    labels = [source.sample(0).id, *hash_samples(SampleOptions(images=tmp_path))]
+    assert "".join(labels).encode().count(b"caf") == 2
 
 
 @pytest.mark.parametrize(("smallest", "rows"), [(1, [2, 1]), (2, [2, 2])])

@@ -37,8 +37,9 @@ def init(
     from trt_pipeline.export.naming import named_source
     from trt_pipeline.export.options import SourceOptions
     from trt_pipeline.records.surgery import by_reason
+    from trt_pipeline.samples.options import SampleOptions
     from trt_pipeline.starter.plan import plan_recipe
-    from trt_pipeline.starter.text import Source, recipe_text
+    from trt_pipeline.starter.text import Source, recipe_text, samples_key
     from trt_pipeline.storage import write_text
 
     kind, location = named_source(model)
@@ -47,17 +48,20 @@ def init(
     recipe = output or Path(f"{name}.yaml")
     if samples and not samples.exists():
         raise InputError(f"{samples} does not exist. Name a folder of images, an npz file or a file of sentences.")
+    options = SampleOptions.model_validate({samples_key(samples): samples}) if samples else None
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         loaded, files = _load(Path(location)) if local else (None, [])
         _require_free(recipe, [*files, *filter(None, [samples])], force=force)
         loaded = loaded or _export(kind, location, Path(scratch, "bundle"))
-        plan = plan_recipe(loaded, preferred_backend(), has_samples=bool(samples))
+        plan = plan_recipe(loaded, preferred_backend(), samples=options)
     write_text(recipe, recipe_text(plan, Source(kind, location, loaded.metadata), recipe, samples))
     for suggestion in plan.suggestions:
         if suggestion.why:
             print(f"{suggestion.name}{'' if suggestion.active else ' (left out)'}: {suggestion.why}")
     if plan.why_fp32:
         print(f"precision: fp32. {plan.why_fp32}")
+    if problem := plan.samples_problem:
+        print(f"warning: the samples could not be used, so seeded values chose this recipe. {problem}", file=sys.stderr)
     if plan.ranges.problem:
         print(f"warning: the model did not run on seeded inputs. {plan.ranges.problem}", file=sys.stderr)
     for line in by_reason(plan.unsupported):

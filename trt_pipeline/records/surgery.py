@@ -62,6 +62,8 @@ class Outcome(Record):
     """Outputs whose arithmetic after the last learned layer must stay FP32."""
     detections: DetectionOutputs | None = None
     pixel_inputs: dict[str, PixelInput] = {}
+    requantised: bool = False
+    """Integer layers became float ones, so a value on the edge of a quantised level may round the other way."""
 
     @model_validator(mode="before")
     @classmethod

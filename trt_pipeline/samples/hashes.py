@@ -8,6 +8,7 @@ from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.samples.source import spread
 from trt_pipeline.samples.text import tokenizer_file
 from trt_pipeline.storage import sha256_file
+from trt_pipeline.text import printable
 
 
 def hash_samples(options: SampleOptions) -> dict[str, str]:
@@ -22,7 +23,7 @@ def hash_samples(options: SampleOptions) -> dict[str, str]:
         used = found if options.text else [found[index] for index in spread(len(found), options.limit)]
         files |= {f"samples/{path.relative_to(folder).as_posix()}": path for path in used}
     try:
-        return hashes | {label: sha256_file(path) for label, path in files.items()}
+        return hashes | {printable(label): sha256_file(path) for label, path in files.items()}
     except OSError as error:
         message = f"cannot read the samples {error.filename}: {error.strerror}. Paths are relative to the recipe."
         raise InputError(message, key=("samples",)) from error

@@ -16,6 +16,7 @@ from trt_pipeline.records import source
 from trt_pipeline.samples.image_files import list_images, read_image
 from trt_pipeline.samples.source import Batch, Sample, Source
 from trt_pipeline.shapes import Array, Profile, Shape, TensorSpec
+from trt_pipeline.text import printable
 
 __all__ = ["ImageSource", "list_images", "read_image", "restore_image"]
 
@@ -42,9 +43,9 @@ class ImageSource(Source):
     def sample(self, index: int) -> Sample:
         path = self.paths[index]
         if self.root is None:
-            return Sample(str(path), path=path)
+            return Sample(printable(str(path)), path=path)
         below = path.relative_to(self.root)
-        return Sample(below.as_posix(), below.parts[0] if len(below.parts) > 1 else None, path)
+        return Sample(printable(below.as_posix()), printable(below.parts[0]) if len(below.parts) > 1 else None, path)
 
     def rows(self, shapes: Mapping[str, Shape]) -> int:
         """A clip takes an image for each of its frames."""

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.samples.source import Sample
+from trt_pipeline.text import printable
 
 _log = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ def _samples(rows: Iterator[_Row], wanted: _Wanted, labelled: bool) -> Iterator[
             raise InputError(f"{path}:{line}: {message}")
         if labelled and not label:
             raise InputError(f'{path}:{line}: "{text[:40]}" has no label. Give it one, or remove the line.')
-        yield Sample(f"{path.name}:{line}", label or None, text=text, pair=pair[0] if pair else None)
+        yield Sample(f"{printable(path.name)}:{line}", label or None, text=text, pair=pair[0] if pair else None)
     if empty:
         _log.warning("%s: skipped rows that have no text: %d, from line %d on", path, len(empty), empty[0])
 

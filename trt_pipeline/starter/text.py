@@ -14,7 +14,7 @@ from trt_pipeline.records.surgery import by_reason
 from trt_pipeline.samples.sentences import is_sentence_file
 from trt_pipeline.shapes import POINTS
 from trt_pipeline.starter.plan import Plan
-from trt_pipeline.starter.ranges import is_image, shape_at
+from trt_pipeline.starter.ranges import is_image
 from trt_pipeline.surgery.recipe_text import flow, step_entry
 
 _WIDTH = 100
@@ -63,13 +63,17 @@ def _ranges(plan: Plan) -> Iterator[str]:
         yield "profiles:"
     for position, spec in enumerate(free):
         yield f"  {' ' if position else '-'} {flow(spec.name)}:"
-        for point, batch, size in zip(POINTS, ranges.batches, ranges.sizes, strict=True):
-            yield f"      {point}: {flow(list(shape_at(spec, batch, size)))}"
+        for point, shape in zip(POINTS, ranges.shapes(spec), strict=True):
+            yield f"      {point}: {flow(list(shape))}"
+
+
+def samples_key(path: Path) -> str:
+    return "images" if path.is_dir() else "text" if is_sentence_file(path) else "npz"
 
 
 def _samples(plan: Plan, source: Source, path: Path | None, recipe: Path) -> Iterator[str]:
     if path:
-        key = "images" if path.is_dir() else "text" if is_sentence_file(path) else "npz"
+        key = samples_key(path)
     else:
         key = "images" if any(map(is_image, plan.inputs)) else "text" if TOKENIZER_KEY in source.metadata else "npz"
         yield from _comment("Without real samples the checks run on seeded noise, which is weaker evidence.")

@@ -6,6 +6,9 @@ import pytest
 from tests.export.helpers import export, shapes
 from tests.graphs import run
 from trt_pipeline.errors import InputError
+from trt_pipeline.preprocessing.metadata import image_config
+from trt_pipeline.samples.source import Sample
+from trt_pipeline.samples.text import require_tokenizer
 
 pytestmark = [pytest.mark.exporters, pytest.mark.usefixtures("torch_python")]
 
@@ -21,7 +24,9 @@ def test_timm_without_weights_is_seeded(tmp_path):
 
 
 def test_timm_name_finds_its_weights_and_labels(tmp_path):
-    _, record = export(tmp_path, timm={"model": "resnet18.a1_in1k", "exporter": "torchscript"})
+    model, record = export(tmp_path, timm={"model": "resnet18.a1_in1k", "exporter": "torchscript"})
+    config = image_config(model.metadata)
+    assert (config.crop_fraction, config.interpolation, config.caveat) == (0.95, "bicubic", "")
     assert shapes(record.inputs) == {"images": (-1, 3, 224, 224)}
     assert (len(record.class_names), record.class_names[1]) == (1000, "goldfish")
 
@@ -31,6 +36,9 @@ def test_classifier_keeps_its_head_and_labels(tmp_path):
     model, record = export(tmp_path, huggingface=section)
     assert record.class_names == ["NEGATIVE", "POSITIVE"]
     ids = np.array([[101, 6919, 102], [101, 6659, 102]])  # "wonderful" and "terrible"
+    tokenizer = require_tokenizer(None, model.metadata, record.inputs)  # the repository has only a vocab.txt
+    rows = tokenizer.encode([Sample("", text=word) for word in ("Wonderful", "terrible")], 8)
+    assert [row["ids"] for row in rows] == ids.tolist()
     assert run(model, input_ids=ids, attention_mask=np.ones_like(ids))["logits"].argmax(1).tolist() == [1, 0]
 
 

@@ -30,7 +30,7 @@ def test_timm_and_its_rerun(tmp_path, torch_python):
 
 def test_hugging_face_encoder(tmp_path, torch_python):
     manifest = build(tmp_path, CONFIGS / "sentence-encoder.yaml")
-    assert [str(spec) for spec in manifest.export.outputs] == ["last_hidden_state float32 [-1,-1,384]"]
+    assert [str(spec) for spec in manifest.engine.outputs] == ["embedding float32 [-1,384]"]
 
 
 def test_keras(tmp_path, tensorflow_models):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from trt_pipeline.bundle.reader import Bundle, open_bundle
     from trt_pipeline.bundle.triton import write_triton_model
     from trt_pipeline.gpu.runner import Runner
+    from trt_pipeline.inference import infer
     from trt_pipeline.nightly.findings import GateReport
     from trt_pipeline.nightly.gates import compare
     from trt_pipeline.nightly.options import Thresholds
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 # ONNX Runtime reads this when it is imported. Our child processes inherit it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# Likewise numpy's OpenBLAS, whose idle threads would spin after each product and take cores from ONNX Runtime.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 __all__ = [
     "Bundle",
@@ -49,6 +52,7 @@ __all__ = [
     "__version__",
     "benchmark",
     "compare",
+    "infer",
     "load_recipe",
     "load_tensors",
     "open_bundle",
@@ -73,6 +77,7 @@ _HOMES = {
     "Thresholds": "nightly.options",
     "benchmark": "pipeline.on_gpu",
     "compare": "nightly.gates",
+    "infer": "inference",
     "load_recipe": "recipe.load",
     "load_tensors": "oracle.files",
     "open_bundle": "bundle.reader",

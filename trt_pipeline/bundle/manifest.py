@@ -7,11 +7,13 @@ from typing import Any, Final, Literal, get_args
 
 from pydantic import JsonValue, field_validator, model_validator
 
+from trt_pipeline.preprocessing import Preprocessing
 from trt_pipeline.records.bench import BenchRecord
 from trt_pipeline.records.check import CheckRecord, GoldenCase
 from trt_pipeline.records.engine import EngineRecord
+from trt_pipeline.records.evaluation import Evaluation
 from trt_pipeline.records.precision import PrecisionRecord
-from trt_pipeline.records.source import ExportRecord, Preprocessing
+from trt_pipeline.records.source import ExportRecord, Tokenization
 from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.schema import Record
 
@@ -57,7 +59,10 @@ class Manifest(Record):
     golden: list[GoldenCase] = []
     preprocessing: dict[str, Preprocessing] = {}
     """For each input that takes images, how the samples were prepared, and so how a service should."""
+    tokenization: Tokenization | None = None
+    """For a model that takes text."""
     class_names: list[str] | None = None
+    evaluation: Evaluation | None = None
     engine: EngineRecord | None = None
     verify: CheckRecord | None = None
     bench: BenchRecord | None = None
@@ -86,7 +91,7 @@ class Manifest(Record):
     def warnings(self) -> list[str]:
         found = [
             warning
-            for record in (self.precision, self.check, self.verify, self.bench)
+            for record in (self.precision, self.check, self.evaluation, self.verify, self.bench)
             if record
             for warning in record.warnings
         ]

@@ -4,24 +4,15 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from trt_pipeline.samples.cases import batch_size
 from trt_pipeline.shapes import Tensors
+from trt_pipeline.tasks.answers import Row, rows_of
 
 #: Outputs are kept up to this size, and computed again beyond it.
 _MOST_BYTES = 128 << 20
-
-
-@dataclass(frozen=True)
-class Row:
-    """One sample's place in the outputs of a batch."""
-
-    outputs: Tensors
-    slot: int
-    slots: int
 
 
 class Memo:
@@ -43,7 +34,7 @@ class Memo:
         self._latest = feeds, outputs
         if (size := sum(values.nbytes for values in outputs.values())) <= self._room:
             self._batches[digests], self._room = outputs, self._room - size
-            self._rows |= {digest: Row(outputs, slot, len(digests)) for slot, digest in enumerate(digests)}
+            self._rows |= dict(zip(digests, rows_of(feeds, outputs), strict=True))
         return outputs
 
     def rows(self, feeds: Tensors) -> list[Row]:
@@ -51,8 +42,7 @@ class Memo:
         digests = _digests(feeds)
         if all(digest in self._rows for digest in digests):
             return [self._rows[digest] for digest in digests]
-        outputs = self._run(feeds)
-        return [Row(outputs, slot, len(digests)) for slot in range(len(digests))]
+        return rows_of(feeds, self._run(feeds))
 
 
 def _digests(feeds: Tensors) -> tuple[bytes, ...]:

@@ -22,12 +22,13 @@ from trt_pipeline.records.comparison import Criteria
 from trt_pipeline.records.source import ExportRecord
 from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.samples.cases import Case, all_cases, corner_cases
-from trt_pipeline.samples.sample_set import SampleSet, spread
+from trt_pipeline.samples.sample_set import SampleSet
+from trt_pipeline.samples.source import spread
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Profile, Tensors, TensorSpec, format_shape
 from trt_pipeline.surgery.driver import compose_reference
 from trt_pipeline.tasks.criteria import float_criteria, quantised_criteria
-from trt_pipeline.tasks.outputs import context_names, recognise_kinds
+from trt_pipeline.tasks.outputs import context_names, recognise_kinds, tasks_for
 from trt_pipeline.tasks.promises import Promises, collect_promises
 
 #: Beside the corners of the profiles, batches with this many input elements in all count as cheap to run.
@@ -97,13 +98,18 @@ class Reference:
 
     @cached_property
     def criteria(self) -> Criteria:
-        return recognise_kinds(
+        criteria = recognise_kinds(
             self.limits,
             self._examples(),
             [case.shapes for case in self.cheap_cases],
             stated=self.recipe.check.kinds,
             classes=len(self.class_names or ()),
         )
+        counts = {task.class_count for task in tasks_for(criteria, self.outputs)} - {0}
+        if (names := self.recipe.class_names) and counts and len(names) not in counts:
+            message = f"there are {len(names)} names, and the model has {min(counts)} classes. Give one for each."
+            raise InputError(message, key=("class_names",))
+        return criteria
 
     @cached_property
     def quantised_criteria(self) -> Criteria:
@@ -111,7 +117,7 @@ class Reference:
 
     @property
     def class_names(self) -> list[str] | None:
-        return self.export.class_names
+        return self.recipe.class_names or self.export.class_names
 
     @cached_property
     def expected(self) -> Memo:
@@ -166,11 +172,8 @@ def blaming_shapes(case: Case) -> Iterator[None]:
         yield
     except CannotRun as error:
         shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in case.shapes.items())
-        advice = (
-            "Lower the range, or use a host with more memory."
-            if error.out_of_memory
-            else "Correct the range or the samples. If a batch size is baked into the graph, "
-            'add the "dynamic_batch" pass.'
+        message = (
+            f"the model cannot take {shapes} ({case.name}). {error}\nCorrect the range or the samples. "
+            'If a batch size is baked into the graph, add the "dynamic_batch" pass.'
         )
-        message = f"the model cannot take {shapes} ({case.name}). {error}\n{advice}"
         raise InputError(message, key=("profiles", case.profile)) from error

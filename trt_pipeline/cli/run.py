@@ -13,7 +13,9 @@ DEMO_RECIPE = Path(__file__).parents[1] / "demo" / "recipe.yaml"
 
 Until = Annotated[
     str | None,
-    typer.Option(metavar="STAGE", help="Stop after export, surgery, precision, check, build, verify or bench."),
+    typer.Option(
+        metavar="STAGE", help="Stop after export, surgery, precision, check (and evaluate), build, verify or bench."
+    ),
 ]
 RequireGpu = Annotated[bool, typer.Option("--require-gpu", help="Exit 3 rather than leave a GPU stage not_run.")]
 Force = Annotated[bool, typer.Option("--force", help="Run every stage again, ignoring the cache.")]

@@ -90,7 +90,8 @@ def inner_error(expected: Array, actual: Array) -> float:
     if expected.shape == actual.shape and expected.dtype.kind == "f" and not expected.min(initial=0) > _MASKED:
         idle = (expected <= _MASKED) & (actual <= _MASKED_WHEN_NARROW) | np.isnan(expected) & np.isnan(actual)
         expected, actual = expected[~idle], actual[~idle]
-    return relative_error(expected, actual)
+    with np.errstate(over="ignore", invalid="ignore"):  # an overflow is the finding
+        return relative_error(expected, actual)
 
 
 def magnitude(error: TensorError) -> float:

@@ -12,7 +12,7 @@ import onnx
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
-from trt_pipeline.errors import InputError, RecipeKey
+from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.graph.extract import extract
 from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
@@ -55,10 +55,6 @@ class OracleError(InputError):
 class CannotRun(OracleError):
     """The graph loads, and fails on these inputs."""
 
-    def __init__(self, message: str, *, out_of_memory: bool = False, key: RecipeKey = ()) -> None:
-        super().__init__(message, key=key)
-        self.out_of_memory = out_of_memory
-
 
 class Session:
     """Computes any of a model's tensors, in their declared types and with true FP16 and BF16 rounding.
@@ -96,6 +92,7 @@ class Session:
                 serialised, options, providers=["CPUExecutionProvider"], disabled_optimizers=_UNTRUSTED_FUSIONS
             )
         except _ORT_ERRORS as error:
+            _blame_memory(error)
             raise OracleError(f"ONNX Runtime cannot load the graph: {_reason(error)}") from error
 
     def run(self, feeds: Tensors) -> dict[str, Array]:
@@ -110,9 +107,8 @@ class Session:
         try:
             results = self._session.run(self._names, given, options)
         except _ORT_ERRORS as error:
-            exhausted = bool(re.search("Failed to allocate memory|bad_alloc", str(error)))
-            reason = "it ran out of memory." if exhausted else _reason(error)
-            raise CannotRun(f"ONNX Runtime cannot run the graph: {reason}", out_of_memory=exhausted) from error
+            _blame_memory(error)
+            raise CannotRun(f"ONNX Runtime cannot run the graph: {_reason(error)}") from error
         return {
             name: values.astype(self._types[name], copy=False) if name in self._types else values
             for name, values in zip(self.outputs, results, strict=True)
@@ -188,6 +184,13 @@ def default_threads() -> int:
     """The cores that this process may use. Left to itself, ONNX Runtime ignores a container's limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, 16)
+
+
+def _blame_memory(error: Exception) -> None:
+    if re.search("Failed to allocate memory|bad_alloc", str(error)):
+        raise HostError(
+            "ONNX Runtime ran out of memory. Lower the largest shape, or use a host with more memory."
+        ) from error
 
 
 def _reason(error: Exception) -> str:

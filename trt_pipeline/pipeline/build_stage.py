@@ -52,9 +52,8 @@ def build(job: Job, graph: Buildable) -> Done[None]:
     engine = result.record
     attentions = f", {engine.fused_attentions} fused attention" if engine.fused_attentions else ""
     summary = f"{backend}, {engine.size_bytes / 1e6:.1f} MB, {len(engine.kernels)} kernels{attentions}"
-    return Done(
-        passed(result, summary + "s" * (engine.fused_attentions > 1)), None, {"engine": engine}, result.files, plugins
-    )
+    summary += "s" * (engine.fused_attentions > 1) + f", for {', '.join(engine.gpus)} only" * bool(engine.excluded_gpus)
+    return Done(passed(result, summary), None, {"engine": engine}, result.files, plugins)
 
 
 def plugin_library(backend: Backend) -> Path:

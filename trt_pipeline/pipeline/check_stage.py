@@ -11,6 +11,11 @@ from trt_pipeline.check.run import runner
 from trt_pipeline.check.verdict import CheckResult, check_final_graph
 from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Graph, Job, passed
+from trt_pipeline.records.source import Tokenization
+
+
+class _Result(CheckResult):
+    tokenization: Tokenization | None
 
 
 @dataclass(frozen=True)
@@ -23,14 +28,16 @@ class Checked:
 def check(job: Job, edited: Edited, final: Graph, *, last_try: bool = False) -> Done[Checked]:
     inputs, run = edited.reference_inputs(), runner(final.load, job.recipe.check.threads)
 
-    def produce(folder: Path) -> CheckResult:
-        return check_final_graph(edited.reference, final.load(), run, folder)
+    def produce(folder: Path) -> _Result:
+        found = check_final_graph(edited.reference, final.load(), run, folder)
+        return _Result(**dict(found), tokenization=edited.reference.samples.save_tokenizer(folder))
 
     key = edited.key | {"final": final.files, "inputs": inputs, "precision": job.recipe.precision}
-    result = job.cached("check", key, CheckResult, produce)
+    key["max_drop"] = job.recipe.evaluate and job.recipe.evaluate.max_drop  # it sets a quantised graph's limits
+    result = job.cached("check", key, _Result, produce)
     found = result.record
     record = passed(result, found.check.summary)
     if not found.check.passed:
         record = StageRecord(status="failed", cached=result.cached, reason=found.check.failure + found.advice)
-    sections = {"check": found.check, "golden": found.golden, "preprocessing": found.preprocessing}
+    sections = {name: getattr(found, name) for name in ("check", "golden", "preprocessing", "tokenization")}
     return Done(record, Checked(found, run), sections, result.files, inputs, found.promotion_may_help and not last_try)

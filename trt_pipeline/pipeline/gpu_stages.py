@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from trt_pipeline import host, progress
@@ -13,6 +13,8 @@ from trt_pipeline.errors import HostError
 from trt_pipeline.gpu.driver import EngineFailed, require_driver
 from trt_pipeline.pipeline.job import Done
 from trt_pipeline.recipe.bench import BenchOptions
+from trt_pipeline.records.check import CheckRecord
+from trt_pipeline.records.evaluation import metric_label
 from trt_pipeline.storage import sha256_file
 
 
@@ -37,16 +39,33 @@ def verify(bundle: Bundle, evidence: Path) -> Done[None]:
     """The files that show a fault are written under `evidence`."""
     from trt_pipeline.gpu.verify import verify_engine
 
+    evaluation = bundle.manifest.evaluation
+    unscored = {"evaluation": evaluation and evaluation.model_copy(update={"engine": None})}
     try:
         record = verify_engine(bundle, evidence)
+        if record.passed:
+            return _scored(bundle, record, unscored)
     except EngineFailed as error:
-        return Done(StageRecord(status="failed", reason=str(error)), None, {"verify": None})
-    if record.passed:
-        summary = f"{host.require_gpu().name}, {record.summary}"
-        return Done(StageRecord(status="passed", summary=summary), None, {"verify": record})
+        return Done(StageRecord(status="failed", reason=str(error)), None, {"verify": None, **unscored})
     reason = " ".join([record.failure, *(warning[0].upper() + warning[1:] for warning in record.warnings)])
     files = {name: sha256_file(evidence / name) for name in (record.fault.files if record.fault else ())}
-    return Done(StageRecord(status="failed", reason=reason), None, {"verify": record}, files)
+    return Done(StageRecord(status="failed", reason=reason), None, {"verify": record, **unscored}, files)
+
+
+def _scored(bundle: Bundle, record: CheckRecord, unscored: Mapping[str, object]) -> Done[None]:
+    """An engine that agrees on the golden files must also keep the accuracy on labels, where those are at hand."""
+    from trt_pipeline.pipeline.evaluate_stage import score_engine
+
+    stage = StageRecord(status="passed", summary=f"{host.require_gpu().name}, {record.summary}")
+    if (evaluation := bundle.manifest.evaluation) is None:
+        return Done(stage, None, {"verify": record})
+    if isinstance(metrics := score_engine(bundle), str):
+        warnings = [*record.warnings, f"the engine was not scored on labels: {metrics}."]
+        return Done(stage, None, {"verify": record.model_copy(update={"warnings": warnings}), **unscored})
+    summary = f"{stage.summary}, {metric_label(evaluation.metric)} {metrics[evaluation.metric]:.4f}"
+    problem = evaluation.excessive_drop("the engine", metrics)
+    stage = StageRecord(status="failed", reason=problem) if problem else StageRecord(status="passed", summary=summary)
+    return Done(stage, None, {"verify": record, "evaluation": evaluation.model_copy(update={"engine": metrics})})
 
 
 def bench(bundle: Bundle, options: BenchOptions) -> Done[None]:

@@ -68,7 +68,7 @@ def export(job: Job) -> Done[Exported]:
     return Done(
         passed(result, _signature(record.inputs, record.outputs)),
         Exported(Graph(graph_path(job.folder, "export"), result.files, *made), record),
-        {"export": record, "class_names": record.class_names},
+        {"export": record, "class_names": job.recipe.class_names or record.class_names},
         result.files,
         ingredients,
     )
@@ -76,7 +76,7 @@ def export(job: Job) -> Done[Exported]:
 
 def surgery(job: Job, exported: Exported, *, will_build: bool) -> Done[Edited]:
     recipe, made = job.recipe, []
-    context = Context(job.backend, recipe.precision.type)
+    context = Context(job.backend, recipe.precision.type, recipe.samples.image_options)
 
     def produce(folder: Path) -> SurgeryRecord:
         made.append(exported.graph.load().copy())

@@ -11,6 +11,7 @@ from typing import Any
 from trt_pipeline.bundle.manifest import STAGES, Manifest
 from trt_pipeline.bundle.publish import staging
 from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
+from trt_pipeline.bundle.usage import FINAL_GRAPH, require_checked, stored_ranges
 from trt_pipeline.engine.backends import preferred_backend, require_backend
 from trt_pipeline.engine.build import LOG, PLAN
 from trt_pipeline.engine.options import BuildOptions
@@ -33,7 +34,6 @@ from trt_pipeline.storage import sha256_file
 from trt_pipeline.surgery.support import find_unsupported
 
 _REPEATED = STAGES[STAGES.index("build") :]
-_GRAPH = "graphs/precision.onnx"
 
 
 def rebuild(
@@ -59,7 +59,9 @@ def rebuild(
     with staging(destination) as folder:
         # Read again, now that no other run can replace it. The old plan may be damaged, so it is not checked.
         source = open_bundle(path, check_files=False)
-        _require_checked(source)
+        require_checked(source, "build")
+        if (stage := source.manifest.failed_stage) and stage not in _REPEATED:
+            raise InputError(f"{source.path} failed its {stage} stage, so its graph is not fit to build.")
         recipe, document = _recipe_for_this_host(source, list(overrides))
         with blaming(document):
             local = recipe.model_copy(update={"build": _with_bundled_plugins(source, recipe, document)})
@@ -70,15 +72,6 @@ def rebuild(
             with ledger.running():
                 build_and_try(job, ledger, graph, require_gpu)
             return deliver(Bundle(folder, ledger.manifest), destination)
-
-
-def _require_checked(source: Bundle) -> None:
-    check = source.manifest.stages.get("check")
-    if check is None or check.status != "passed" or _GRAPH not in source.manifest.files:
-        raise InputError(
-            f"{source.path} has no graph that passed check, so there is nothing to build. "
-            "Run its recipe at least through the check stage."
-        )
 
 
 def _recipe_for_this_host(source: Bundle, overrides: list[str]) -> tuple[Recipe, Document]:
@@ -115,11 +108,11 @@ def _recipe_for_this_host(source: Bundle, overrides: list[str]) -> tuple[Recipe,
 def _sections_that_matter(source: Bundle) -> dict[str, Any]:
     """A later release may have written sections and keys that this one does not know. They stay in the manifest."""
     stored: dict[str, Any] = source.manifest.recipe
-    sections: dict[str, Any] = {name: stored[name] for name in ("batch", "profiles") if name in stored}
+    sections: dict[str, Any] = stored_ranges(source)
     for name, options in (("build", BuildOptions), ("bench", BenchOptions)):
         if isinstance(stored.get(name), dict):
             sections[name] = {key: value for key, value in stored[name].items() if key in options.model_fields}
-    return sections | {"name": source.manifest.name, "source": {"onnx": str(source.path / _GRAPH)}}
+    return sections
 
 
 def _with_bundled_plugins(source: Bundle, recipe: Recipe, document: Document) -> BuildOptions:
@@ -152,6 +145,7 @@ def _carry_evidence(source: Bundle, folder: Path, recipe: Recipe) -> Manifest:
             "recipe": stored | {name: stored.get(name, {}) | section for name, section in changed.items()},
             "inputs": {name: digest for name, digest in old.inputs.items() if not name.startswith("plugins/")},
             "files": files,
+            "evaluation": old.evaluation and old.evaluation.model_copy(update={"engine": None}),
             **dict.fromkeys(("engine", "verify", "bench")),
         }
     )
@@ -167,11 +161,11 @@ def _checked(source: Bundle, name: str, copy: Path) -> Path:
 def _describe_graph(job: Job, source: Bundle) -> Buildable:
     """The graph was edited with another backend in mind, so this one may refuse it."""
     assert job.backend
-    model = load_model(job.folder / _GRAPH)
+    model = load_model(job.folder / FINAL_GRAPH)
     if not job.recipe.build.plugins and (refusals := find_unsupported(model, job.backend)):
         raise InputError(
             f"{job.backend} cannot build the graph in {source.path}: {by_reason(refusals)[0]}\n"
             "Rebuild it with the backend that it was made for, or run its recipe on this host."
         )
-    files = {name: digest for name, digest in source.manifest.files.items() if name.startswith(_GRAPH)}
+    files = {name: digest for name, digest in source.manifest.files.items() if name.startswith(FINAL_GRAPH)}
     return Buildable(files, specs(model.graph.inputs), needs_plugin_library(model))

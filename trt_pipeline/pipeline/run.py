@@ -53,7 +53,9 @@ def run(
     if isinstance(recipe, Recipe) and list(overrides):
         raise InputError("overrides apply to a recipe file. Pass them to load_recipe instead.")
     recipe, document = (recipe, None) if isinstance(recipe, Recipe) else load_located(Path(recipe), overrides)
-    stages = STAGES[: STAGES.index(until or STAGES[-1]) + 1]
+    planned = ALL_STAGES if recipe.evaluate else STAGES
+    last = ALL_STAGES.index("evaluate" if until == "check" else until or ALL_STAGES[-1])  # labels are part of checking
+    stages = [stage for stage in planned if ALL_STAGES.index(stage) <= last]
     destination = Path(output).expanduser() if output else Path("out") / recipe.bundle_name
 
     with blaming(document):
@@ -61,7 +63,7 @@ def run(
             gpu_stages.require_gpu_stack()
         backend = _prepare_build(recipe) if "build" in stages else assumed_backend(recipe.build.backend)
         with staging(destination) as folder:
-            ledger = Ledger(_blank_manifest(recipe, stages[-1]), folder, stages, observer or Observer())
+            ledger = Ledger(_blank_manifest(recipe, planned, stages[-1]), folder, stages, observer or Observer())
             job = Job(recipe, folder, backend, ledger.manifest.tools, force)
             with ledger.running():
                 build_and_try(job, ledger, _make_graph(job, ledger), require_gpu)
@@ -86,6 +88,11 @@ def _make_graph(job: Job, ledger: Ledger) -> Buildable:
     if checked.result.promotion_may_help:
         final = ledger.perform("precision", lambda: precision(job, edited, every_case=True))
         checked = ledger.perform("check", lambda: check(job, edited, final, last_try=True))
+    if job.recipe.evaluate:
+        from trt_pipeline.pipeline.evaluate_stage import evaluate
+
+        bundle = Bundle(job.folder, ledger.manifest)
+        ledger.perform("evaluate", lambda: evaluate(job, edited, bundle, checked.final))
     return Buildable(final.files, edited.record.inputs, edited.record.needs_plugin_library)
 
 
@@ -123,13 +130,13 @@ def _holds_good_bundle(folder: Path) -> bool:
         return (folder / "manifest.json").exists()  # of a later format, perhaps
 
 
-def _blank_manifest(recipe: Recipe, last: Stage) -> Manifest:
+def _blank_manifest(recipe: Recipe, stages: Iterable[Stage], last: Stage) -> Manifest:
     versions = {name: version for name in _TOOLS if (version := host.package_version(name, f"{name}-gpu"))}
     return Manifest(
         format_version=FORMAT_VERSION,
         name=recipe.bundle_name,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        stages=dict.fromkeys(STAGES, StageRecord(status="not_run", reason=f"the run stopped after {last}")),
+        stages=dict.fromkeys(stages, StageRecord(status="not_run", reason=f"the run stopped after {last}")),
         recipe=recipe.model_dump(mode="json", by_alias=True),
         tools={"trt-pipeline": __version__, "python": platform.python_version(), **versions},
     )

@@ -13,6 +13,8 @@ from trt_pipeline.export.options import SourceOptions
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.recipe.bench import BenchOptions
 from trt_pipeline.recipe.check import CheckOptions
+from trt_pipeline.recipe.class_names import ClassNames
+from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.recipe.profiles import BatchRange
 from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.schema import Options
@@ -61,12 +63,16 @@ class Recipe(Options):
     """Ranges by input name, for other dynamic axes and for several profiles."""
     samples: SampleOptions = SampleOptions()
     """Real inputs to calibrate and check on."""
+    class_names: ClassNames | None = None
+    """The model's classes in order: a list, or a file with one to a line. By default the model's own."""
     surgery: list[SurgeryStep] = []
     """Passes to run on the graph, in order."""
     precision: PrecisionOptions = PrecisionOptions()
     """`fp32`, `fp16` or `bf16`, or a mapping with more options."""
     check: CheckOptions = CheckOptions()
-    """What `check` and `verify` hold the outputs to."""
+    """The tolerances of `check` and `verify`."""
+    evaluate: EvaluateOptions | None = None
+    """Labelled data to measure mAP or top-1 on."""
     build: BuildOptions = BuildOptions()
     """How TensorRT builds the engine."""
     bench: BenchOptions = BenchOptions()

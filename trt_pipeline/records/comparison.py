@@ -90,6 +90,10 @@ class DetectionOutputs(Record):
     """The outputs that have a row for each detection, by their kind: `masks`, `keypoints` or `angles`."""
     candidates: str = CANDIDATES
     """The name under which the reference may give the boxes that entered NMS, to settle ties between scores."""
+    class_count: int | None = None
+    """How many classes the model tells apart, if that is known."""
+    mask_region: tuple[float, float, float, float] | None = None
+    """The corners of what the masks span, in the boxes' coordinates. By default the whole input."""
     y_first: bool = False
     """Whether boxes are `y1, x1, y2, x2`, as TensorFlow gives them."""
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.records.engine import Backend
+from trt_pipeline.records.evaluation import metric_label
 from trt_pipeline.records.precision import KeptNode
 from trt_pipeline.report import accuracy, speed
 from trt_pipeline.report.html import render
-from trt_pipeline.report.pictures import sample_pictures
+from trt_pipeline.report.pictures import embed, sample_pictures
 from trt_pipeline.tasks.outputs import find_measure
 from trt_pipeline.tasks.summary import headline_metrics, worst_cases
 from trt_pipeline.text import format_bytes, format_number
@@ -38,6 +40,8 @@ def render_report(bundle: Bundle) -> str:
         accuracy=accuracy,
         worst_cases=worst_cases,
         speed=speed,
+        metric_label=metric_label,
+        embed=partial(embed, bundle),
         kept=_by_reason(manifest.precision.kept_fp32 if manifest.precision else []),
         backend=engine and Backend(name=engine.backend, version=engine.tensorrt_version),
         kernel_kinds=Counter(kernel.kind for kernel in engine.kernels).most_common() if engine else [],
@@ -74,6 +78,9 @@ def not_run(manifest: Manifest) -> dict[str, list[str]]:
 def _tiles(manifest: Manifest) -> dict[str, str]:
     """The few figures that most readers come for."""
     tiles = {}
+    if scores := manifest.evaluation:
+        final, before = (scores.engine or scores.final)[scores.metric], scores.reference[scores.metric]
+        tiles[f"{metric_label(scores.metric)} (FP32: {before:.3f})"] = f"{final:.3f}"
     if (record := manifest.verify or manifest.check) and record.passed:
         for name, value in headline_metrics(record.trials).items():
             tiles[find_measure(name).label.capitalize()] = find_measure(name).spell(value)

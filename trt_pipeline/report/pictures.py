@@ -1,39 +1,37 @@
-"""Sample images as the model was fed them, with the oracle's and the candidate's boxes."""
+"""Sample images as the model was fed them, with the reference's and the final graph's answers."""
 
 from __future__ import annotations
 
 import base64
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from trt_pipeline.bundle.golden import read_case
-from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.bundle.reader import Bundle
-from trt_pipeline.oracle.nms import Detections
+from trt_pipeline.bundle.usage import bundle_tasks
+from trt_pipeline.preprocessing import Placement, Preprocessing
 from trt_pipeline.records.check import GoldenCase
-from trt_pipeline.records.comparison import DetectionOutputs
-from trt_pipeline.records.source import Preprocessing
-from trt_pipeline.samples.images import restore_image
 from trt_pipeline.shapes import Array, Tensors
-from trt_pipeline.tasks.detections import split_by_image
-from trt_pipeline.text import counted
+from trt_pipeline.tasks.answers import Answer, ClassNames
+from trt_pipeline.tasks.task import Task
 
-MAX_PICTURES, MAX_BOXES = 8, 40
+MAX_PICTURES = 8
 _SIDE = 384
 
 
 @dataclass(frozen=True)
 class Box:
-    """In the pixels of the shrunken picture."""
+    """In the pixels of the shrunken picture, before it is turned about its first corner."""
 
     x: float
     y: float
     width: float
     height: float
+    degrees: float
     label: str
 
 
@@ -52,68 +50,43 @@ class _Slot:
     name: str
     values: Array
     plan: Preprocessing
-    oracle: Detections | None
-    candidate: Detections | None
-    top_class: int | None
-
-    @property
-    def disagreement(self) -> float:
-        if self.oracle is None or self.candidate is None:
-            return 0.0
-        if len(self.oracle) != len(self.candidate):
-            return np.inf
-        gaps = np.abs(np.sort(self.oracle.boxes, axis=0) - np.sort(self.candidate.boxes, axis=0))
-        return float(np.nan_to_num(gaps, nan=np.inf).max(initial=0))
+    oracle: Answer
+    candidate: Answer | None
 
 
 def sample_pictures(bundle: Bundle) -> list[Picture]:
     """Distinct samples from the golden files. After a failed check, those that differ most come first."""
-    manifest = bundle.manifest
-    slots = [slot for case in manifest.golden for slot in _slots(bundle, case)]
+    manifest, tasks = bundle.manifest, bundle_tasks(bundle)
+    slots = [slot for case in manifest.golden if tasks for slot in _slots(bundle, case, tasks[0])]
     if manifest.check and not manifest.check.passed:
-        slots.sort(key=lambda slot: -slot.disagreement)
+        slots.sort(key=lambda slot: -slot.oracle.change(slot.candidate) if slot.candidate else 0)
     distinct: dict[str, _Slot] = {}
     for slot in slots:
         distinct.setdefault(slot.name, slot)
-    return [_picture(slot, manifest) for slot in itertools.islice(distinct.values(), MAX_PICTURES)]
+    return [_picture(slot, manifest.class_names or []) for slot in itertools.islice(distinct.values(), MAX_PICTURES)]
 
 
-def _slots(bundle: Bundle, case: GoldenCase) -> Iterator[_Slot]:
-    manifest = bundle.manifest
-    layout = manifest.check.criteria.detections if manifest.check else None
-    if not (layout or manifest.preprocessing):
+def embed(bundle: Bundle, name: str) -> str:
+    """A JPEG file of the bundle, as the source of an image."""
+    return f"data:image/jpeg;base64,{base64.b64encode(bundle.file(name).read_bytes()).decode()}"
+
+
+def _slots(bundle: Bundle, case: GoldenCase, task: Task) -> Iterator[_Slot]:
+    plans = bundle.manifest.preprocessing
+    if not (task.drawn or plans):
         return
     feeds, expected = read_case(bundle, case)
-    name, plan = next(iter(manifest.preprocessing.items()), None) or _guess_image_input(feeds)
+    name, plan = next(iter(plans.items()), None) or _guess_image_input(feeds)
     if plan is None or not feeds[name].size:
         return
     images = feeds[name].reshape(-1, *feeds[name].shape[-3:])
-    oracle = split_by_image(expected, layout, len(images)) if layout else []
     actual = {output: np.load(bundle.file(path), allow_pickle=False) for output, path in case.actual.items()}
-    drawable = layout and _well_shaped(actual, expected, layout, len(images))
-    candidate = split_by_image(actual, layout, len(images)) if layout and drawable else []
-    scores = next(iter(expected.values()))
-    classifies = not layout and manifest.class_names and scores.shape == (len(images), len(manifest.class_names))
-    for index, (label, values) in enumerate(zip(case.samples, images, strict=False)):
-        yield _Slot(
-            label,
-            values,
-            plan,
-            oracle[index] if index < len(oracle) else None,
-            candidate[index] if index < len(candidate) else None,
-            int(scores[index].argmax()) if classifies else None,
-        )
-
-
-def _well_shaped(actual: Tensors, expected: Tensors, layout: DetectionOutputs, images: int) -> bool:
-    """After a failed check, the candidate's outputs may be anything, or missing."""
-    if not set(layout.names) <= set(actual):
-        return False
-    if layout.layout == "padded":
-        return all(actual[name].shape == expected[name].shape for name in layout.names)
-    slots = actual[layout.counts]
-    alike = all(actual[name].shape == (slots.size, *expected[name].shape[1:]) for name in layout.names)
-    return alike and bool((slots < images).all())
+    # After a failed check, the final graph's outputs may be anything, or missing.
+    readable = task.drawn and task.is_readable(expected, actual, len(images))
+    candidates: Sequence[Answer | None] = task.answers(actual, len(images)) if readable else [None] * len(images)
+    answers = task.answers(expected, len(images))
+    for label, values, answer, candidate in zip(case.samples, images, answers, candidates, strict=False):
+        yield _Slot(label, values, plan, answer, candidate)
 
 
 def _guess_image_input(feeds: Tensors) -> tuple[str, Preprocessing | None]:
@@ -136,27 +109,22 @@ def _guess_image_input(feeds: Tensors) -> tuple[str, Preprocessing | None]:
     return "", None
 
 
-def _picture(slot: _Slot, manifest: Manifest) -> Picture:
+def _picture(slot: _Slot, names: ClassNames) -> Picture:
     planes = slot.values if slot.plan.layout == "nchw" else slot.values.transpose(2, 0, 1)
     step = min(-(-max(planes.shape[1:]) // _SIDE), *planes.shape[1:])
-    image = restore_image(_shrink(planes, step), slot.plan.model_copy(update={"layout": "nchw"}))
+    image = slot.plan.model_copy(update={"layout": "nchw"}).restore(_shrink(planes, step))
+    size = planes.shape[2], planes.shape[1]
+    as_fed = Placement(original=size, resized=size, offset=(0, 0), canvas=size)
+    oracle, candidate = slot.oracle.placed(as_fed), slot.candidate and slot.candidate.placed(as_fed)
+    oracle.paint(image, 1 / step)
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=72)
 
-    # Boxes that all lie around the unit square are fractions of the image, not pixels.
-    fractions = slot.oracle is not None and len(slot.oracle) and np.abs(slot.oracle.boxes).max() <= 2
-    scale = np.array(image.size * 2) if fractions else np.full(4, 1 / step)
-    if slot.top_class is not None:
-        caption = f"the oracle says {_class_name(slot.top_class, manifest)}"
-    elif slot.oracle is not None:
-        caption = counted(len(slot.oracle), "detection")
-        if slot.candidate is not None and len(slot.candidate) != len(slot.oracle):
-            caption = f"{caption} by the oracle, {len(slot.candidate)} by the candidate"
-        caption += f", the best {MAX_BOXES} drawn" if len(slot.oracle) > MAX_BOXES else ""
-    else:
-        caption = ""
-    oracle, candidate = (_boxes(side, scale, manifest) for side in (slot.oracle, slot.candidate))
-    return Picture(slot.name, caption, base64.b64encode(buffer.getvalue()).decode(), image.size, oracle, candidate)
+    caption = oracle.caption(names)
+    if candidate and candidate.caption(names) != caption:
+        caption = f"{caption} by the reference, {candidate.caption(names)} by the final graph"
+    boxes = (_boxes(side, step, names) if side else [] for side in (oracle, candidate))
+    return Picture(slot.name, caption, base64.b64encode(buffer.getvalue()).decode(), image.size, *boxes)
 
 
 def _shrink(planes: Array, step: int) -> Array:
@@ -168,21 +136,12 @@ def _shrink(planes: Array, step: int) -> Array:
     return np.asarray(np.nan_to_num(total / step**2))
 
 
-def _boxes(detections: Detections | None, scale: Array, manifest: Manifest) -> list[Box]:
-    if detections is None:
-        return []
+def _boxes(answer: Answer, step: int, names: ClassNames) -> list[Box]:
     boxes = []
-    best = detections[:MAX_BOXES]
-    y_first = any(record.name == "combined_nms" for record in manifest.passes)  # TensorFlow's order
-    scaled = best.boxes[:, [1, 0, 3, 2] if y_first else slice(None)] * scale
-    for corners, score, category in zip(scaled, best.scores, best.classes, strict=True):
-        if np.isfinite([*corners, category]).all():
-            low, extent = np.minimum(corners[:2], corners[2:]), np.abs(corners[2:] - corners[:2])
-            x, y, width, height = (round(float(value), 1) for value in (*low, *extent))
-            boxes.append(Box(x, y, width, height, f"{_class_name(int(category), manifest)} {score:.2f}"))
+    for outline in answer.outlines(names):
+        first, second, _, last = outline.corners / step
+        across, down = second - first, last - first
+        figures = (*first, np.hypot(*across), np.hypot(*down), np.degrees(np.arctan2(across[1], across[0])))
+        x, y, width, height, degrees = (round(float(value), 1) for value in figures)
+        boxes.append(Box(x, y, width, height, degrees, outline.label))
     return boxes
-
-
-def _class_name(index: int, manifest: Manifest) -> str:
-    names = manifest.class_names or []
-    return names[index] if 0 <= index < len(names) else f"class {index}"

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
-from trt_pipeline.shapes import Array
+from trt_pipeline.samples.cases import batch_size
+from trt_pipeline.shapes import Array, Tensors
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from trt_pipeline.preprocessing import Placement
+    from trt_pipeline.tasks.task import Task
 
 ClassNames = Sequence[str]
 
@@ -53,6 +55,24 @@ class Answer(ABC):
     def change(self, other: Answer) -> float:
         """How much another answer of the same kind differs, to rank samples by. 0 is not at all."""
         return 0.0
+
+
+@dataclass(frozen=True)
+class Row:
+    """One sample's place in the outputs of a batch."""
+
+    outputs: Tensors
+    slot: int
+    slots: int
+
+    def answer(self, task: Task, placement: Placement | None) -> Answer:
+        answer = task.answers(self.outputs, self.slots)[self.slot]
+        return answer.placed(placement) if placement else answer
+
+
+def rows_of(feeds: Tensors, outputs: Tensors) -> list[Row]:
+    slots = max(batch_size({name: values.shape for name, values in feeds.items()}), 1)
+    return [Row(outputs, slot, slots) for slot in range(slots)]
 
 
 def class_name(index: int, names: ClassNames) -> str:

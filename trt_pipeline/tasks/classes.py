@@ -53,6 +53,10 @@ class Classes(Tensor):
     def _settings(self) -> ClassSettings:
         return ClassSettings.model_validate(self.found.settings)
 
+    @property
+    def class_count(self) -> int:
+        return self._settings.classes
+
     def measure(self, expected: Array, actual: Array) -> dict[str, float]:
         metrics = super().measure(expected, actual)
         if expected.size:
@@ -76,7 +80,7 @@ class Classes(Tensor):
         return [TopClasses(best, row[best]) for row, best in zip(rows, order, strict=True)]
 
     def scorer(self) -> Scorer:
-        return _TopK(self._settings.classes)
+        return _TopK()
 
 
 @dataclass(frozen=True)
@@ -102,12 +106,10 @@ class TopClasses(Answer):
 
 @dataclass
 class _TopK(Scorer):
-    classes: int
     #: Each sample's label, and its place in the answer.
     _places: list[tuple[int, int]] = field(default_factory=list)
 
     main = "top1"
-    labels = {"top1": "top-1", "top5": "top-5"}
 
     def add(self, truth: Truth, answer: Answer) -> None:
         assert isinstance(answer, TopClasses)

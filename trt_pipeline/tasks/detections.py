@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,8 +12,11 @@ from trt_pipeline.oracle.nms import Detections, pad
 from trt_pipeline.records.comparison import CANDIDATES, Comparison, DetectionLimits, DetectionOutputs
 from trt_pipeline.shapes import Array, Tensors, format_shape
 from trt_pipeline.tasks.answers import Answer
+from trt_pipeline.tasks.detection_scorer import DetectionScorer
 from trt_pipeline.tasks.extra import known_extras
 from trt_pipeline.tasks.matching import Matching, match
+from trt_pipeline.tasks.objects import Objects
+from trt_pipeline.tasks.scoring import Scorer
 from trt_pipeline.tasks.task import Measure, Metrics, Task
 
 __all__ = ["CANDIDATES", "DetectionsTask", "compare_detections", "pack_candidates", "split_by_image"]
@@ -45,6 +49,10 @@ class DetectionsTask(Task):
         self.measures = self.measures | {name: one for extra in self.extras for name, one in extra.measures.items()}
         if layout.layout == "flat":
             self.unbatched = f'{quoted(layout.names)} have a row for each detection. Give nms "outputs: padded".'
+
+    @property
+    def class_count(self) -> int:
+        return self.layout.class_count or 0
 
     def compare(self, expected: Tensors, actual: Tensors) -> Comparison:
         if problem := _malformed(expected, actual, self.layout):
@@ -79,7 +87,20 @@ class DetectionsTask(Task):
         return {name: limit for name, limit in limits.items() if name in metrics}
 
     def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
-        return []
+        region = None if self.layout.mask_region is None else np.array(self.layout.mask_region)
+        order = [1, 0, 3, 2] if self.layout.y_first else [0, 1, 2, 3]
+        images = split_by_image(outputs, self.layout, samples)
+        return [Objects(replace(image, boxes=image.boxes[:, order]), region) for image in images]
+
+    def is_readable(self, expected: Tensors, actual: Tensors, samples: int) -> bool:
+        if self.layout.layout == "padded" or not set(self.outputs) <= set(actual):
+            return super().is_readable(expected, actual, samples)
+        slots = actual[self.layout.counts]
+        alike = all(actual[name].shape == (slots.size, *expected[name].shape[1:]) for name in self.outputs)
+        return alike and bool((slots < samples).all())
+
+    def scorer(self) -> Scorer:
+        return DetectionScorer(self.layout)
 
     def doubts(self, expected: Tensors, samples: Sequence[str]) -> dict[str, list[str]]:
         if self.layout.candidates not in expected:
@@ -140,7 +161,8 @@ def pack_candidates(images: list[Detections], size: int) -> Array:
 def split_by_image(outputs: Tensors, layout: DetectionOutputs, images: int = 0) -> list[Detections]:
     """Each image's detections. Flat outputs do not show trailing empty images, so pass their number."""
     counts, boxes, scores, classes = (outputs[name] for name in layout.names)
-    everything = Detections(boxes, scores, classes)
+    extras = {kind: outputs[name] for kind, name in layout.extras.items()}
+    everything = Detections(boxes, scores, classes, extras=extras)
     if layout.layout == "flat":
         return [everything[counts == slot] for slot in range(max(images, int(counts.max(initial=-1)) + 1))]
     return [everything[np.array(slot)][: int(count)] for slot, count in enumerate(counts.reshape(-1))]

@@ -27,7 +27,7 @@ def match(
     layout: DetectionOutputs,
     tolerance: DetectionLimits,
 ) -> Matching:
-    """Pair detections by class, IoU and score. Only a score at a threshold excuses one from having a partner."""
+    """Pair detections by class, IoU and score. Only a near tie at a threshold excuses one from having a partner."""
     alike = _alike(wanted, got, tolerance)
     allowed = alike if candidates is None else alike | _tied(wanted, got, candidates, layout, tolerance)
     must_find = wanted.scores > _cutoff(got, layout) + tolerance.score
@@ -35,7 +35,33 @@ def match(
     rows, columns = _assign(allowed * (2 * (1 + must_find[:, None] + must_explain) + closeness(wanted, got)))
     must_find[rows] = must_explain[columns] = False
     same = alike[rows, columns]
+    if layout.iou_threshold < 1:
+        must_explain[must_explain] = ~_may_survive(got[must_explain], got, candidates, layout, tolerance)
+        must_find[must_find] = ~_may_be_suppressed(wanted[must_find], got[~must_explain], layout, tolerance)
     return Matching(wanted[rows[same]], got[columns[same]], wanted[must_find], got[must_explain])
+
+
+def _may_survive(
+    gained: Detections, kept: Detections, seen: Detections | None, layout: DetectionOutputs, tolerance: DetectionLimits
+) -> Array:
+    """An IoU at the threshold may spare a box that the reference saw, and so set off a chain of other changes."""
+    margin, overlaps = 2 * tolerance.shift_limit, _overlaps(gained, kept)  # both boxes move
+    alone = (overlaps > min(layout.iou_threshold + margin, 0.999)).sum(axis=1) <= 1  # each overlaps itself
+    if seen is not None:
+        return np.asarray(alone & _alike(gained, seen, tolerance).any(axis=1))
+    return np.asarray(alone & ((np.abs(overlaps - layout.iou_threshold) <= margin) & (overlaps > 0)).any(axis=1))
+
+
+def _may_be_suppressed(
+    lost: Detections, kept: Detections, layout: DetectionOutputs, tolerance: DetectionLimits
+) -> Array:
+    better = kept.scores > lost.scores[:, None] - tolerance.score
+    overlapping = _overlaps(lost, kept) > max(layout.iou_threshold - 2 * tolerance.shift_limit, 0)
+    return np.asarray((better & overlapping).any(axis=1))
+
+
+def _overlaps(first: Detections, second: Detections) -> Array:
+    return np.asarray(first.overlaps(second) * np.equal.outer(first.classes, second.classes))
 
 
 def _cutoff(detections: Detections, layout: DetectionOutputs) -> float:

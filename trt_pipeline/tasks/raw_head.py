@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from functools import cached_property
 
 import numpy as np
 from pydantic import TypeAdapter
 
+from trt_pipeline.ops.nms.settings import NmsSettings
+from trt_pipeline.oracle.nms import find_candidates, suppress
 from trt_pipeline.records.comparison import Limits
-from trt_pipeline.shapes import Array
+from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.tasks.answers import Answer
 from trt_pipeline.tasks.detections import DetectionsTask, median_shift
+from trt_pipeline.tasks.objects import Objects
 from trt_pipeline.tasks.task import Measure
 from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor
 from trt_pipeline.tasks.yolo_head import Hints, YoloHead, recognise
 
 #: A box counts if either side gives it this score, which is below the thresholds that services use.
 _COUNTS_FROM = 0.1
+_USUAL_NMS = NmsSettings(score_threshold=0.25, iou_threshold=0.45, max_detections=100, max_candidates=1024)
 
 
 class RawHead(Tensor):
@@ -40,13 +46,22 @@ class RawHead(Tensor):
         head = recognise(evidence.batches[0], Hints(image_size=size, classes=evidence.classes or None))
         return asdict(head) | {"keypoint_shape": None} if head else None
 
+    @cached_property
+    def _head(self) -> YoloHead:
+        return TypeAdapter(YoloHead).validate_python(self.found.settings)
+
+    def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
+        if self._head.extras != "none":
+            return super().answers(outputs, samples)
+        images = zip(*self._head.decode(outputs[self.name]), strict=True)
+        return [Objects(suppress(find_candidates(*image, _USUAL_NMS), _USUAL_NMS)) for image in images]
+
     def measure(self, expected: Array, actual: Array) -> dict[str, float]:
         """Rows keep their places, so no near tie in an NMS can come between the two sides."""
-        head = TypeAdapter(YoloHead).validate_python(self.found.settings)
         metrics = super().measure(expected, actual)
         boxes, moves, scores, changes = [], [], [], []
         for slot in range(len(expected)):
-            (wanted, before), (got, after) = (head.decode(side[slot : slot + 1]) for side in (expected, actual))
+            (wanted, before), (got, after) = (self._head.decode(side[slot : slot + 1]) for side in (expected, actual))
             pairs = np.maximum(before, after) > _COUNTS_FROM
             rows = pairs.any(axis=2)
             boxes.append(wanted[rows])

@@ -23,10 +23,6 @@ class Truth:
 class Scorer(ABC):
     #: The metric that `max_drop` applies to.
     main: ClassVar[str]
-    #: What people call each metric.
-    labels: ClassVar[dict[str, str]]
-    #: How many classes the model tells apart, or 0 if that is unknown.
-    classes: int
 
     @abstractmethod
     def add(self, truth: Truth, answer: Answer) -> None: ...

@@ -59,6 +59,11 @@ class Task(ABC):
     #: Why the outputs have no row for each sample, if their kind says so.
     unbatched: str = ""
 
+    @property
+    def class_count(self) -> int:
+        """How many classes it tells apart, or 0 if it has none or their number is unknown."""
+        return 0
+
     @abstractmethod
     def compare(self, expected: Tensors, actual: Tensors) -> Comparison: ...
 
@@ -69,6 +74,10 @@ class Task(ABC):
     @abstractmethod
     def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
         """What the outputs say about each sample of their batch."""
+
+    def is_readable(self, expected: Tensors, actual: Tensors, samples: int) -> bool:
+        """Whether `answers` can take outputs that may be wrong in any way."""
+        return all(name in actual and actual[name].shape == expected[name].shape for name in self.outputs)
 
     def scorer(self) -> Scorer | None:
         """Something to score answers against labels, if this kind has a standard metric."""

@@ -1,0 +1,151 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.graphs import write
+from trt_pipeline import InputError, StageFailed, open_bundle, rebuild, run
+from trt_pipeline.oracle.session import Session
+
+
+def scores(recipe, *overrides):
+    return run(recipe, recipe.parent / "out", until="check", overrides=overrides).manifest.evaluation
+
+
+def edit_coco(recipe, change):
+    path = recipe.with_name("coco.json")
+    data = json.loads(path.read_text())
+    change(data)
+    path.write_text(json.dumps(data))
+
+
+def test_coco_and_yolo_labels_give_the_same_map(shapes):
+    coco = scores(shapes)
+    assert coco.reference["map50"] == 1 and 0.7 < coco.reference["map"] < 1 and coco.samples == 8
+    assert coco.drop_interval[0] <= coco.drop <= coco.drop_interval[1] and coco.engine is None
+    assert "score_threshold of 0.25 makes mAP lower" in coco.warnings[0]
+    assert "Accuracy on labels" in (shapes.parent / "out/report.html").read_text()
+
+    shapes.with_name("yolo").joinpath("classes.txt").write_text("circle\nsquare\ntriangle")
+    Image.new("RGB", (90, 60), "grey").save(shapes.with_name("samples") / "empty.png")
+    yolo = scores(shapes, "evaluate.labels=yolo")
+    assert yolo.reference == pytest.approx(coco.reference) and yolo.samples == 9
+    assert "1 label file with no photo" in yolo.warnings[0] and "1 photo with no label file" in yolo.warnings[1]
+
+
+def test_boxes_are_scored_in_the_photos_own_pixels(shapes):
+    """Each photo is doubled and cut short, so that it is scaled and padded on its way in."""
+    (shapes.parent / "wide").mkdir()
+    for path in shapes.with_name("samples").glob("*.png"):
+        Image.open(path).resize((256, 256)).crop((0, 0, 256, 224)).save(shapes.parent / "wide" / path.name)
+
+    def double(data):
+        for image in data["images"]:
+            image.update(width=256, height=224)
+        for one in data["annotations"]:
+            one["bbox"] = [2 * value for value in one["bbox"]]
+            one["iscrowd"] = int(one["bbox"][1] + one["bbox"][3] > 224)
+
+    with pytest.raises(InputError, match=r"is 256x224, and .* labels it as 128x128"):
+        scores(shapes, "evaluate.images=wide")
+    edit_coco(shapes, double)
+    assert scores(shapes, "evaluate.images=wide", "evaluate.max_drop=1").reference["map"] > 0.6
+
+
+def test_samples_are_not_run_again(shapes, monkeypatch, empty_cache):
+    def batches_run(*overrides):
+        counted, real = [], Session.run
+        with monkeypatch.context() as patch:
+            patch.setattr(Session, "run", lambda *arguments: counted.append(1) or real(*arguments))
+            run(shapes, shapes.parent / "out", until="check", overrides=overrides, force=True)
+        return len(counted)
+
+    assert batches_run() == batches_run("evaluate=")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: [image.update(file_name="x" + image["file_name"]) for image in data["images"]], "none of the"),
+        (lambda data: data["annotations"].clear(), "no object in any"),
+        (lambda data: data["annotations"][0].update(category_id=7), "category 7"),
+        (lambda data: data["annotations"][0].update(bbox=[1, 2]), r"annotations\.0\.bbox"),
+        (lambda data: data.update(categories=[{"id": n, "name": f"c{n}"} for n in range(12)]), "not among the model"),
+    ],
+)
+def test_labels_that_do_not_fit_are_an_error(shapes, change, message):
+    edit_coco(shapes, change)
+    with pytest.raises(InputError, match=rf"recipe\.yaml:\d+: .*{message}"):
+        scores(shapes)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("3 0.5 0.5 0.1 0.1", "no class 3"),
+        ("0 64 64 20 20", "fractions of the photo"),
+        ("cat 0.5 0.5 0.1 0.1", "numbers"),
+    ],
+)
+def test_a_wrong_yolo_line_is_named(shapes, line, message):
+    shapes.with_name("yolo").joinpath("scene3.txt").write_text(f"\ufeff\r\n{line}\r\n", encoding="utf-8")
+    with pytest.raises(InputError, match=rf"scene3\.txt:2: .*{message}"):
+        scores(shapes, "evaluate.labels=yolo")
+
+
+@pytest.fixture
+def colours(tmp_path):
+    """A model that names the strongest colour, and photos in which a quarter are in the wrong folder."""
+    graph = "g (float[B,3,8,8] x) => (float[B,3] y) { p = GlobalAveragePool(x) f = Flatten(p) y = MatMul(f, w) }"
+    write(tmp_path / "model.onnx", graph, w=np.eye(3, dtype=np.float32) * 8)
+    write(tmp_path / "other.onnx", graph, w=np.float32([[8, 0, 0], [0, 8, 0], [0, 0, 8.04]]))
+    for index, name in enumerate(["red", "green", "blue"]):
+        (tmp_path / "val" / name).mkdir(parents=True)
+        for number in range(4):
+            colour = np.roll([200, 20 * number, 0], index + (number == 3))
+            Image.new("RGB", (8, 8), tuple(colour.tolist())).save(tmp_path / "val" / name / f"{number}.png")
+    (tmp_path / "classes.txt").write_text("Red, scarlet\n\nn02 green\nblue\n")
+    (tmp_path / "r.yaml").write_text(
+        "source: {onnx: model.onnx}\nbatch: {min: 1, opt: 5, max: 5}\nsamples: {images: val}\n"
+        "evaluate: {images: val, classes: classes.txt, max_drop: 0.01}"
+    )
+    return tmp_path / "r.yaml"
+
+
+def test_a_classifier_gets_top_1_and_top_5_from_its_folders(colours):
+    found = scores(colours)
+    assert found.reference == found.final == {"top1": 0.75, "top5": 1} and found.drop_interval == (0, 0)
+    assert list(open_bundle(colours.parent / "out").manifest.stages)[3:6] == ["check", "evaluate", "build"]
+    assert "alphabetical order" in scores(colours, "evaluate.classes=").warnings[0]
+    shutil.move(colours.with_name("val") / "red", colours.with_name("val") / "pink")
+    with pytest.raises(InputError, match='"pink" are not among the model\'s 3 classes'):
+        scores(colours)
+
+
+def test_a_drop_beyond_the_limit_fails_and_shows_what_changed(colours):
+    """The float reference tells blue from green where the source does not, within the tolerance."""
+    for number in range(3):
+        photo = Image.new("RGB", (8, 8), (0, 200, 200))
+        photo.putpixel((number, 0), (0, 220, 200))
+        photo.save(colours.with_name("val") / "blue" / f"close{number}.png")
+    with pytest.raises(StageFailed, match=r"top-1 0\.6000 against 0\.8000") as failure:
+        scores(colours, "check.reference=other.onnx", "precision=fp32", "check.tolerance.relative=0.01")
+    bundle = open_bundle(failure.value.bundle)
+    found = bundle.manifest.evaluation
+    assert [row.name for row in found.worst_classes] == ["blue"]
+    assert {row.sample for row in found.changed[:3]} == {f"blue/close{number}.png" for number in range(3)}
+    assert (bundle.path / "report.html").read_text().count("<img") == 2 * len(found.changed)
+    with pytest.raises(InputError, match="failed its evaluate stage"):
+        rebuild(bundle.path)
+
+
+def test_verify_scores_the_engine_or_says_why_not(colours, pretend_gpu):
+    from trt_pipeline import verify
+
+    bundle = run(colours, colours.parent / "out", until="build")
+    assert verify(bundle).manifest.evaluation.engine == {"top1": 0.75, "top5": 1}
+    shutil.rmtree(colours.with_name("val"))
+    manifest = verify(bundle).manifest
+    assert manifest.evaluation.engine is None and "engine was not scored" in manifest.verify.warnings[0]

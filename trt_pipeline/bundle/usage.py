@@ -1,0 +1,67 @@
+"""How to feed a bundle and read its outputs, from the bundle alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trt_pipeline.bundle.golden import read_case
+from trt_pipeline.bundle.reader import Bundle
+from trt_pipeline.errors import InputError
+from trt_pipeline.graph.io import load_model
+from trt_pipeline.graph.lookups import specs
+from trt_pipeline.recipe.document import Document
+from trt_pipeline.recipe.model import Recipe
+from trt_pipeline.recipe.profiles import resolve_profiles
+from trt_pipeline.samples.feeder import Feeder
+from trt_pipeline.samples.text import Tokenizer
+from trt_pipeline.shapes import Profile, TensorSpec
+from trt_pipeline.tasks.outputs import recognise_kinds, tasks_for
+from trt_pipeline.tasks.task import Task
+
+FINAL_GRAPH = "graphs/precision.onnx"
+
+
+def require_checked(bundle: Bundle, purpose: str) -> None:
+    manifest = bundle.manifest
+    if manifest.stages["check"].status != "passed" or FINAL_GRAPH not in manifest.files:
+        raise InputError(
+            f"{bundle.path} has no graph that passed check, so there is nothing to {purpose}. "
+            "Run its recipe at least through the check stage."
+        )
+
+
+def bundle_feeder(bundle: Bundle) -> Feeder:
+    manifest = bundle.manifest
+    inputs, profiles = _signature(bundle)
+    tokenizer = None
+    if manifest.tokenization:
+        bundle.file(manifest.tokenization.tokenizer)  # which must not lead out of the bundle
+        tokenizer = Tokenizer.load(bundle.path, manifest.tokenization)
+    return Feeder(inputs, profiles[0], manifest.preprocessing, tokenizer)
+
+
+def bundle_tasks(bundle: Bundle) -> list[Task]:
+    """Empty for a bundle that was not checked."""
+    manifest = bundle.manifest
+    if not (manifest.check and manifest.golden):
+        return []
+    criteria, case = manifest.check.criteria, manifest.golden[0]
+    if not criteria.kinds:  # the first release stored none
+        feeds, expected = read_case(bundle, case)
+        shapes = {name: values.shape for name, values in feeds.items()}
+        criteria = recognise_kinds(criteria, [expected], [shapes], classes=len(manifest.class_names or ()))
+    return tasks_for(criteria, case.outputs)
+
+
+def _signature(bundle: Bundle) -> tuple[Sequence[TensorSpec], Sequence[Profile]]:
+    if engine := bundle.manifest.engine:
+        return engine.inputs, engine.profiles
+    inputs = specs(load_model(bundle.file(FINAL_GRAPH)).graph.inputs)
+    recipe = Document(str(bundle.path), stored_ranges(bundle)).validate(Recipe, bundle.path)
+    return inputs, resolve_profiles(inputs, recipe.batch, recipe.profiles)
+
+
+def stored_ranges(bundle: Bundle) -> dict[str, object]:
+    """A recipe for the final graph at its shapes. The stored one may have keys that only a later release knows."""
+    ranges = {name: bundle.manifest.recipe.get(name) for name in ("batch", "profiles")}
+    return {"name": bundle.manifest.name, "source": {"onnx": str(bundle.path / FINAL_GRAPH)}, **ranges}

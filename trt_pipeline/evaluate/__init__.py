@@ -1,0 +1,1 @@
+"""Accuracy on labelled data: mAP, or top-1."""

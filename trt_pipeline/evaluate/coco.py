@@ -1,0 +1,102 @@
+"""Labels in COCO's JSON format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+from typing_extensions import NotRequired, TypedDict
+
+from trt_pipeline.errors import InputError
+from trt_pipeline.evaluate.classes import ModelClasses, match_categories, read_text
+from trt_pipeline.evaluate.labels import Labels, pair_by_name
+from trt_pipeline.samples.source import Sample
+from trt_pipeline.tasks.scoring import Truth
+from trt_pipeline.text import counted
+
+
+class _Image(TypedDict):
+    id: int | str
+    file_name: str
+    width: NotRequired[int]
+    height: NotRequired[int]
+
+
+class _Annotation(TypedDict):
+    image_id: int | str
+    category_id: int
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+    area: NotRequired[FiniteFloat]
+    iscrowd: NotRequired[int]
+    segmentation: NotRequired[Any]
+    keypoints: NotRequired[list[FiniteFloat]]
+
+
+class _Category(TypedDict):
+    id: int
+    name: NotRequired[str]
+
+
+class _File(TypedDict):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+def read_coco(path: Path, photos: Sequence[Path], classes: ModelClasses) -> Labels:
+    data = _load(path)
+    places = pair_by_name(photos, [image["file_name"] for image in data["images"]])
+    if not places:
+        example = f', such as "{data["images"][0]["file_name"]}"' if data["images"] else ""
+        raise InputError(f"none of the photos that {path} labels{example}, is among those such as {photos[0]}.")
+    images = {photo: data["images"][place] for photo, place in places.items()}
+    objects: dict[str, list[_Annotation]] = {str(image["id"]): [] for image in images.values()}
+    for annotation in data["annotations"]:
+        objects.get(str(annotation["image_id"]), []).append(annotation)
+    names = {category["id"]: category.get("name", str(category["id"])) for category in data["categories"]}
+    used = {annotation["category_id"] for found in objects.values() for annotation in found}
+    if unknown := used - names.keys():
+        raise InputError(f'{path} has objects of category {min(unknown)}, which its "categories" do not list.')
+    indices = match_categories(names, used, classes)
+
+    def truth(sample: Sample) -> Truth:
+        assert sample.path and sample.placement
+        image, size = images[sample.path], sample.placement.original
+        stated = image.get("width") or size[0], image.get("height") or size[1]
+        if max(abs(ours - theirs) for ours, theirs in zip(size, stated, strict=True)) > 1:
+            raise InputError(
+                f"{sample.path} is {size[0]}x{size[1]}, and {path} labels it as {stated[0]}x{stated[1]}. "
+                "Use the photos as they were when they were labelled."
+            )
+        return Truth(objects=[_complete(one, indices[one["category_id"]]) for one in objects[str(image["id"])]])
+
+    warnings = [
+        f"{counted(count, 'photo')} {what}."
+        for count, what in (
+            (len(photos) - len(images), f"not listed in {path.name} went unscored"),
+            (len(data["images"]) - len(images), f"listed in {path.name} could not be found"),
+        )
+        if count
+    ]
+    scored = [photo for photo in photos if photo in images]
+    return Labels(scored, truth, warnings, {index: names[category] for category, index in indices.items()})
+
+
+def _load(path: Path) -> _File:
+    try:
+        return TypeAdapter(_File).validate_json(read_text(path))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"])) or "the file"
+        raise InputError(
+            f"{path} is not a COCO JSON file with images, annotations and categories ({where}: {problem['msg']})."
+        ) from error
+
+
+def _complete(annotation: _Annotation, index: int) -> dict[str, Any]:
+    """With what pycocotools needs and many tools leave out, and without the empty lists that they leave in."""
+    box = list(annotation["bbox"])
+    given = {key: value for key, value in annotation.items() if value not in ([], None)}
+    return {"iscrowd": 0, "area": box[2] * box[3], **given, "bbox": box, "category_id": index}

@@ -1,0 +1,154 @@
+"""Scoring models on a labelled set, a batch at a time."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trt_pipeline import progress
+from trt_pipeline.errors import InputError, quoted
+from trt_pipeline.evaluate.classes import model_classes
+from trt_pipeline.evaluate.data_set import DataSet, open_data_set
+from trt_pipeline.recipe.evaluate import EvaluateOptions
+from trt_pipeline.records.evaluation import ChangedSample, ClassScore, Evaluation, Metrics, metric_label
+from trt_pipeline.samples.feeder import Feeder
+from trt_pipeline.samples.image_files import read_image
+from trt_pipeline.samples.source import Sample
+from trt_pipeline.shapes import Tensors
+from trt_pipeline.tasks.answers import Answer, Row, class_name
+from trt_pipeline.tasks.drawing import draw
+from trt_pipeline.tasks.scoring import Scorer
+from trt_pipeline.tasks.task import Task
+
+#: Gives each sample's place in the outputs of a batch.
+Model = Callable[[Tensors], Sequence[Row]]
+
+_RESAMPLES = 400
+_MOST_CLASSES, _MOST_CHANGED, _PICTURE_SIDE = 8, 4, 480
+#: A score below this is a mistake in the set-up more often than a bad model.
+_SUSPECT = 0.05
+#: On this many samples, even guessing scores more than 0.
+_ENOUGH_TO_SCORE = 20
+
+
+@dataclass(frozen=True)
+class Exam:
+    """A labelled set, and how a model's outputs are scored on it."""
+
+    options: EvaluateOptions
+    feeder: Feeder
+    task: Task
+    data: DataSet
+    names: Sequence[str]
+
+    @classmethod
+    def prepare(
+        cls, options: EvaluateOptions, feeder: Feeder, tasks: Sequence[Task], class_names: Sequence[str] | None
+    ) -> Exam:
+        scorable = [task for task in tasks if task.scorer()]
+        if not scorable:
+            kinds = ", ".join(f'"{task.name}" is of kind {task.kind}' for task in tasks)
+            raise InputError(
+                f"no output can be scored on labels: {kinds}. A detector needs the nms or top_detections pass. "
+                "Name a classifier's output under check.kinds."
+            )
+        task = max(scorable, key=lambda task: task.class_count == len(class_names or ()))
+        classes = model_classes(task.class_count, class_names, options.classes)
+        data = open_data_set(options, feeder, classes)
+        if unfed := [spec.name for spec in feeder.inputs if spec.name not in data.source.inputs]:
+            raise InputError(f"the labelled data has nothing for the input {quoted(unfed)}.")
+        own = data.labels.names
+        names = classes.names or [own.get(index, f"class {index}") for index in range(max(own, default=-1) + 1)]
+        return cls(options, feeder, task, data, names)
+
+    def scorer(self) -> Scorer:
+        scorer = self.task.scorer()
+        assert scorer
+        return scorer
+
+    def take(self, models: Sequence[Model], scorers: Sequence[Scorer]) -> Iterator[tuple[Sample, list[Answer]]]:
+        """Each sample with each model's answer, which that model's scorer has been given."""
+        done, total = 0, len(self.data.source)
+        for batch in self.data.source.batches(self.feeder.profile):
+            progress.report("scoring on the labels", done, total)
+            rows = [model(batch.feeds) for model in models]
+            for slot, sample in enumerate(batch.samples):
+                answers = [one[slot].answer(self.task, sample.placement) for one in rows]
+                truth = self.data.labels.truth(sample)
+                for scorer, answer in zip(scorers, answers, strict=True):
+                    scorer.add(truth, answer)
+                yield sample, answers
+            done += len(batch.samples)
+
+
+def score(exam: Exam, model: Model) -> Metrics:
+    scorer = exam.scorer()
+    for _ in exam.take([model], [scorer]):
+        pass
+    return scorer.metrics()
+
+
+def evaluate(exam: Exam, reference: Model, final: Model, folder: Path) -> Evaluation:
+    """Pictures of the answers that changed most are written under `folder`."""
+    before, after = scorers = exam.scorer(), exam.scorer()
+    answered = exam.take([reference, final], scorers)
+    changed = heapq.nlargest(_MOST_CHANGED, answered, key=lambda entry: entry[1][0].change(entry[1][1]))
+    progress.report("resampling the scores")
+    main, count = before.main, len(exam.data.source)
+    scores = before.metrics(), after.metrics()
+    return Evaluation(
+        metric=main,
+        samples=count,
+        reference=scores[0],
+        final=scores[1],
+        drop=scores[0][main] - scores[1][main],
+        drop_interval=drop_interval(before, after, count),
+        max_drop=exam.options.max_drop,
+        worst_classes=_worst_classes(before.by_class(), after.by_class(), exam.names),
+        changed=[
+            _show(sample, answers, exam.names, folder, f"evaluation/changed{rank}")
+            for rank, (sample, answers) in enumerate(changed)
+            if answers[0].change(answers[1]) > 1e-4
+        ],
+        warnings=[*exam.data.labels.warnings, *before.notes(), *_doubt(main, scores[0][main], count)],
+    )
+
+
+def drop_interval(before: Scorer, after: Scorer, samples: int) -> tuple[float, float]:
+    """A paired bootstrap: both sides are scored on the same resamples, so a hard sample counts against neither."""
+    generator = np.random.default_rng(0)
+    counts = np.empty((_RESAMPLES, samples), np.uint8)
+    for row in counts:
+        row[:] = np.bincount(generator.integers(samples, size=samples), minlength=samples)
+    low, high = np.quantile(before.resampled(counts) - after.resampled(counts), [0.025, 0.975])
+    return float(low), float(high)
+
+
+def _doubt(metric: str, value: float, samples: int) -> list[str]:
+    problem = (
+        f"the FP32 model itself has {metric_label(metric)} {value:.3g} on these labels. Check that they are in the "
+        "model's order of classes (evaluate.classes), and the preprocessing under samples."
+    )
+    if value == 0 and samples >= _ENOUGH_TO_SCORE:
+        raise InputError(problem)
+    return [problem] if value < _SUSPECT else []
+
+
+def _worst_classes(before: dict[int, float], after: dict[int, float], names: Sequence[str]) -> list[ClassScore]:
+    losers = sorted((index for index in before if after[index] < before[index]), key=lambda i: after[i] - before[i])
+    return [ClassScore(name=class_name(i, names), reference=before[i], final=after[i]) for i in losers[:_MOST_CLASSES]]
+
+
+def _show(sample: Sample, answers: Sequence[Answer], names: Sequence[str], folder: Path, stem: str) -> ChangedSample:
+    pictures = []
+    if sample.path:
+        pictures, photo = [f"{stem}-reference.jpg", f"{stem}-final.jpg"], read_image(sample.path)
+        (folder / stem).parent.mkdir(exist_ok=True)
+        for name, answer in zip(pictures, answers, strict=True):
+            draw(photo, answer, names, _PICTURE_SIDE).save(folder / name, quality=80)
+    reference, final = (answer.caption(names) for answer in answers)
+    return ChangedSample(sample=sample.text or sample.id, reference=reference, final=final, pictures=pictures)

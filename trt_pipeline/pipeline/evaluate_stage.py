@@ -1,0 +1,93 @@
+"""The `evaluate` stage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from trt_pipeline.bundle.manifest import StageRecord
+from trt_pipeline.bundle.reader import Bundle
+from trt_pipeline.bundle.usage import bundle_feeder, bundle_tasks
+from trt_pipeline.check.memo import Memo
+from trt_pipeline.errors import InputError
+from trt_pipeline.evaluate import run as scoring
+from trt_pipeline.evaluate.data_set import hash_data_set
+from trt_pipeline.pipeline.graph_stages import Edited
+from trt_pipeline.pipeline.job import Done, Job, passed
+from trt_pipeline.preprocessing import Preprocessing
+from trt_pipeline.recipe.evaluate import EvaluateOptions
+from trt_pipeline.records.evaluation import Evaluation, Metrics
+from trt_pipeline.samples.sample_set import image_preprocessing
+from trt_pipeline.schema import Record
+from trt_pipeline.tasks.answers import rows_of
+
+
+class _Result(Record):
+    evaluation: Evaluation
+    preprocessing: dict[str, Preprocessing]
+    class_names: list[str] | None
+
+
+def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[None]:
+    """`checked` is the bundle as `check` left it. Photos that were among its samples are not run again."""
+    options, reference, manifest = job.recipe.evaluate, edited.reference, checked.manifest
+    assert options
+    inputs = hash_data_set(options)
+
+    def produce(folder: Path) -> _Result:
+        feeder = bundle_feeder(checked)
+        if options.images and not feeder.preprocessing:  # the samples were no photos
+            plans = image_preprocessing(job.recipe.samples, edited.graph.load(), reference.promises.pixel_inputs)
+            feeder = replace(feeder, preprocessing=plans)
+        with _blaming_the_section():
+            exam = scoring.Exam.prepare(options, feeder, bundle_tasks(checked), manifest.class_names)
+            evaluation = scoring.evaluate(exam, reference.float_model.rows, final.rows, folder)
+        names = list(exam.names) if options.classes else None
+        return _Result(evaluation=evaluation, preprocessing=dict(feeder.preprocessing), class_names=names)
+
+    settings = options.model_dump(exclude={"max_drop"})
+    key = edited.key | {"bundle": manifest.files, "inputs": {**manifest.inputs, **inputs}, "evaluate": settings}
+    result = job.cached("evaluate", key, _Result, produce)
+    found = result.record
+    evaluation = found.evaluation.model_copy(update={"max_drop": options.max_drop})
+    record = passed(result, evaluation.summary)
+    if problem := evaluation.excessive_drop("the final graph", evaluation.final):
+        low, high = evaluation.drop_interval
+        noise = " That may be the noise of a small set." if low <= 0 else ""
+        reason = f"{problem} The drop's 95% interval is {low:.4f} to {high:.4f}.{noise}"
+        record = StageRecord(status="failed", cached=result.cached, reason=reason)
+    sections = {
+        "evaluation": evaluation,
+        "preprocessing": found.preprocessing,
+        "class_names": manifest.class_names or found.class_names,
+    }
+    return Done(record, None, sections, result.files, inputs)
+
+
+def score_engine(bundle: Bundle) -> Metrics | str:
+    """The engine's metrics on the data that `evaluate` used, or why that is not at hand."""
+    from trt_pipeline.gpu.engine import open_engine
+    from trt_pipeline.gpu.execution import Execution
+
+    stored, manifest = bundle.manifest.recipe.get("evaluate"), bundle.manifest
+    known = {k: v for k, v in stored.items() if k in EvaluateOptions.model_fields} if isinstance(stored, dict) else {}
+    options = EvaluateOptions.model_validate(known)
+    try:
+        hashes = hash_data_set(options)
+    except InputError:
+        return f"the labelled data is not on this host, at {options.images or options.text}"
+    if changed := [key for key, digest in hashes.items() if manifest.inputs.get(key) != digest]:
+        return f"{changed[0].replace('/', '.')} has changed since the graph was scored"
+    exam = scoring.Exam.prepare(options, bundle_feeder(bundle), bundle_tasks(bundle), manifest.class_names)
+    with open_engine(bundle.path, bundle.engine) as engine, closing(Execution(engine)) as execution:
+        return scoring.score(exam, lambda feeds: rows_of(feeds, execution.infer(feeds, 0)))
+
+
+@contextmanager
+def _blaming_the_section() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error), key=error.key if error.key[:1] == ("evaluate",) else ("evaluate",)) from error

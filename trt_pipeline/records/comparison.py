@@ -94,6 +94,8 @@ class DetectionOutputs(Record):
     """How many classes the model tells apart, if that is known."""
     mask_region: tuple[float, float, float, float] | None = None
     """The corners of what the masks span, in the boxes' coordinates. By default the whole input."""
+    min_side: float = 0.0
+    """Boxes are compared after growing to this width and height, since clipping leaves slivers."""
     y_first: bool = False
     """Whether boxes are `y1, x1, y2, x2`, as TensorFlow gives them."""
 

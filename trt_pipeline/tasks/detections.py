@@ -58,7 +58,7 @@ class DetectionsTask(Task):
         if problem := _malformed(expected, actual, self.layout):
             return Comparison(output=self.name, passed=False, problem=problem)
         images = max(len(split_by_image(side, self.layout)) for side in (expected, actual))
-        wanted, got = (split_by_image(side, self.layout, images) for side in (expected, actual))
+        wanted, got = ([*map(self._grown, split_by_image(side, self.layout, images))] for side in (expected, actual))
         matchings = [
             match(wanted[slot], got[slot], self._candidates(expected, slot), self.layout, self.tolerance)
             for slot in range(images)
@@ -119,7 +119,13 @@ class DetectionsTask(Task):
         if packed is None or slot >= len(packed):
             return None
         rows = packed[slot][packed[slot][:, 5] >= 0]
-        return Detections(rows[:, :4], rows[:, 4], rows[:, 5])
+        return self._grown(Detections(rows[:, :4], rows[:, 4], rows[:, 5]))
+
+    def _grown(self, found: Detections) -> Detections:
+        if not self.layout.min_side:
+            return found
+        spare = np.maximum(self.layout.min_side - (found.boxes[:, 2:] - found.boxes[:, :2]), 0) / 2
+        return replace(found, boxes=found.boxes + np.concatenate([-spare, spare], axis=1))
 
     def _errors(self, matchings: Sequence[Matching]) -> dict[str, float]:
         pairs = [(matching.expected, matching.actual) for matching in matchings if len(matching.expected)]

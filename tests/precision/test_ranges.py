@@ -5,7 +5,7 @@ import numpy as np
 from tests.graphs import parse
 from tests.precision.lowering import W, X, lower
 from trt_pipeline.graph.inference import infer_shapes
-from trt_pipeline.precision.ranges import Range, batches_to_measure, measure_ranges
+from trt_pipeline.precision.ranges import Range, measure_ranges
 
 BRANCHES = """g (float[4,32] x, bool c) => (float[4,32] y) {
     a = MatMul(x, w)
@@ -75,12 +75,6 @@ def test_loop_and_scan_bodies_are_narrow_around_an_fp32_state():
     for text in (loop, scan):
         result = lower(parse(text, w=W, n=np.int64(3), start=X[0]), {"x": X})
         assert [result.dtype(name) for name in "sht"] == ["float32", "float16", "float32"]
-
-
-def test_every_corner_is_measured_and_a_spread_of_the_other_batches():
-    assert batches_to_measure(3, corners=3) == [0, 1, 2]
-    assert batches_to_measure(6, corners=3) == [0, 1, 2, 3, 4, 5]
-    assert batches_to_measure(43, corners=3) == [0, 1, 2, 3, 11, 19, 27, 35]
 
 
 def test_a_sum_that_overflows_only_at_the_largest_shape_stays_fp32():

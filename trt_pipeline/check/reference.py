@@ -91,7 +91,7 @@ class Reference:
     def limits(self) -> Criteria:
         """The criteria before any sample has shown what the outputs are for."""
         # A graph that came in FP16, or that may use TF32, rounds like FP16 whatever the recipe's precision.
-        rounding: str = self.recipe.precision.type
+        rounding: str = self.recipe.precision.float_type
         if rounding == "fp32":
             rounding = self.edits.narrow_type or ("fp16" if self.recipe.build.tf32 else "fp32")
         return float_criteria(self.recipe.check.tolerances, rounding, self.outputs, self.promises)

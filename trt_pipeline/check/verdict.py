@@ -6,6 +6,7 @@ from pathlib import Path
 
 from trt_pipeline import progress
 from trt_pipeline.check.memo import Memo
+from trt_pipeline.check.quantised import own_answers, quantised_limits, split
 from trt_pipeline.check.reference import Reference
 from trt_pipeline.check.run import Findings, Golden, Subject, check_graphs, runner
 from trt_pipeline.graph.flow import why_unrepeatable
@@ -39,11 +40,13 @@ def check_final_graph(reference: Reference, final: Model, run: Memo, folder: Pat
     """`run` runs `final`. Golden files, and those that show a fault, are written under `folder`."""
     subjects = _subjects(reference, final, run)
     last = next(subject for subject in subjects if subject.run is run)
-    findings = check_graphs(reference, subjects, Golden(last, reference.expected, reference.criteria), folder)
+    quantised = reference.edits.quantised or reference.recipe.precision.is_quantised
+    golden = own_answers(reference, last) if quantised else Golden(last, reference.expected, reference.criteria)
+    findings = check_graphs(reference, subjects, golden, folder)
     fault, errors = _trace(reference, last, findings, folder)
     unchecked = reference.edits.quantised and not reference.recipe.check.reference
     record = CheckRecord(
-        criteria=reference.criteria,
+        criteria=golden.criteria,
         quantised_criteria=next((subject.criteria for subject in subjects if subject.criteria.pooled), None),
         trials=findings.trials,
         summary=summarise(findings.trials),
@@ -69,13 +72,22 @@ def _subjects(reference: Reference, final: Model, run: Memo) -> list[Subject]:
     lenient = edits.narrow_type or (not narrowed and recipe.check.sets_limits)
     exact = reference.criteria if lenient else surgery_criteria(reference.criteria)
     subjects = [Subject("precision", final, run, expected, reference.criteria)]
+    if recipe.precision.is_quantised and not edits.quantised:
+        held_out = {case.name for case in split(reference).checked}
+        subjects = [Subject("quantised", final, run, reference.float_model, quantised_limits(reference), held_out)]
+        if recipe.surgery:  # on every sample, as the quantised graph's limits would hide a small fault
+            edited = runner(reference.load_edited, recipe.check.threads)
+            subjects.insert(0, Subject("surgery", reference.load_edited(), edited, expected, exact))
+        return subjects
+    if any(record.requantised for record in edits.passes):  # ties have moved, so no float limit holds
+        return [Subject("quantised", final, run, reference.float_model, quantised_limits(reference))]
     if not narrowed:
         subjects = [Subject("surgery", final, run, expected, exact)]
     elif recipe.surgery:  # the final graph has all its rewrites too, and runs on every sample
         edited, cases = runner(reference.load_edited, recipe.check.threads), {c.name for c in reference.cheap_cases}
         subjects.insert(0, Subject("surgery", reference.load_edited(), edited, expected, exact, cases))
     if recipe.check.reference:
-        limits = reference.quantised_criteria if edits.quantised else reference.criteria
+        limits = quantised_limits(reference) if edits.quantised else reference.criteria
         subjects.append(Subject("quantised", final, run, reference.float_model, limits))
     return subjects
 

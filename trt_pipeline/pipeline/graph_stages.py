@@ -76,7 +76,7 @@ def export(job: Job) -> Done[Exported]:
 
 def surgery(job: Job, exported: Exported, *, will_build: bool) -> Done[Edited]:
     recipe, made = job.recipe, []
-    context = Context(job.backend, recipe.precision.type, recipe.samples.image_options)
+    context = Context(job.backend, recipe.precision.float_type, recipe.samples.image_options)
 
     def produce(folder: Path) -> SurgeryRecord:
         made.append(exported.graph.load().copy())

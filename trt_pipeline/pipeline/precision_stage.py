@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from trt_pipeline.check.quantised import default_limits, limit_factor, quantised_limits, split
 from trt_pipeline.check.reference import Reference, blaming_shapes
+from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.graph.io import save_model
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops import with_tensorrt_hints
@@ -20,33 +22,83 @@ def precision(job: Job, edited: Edited, *, every_case: bool = False) -> Done[Gra
     """Unless `every_case` is set, this tries the batches that are cheap, and leaves the others to `check`."""
     options, reference, made = job.recipe.precision, edited.reference, []
     narrows = options.type != "fp32"
-    inputs = edited.reference_inputs() if narrows else {}
+    runs = narrows or reference.edits.quantised
+    inputs = edited.reference_inputs() if runs else {}
 
     def produce(folder: Path) -> PrecisionRecord:
-        model, record = _lower(edited.graph.load(), reference, every_case)
+        if options.is_quantised and not reference.edits.quantised:
+            model, record = _quantise(job, edited, inputs)
+        else:
+            model, record = _lower(edited.graph.load(), reference, every_case)
         made.append(with_tensorrt_hints(model))
         save_model(made[0], graph_path(folder, "precision"))
         return record
 
-    key = (edited.key if narrows else {"graph": edited.graph.files}) | {"options": options, "inputs": inputs}
-    result = job.cached("precision", key | {"every_case": every_case}, PrecisionRecord, produce)
-    record = result.record
-    summary = f"{record.type}: {record.weight_coverage:.1%} of weights, {record.node_coverage:.0%} of nodes"
+    key = (edited.key if runs else {"graph": edited.graph.files}) | {"options": options, "inputs": inputs}
+    key |= {"every_case": every_case, "limit": limit_factor(job.recipe)}
+    result = job.cached("precision", key, PrecisionRecord, produce)
     graph = Graph(graph_path(job.folder, "precision"), result.files, *made)
-    return Done(
-        passed(result, summary if narrows else "left as it is"), graph, {"precision": record}, result.files, inputs
-    )
+    summary = _summary(result.record) if runs else "left as it is"
+    return Done(passed(result, summary), graph, {"precision": result.record}, result.files, inputs)
+
+
+def _summary(record: PrecisionRecord) -> str:
+    if (details := record.quantization) is None:
+        return f"{record.type}: {record.weight_coverage:.1%} of weights, {record.node_coverage:.0%} of nodes"
+    share = details.multiplications.get(record.type, 0)
+    note = "quantised elsewhere" if details.foreign else f"calibrated on {details.calibration_samples} samples"
+    return f"{record.type}: {share:.1%} of multiplications, {note}"
 
 
 def _lower(model: Model, reference: Reference, every_case: bool) -> tuple[Model, PrecisionRecord]:
     from trt_pipeline.precision.lower import describe_precision, lower_precision
 
-    options = reference.recipe.precision
-    if options.type == "fp32":
-        return model, describe_precision(model, options.type)
-    cases = reference.cases if every_case else reference.cheap_cases
-    with blaming_shapes(cases[0]):
-        return lower_precision(model, options, float_goal(reference, cases))
+    asked = reference.recipe.precision
+    if asked.type == "fp32":
+        record = describe_precision(model, asked.type)
+    else:
+        cases = reference.cases if every_case else reference.cheap_cases
+        options = asked.model_copy(update={"type": asked.float_type})
+        with blaming_shapes(cases[0]):
+            model, record = lower_precision(model, options, float_goal(reference, cases))
+    return model, _as_quantised(record, model, reference) if reference.edits.quantised else record
+
+
+def _as_quantised(record: PrecisionRecord, model: Model, reference: Reference) -> PrecisionRecord:
+    from trt_pipeline.quantize.foreign import with_true_precision
+
+    case, asked = reference.cases[0], reference.recipe.precision
+    with blaming_shapes(case):
+        record = with_true_precision(record, model, case.feeds(reference.samples), reference.recipe.check.threads)
+    if asked.is_quantised:
+        warning = f"the source has Q/DQ nodes already, so they were kept, and no {asked.type.upper()} ones were added."
+        record = record.model_copy(update={"warnings": [*record.warnings, warning]})
+    return record
+
+
+def _quantise(job: Job, edited: Edited, inputs: Mapping[str, str]) -> tuple[Model, PrecisionRecord]:
+    from trt_pipeline.quantize.lower import Request, quantise
+
+    reference, options = edited.reference, job.recipe.precision
+    samples, parts = reference.samples, split(reference)
+    if samples.seeded:
+        raise InputError(
+            f"{options.type.upper()} takes its ranges from the samples, and {quoted(samples.seeded)} would get random "
+            "noise. Name real images, text or arrays under samples, or use fp16.",
+            key=("precision",),
+        )
+    key = {"graph": edited.graph.files, "samples": job.recipe.samples, "inputs": inputs, "cases": parts.calibration}
+    request = Request(
+        batches=Batches(parts.calibration, samples),
+        samples=parts.samples,
+        held_out=parts.held_out,
+        criteria=quantised_limits(reference),
+        defaults=default_limits(reference),
+        key=key | {"tools": job.tools},
+        force=job.force,
+    )
+    with blaming_shapes(reference.cases[0]):
+        return quantise(edited.graph.load(), options, float_goal(reference, reference.cheap_cases), request)
 
 
 def float_goal(reference: Reference, cases: Sequence[Case]) -> Goal:

@@ -20,12 +20,12 @@ class Selection(Options):
 
 
 class PrecisionOptions(Options):
-    type: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] = "fp16"
-    """`fp32` leaves the graph as it is."""
+    type: Annotated[Literal["fp32", "fp16", "bf16", "int8", "fp8"], AnyCase] = "fp16"
+    """`fp32` leaves the graph as it is. `int8` and `fp8` quantise layers, and the rest becomes FP16."""
     keep_fp32: Selection = Selection()
     """Nodes that stay FP32."""
     force: Selection = Selection()
-    """Nodes that take the narrow type even where their ranges advise against it."""
+    """Nodes that take the narrow type even where their ranges, or the search for layers to quantise, say no."""
     narrow_inputs: bool | tuple[str, ...] = False
     """The FP32 inputs that take the narrow type, or `true` for all of them."""
     narrow_outputs: bool | tuple[str, ...] = False
@@ -34,6 +34,27 @@ class PrecisionOptions(Options):
     """How many times larger, or smaller, than on the samples a tensor may become."""
     max_promoted: Fraction = 0.5
     """The largest share of the narrow layers' weights that may go back to FP32 to meet the tolerance."""
+    keep_fp16: Selection = Selection()
+    """Layers that `int8` and `fp8` leave unquantised."""
+    limit: Annotated[float, Field(gt=0, le=10)] | None = None
+    """The error that `int8` and `fp8` may cause, as a multiple of the default for each kind of output."""
+    min_share: Fraction = 0.5
+    """The least share of the multiplications by weights that is worth quantising."""
+    method: Annotated[Literal["mse", "max"], AnyCase] = "mse"
+    """Where `int8` clips an activation: where the squared error is least, or at the largest value seen."""
+    equalize: bool = True
+    """Whether `int8` may scale and shift each channel of an activation, where that lowers the error."""
+    channel_scales: Annotated[Literal["weights", "outputs"], AnyCase] = "weights"
+    """Where a quantised convolution applies each channel's scale. With `outputs`, TensorRT-RTX moves fewer bytes."""
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.type in ("int8", "fp8")
+
+    @property
+    def float_type(self) -> Literal["fp32", "fp16", "bf16"]:
+        """The type of whatever is not quantised."""
+        return "fp16" if self.type == "int8" or self.type == "fp8" else self.type
 
     @model_validator(mode="before")
     @classmethod
@@ -42,10 +63,7 @@ class PrecisionOptions(Options):
 
     @model_validator(mode="after")
     def _consistent(self) -> PrecisionOptions:
-        for both in (
-            set(self.keep_fp32.nodes) & set(self.force.nodes),
-            set(self.keep_fp32.ops) & set(self.force.ops),
-        ):
-            if both:
-                raise ValueError(f'"{min(both)}" is in both keep_fp32 and force. Remove it from one')
+        for key, kept in (("keep_fp32", self.keep_fp32), ("keep_fp16", self.keep_fp16)):
+            if both := set(kept.nodes) & set(self.force.nodes) or set(kept.ops) & set(self.force.ops):
+                raise ValueError(f'"{min(both)}" is in both {key} and force. Remove it from one')
         return self

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import length_hint
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -20,6 +21,7 @@ from trt_pipeline.graph.weights import release_pages
 from trt_pipeline.oracle.rounding import REARRANGING_OPS
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.precision.operators import is_fp32
+from trt_pipeline.progress import report
 from trt_pipeline.shapes import Array, Tensors
 
 
@@ -45,16 +47,6 @@ Ranges = dict[str, Range]
 #: A scalar that holds one end of a tensor's range, by that tensor's name and `Min` or `Max`.
 _Probes = dict[tuple[str, str], gs.Variable]
 _NEUTRAL = {"Min": math.inf, "Max": -math.inf}
-#: A probed run costs nearly two plain ones, so of many batches only one in this many is measured.
-_STRIDE = 8
-_FEWEST_BATCHES = 4
-
-
-def batches_to_measure(count: int, corners: int) -> list[int]:
-    """The first `corners` of `count` batches, which have the profiles' extreme shapes, and a spread of the rest."""
-    rest = count - corners
-    taken = min(rest, max(_FEWEST_BATCHES, rest // _STRIDE))
-    return [*range(corners), *(corners + turn * rest // taken for turn in range(taken))]
 
 
 def measure_ranges(
@@ -71,6 +63,7 @@ def measure_ranges(
         probed.graph.outputs += probes.values()
         session = Session(probed, threads=threads, literal=True)
         for batch, feeds in enumerate(batches):
+            report("measuring ranges", batch, length_hint(batches))
             results = session.run(feeds)
             on_outputs(batch, {tensor.name: results[tensor.name] for tensor in model.graph.outputs})
             for key, probe in probes.items():

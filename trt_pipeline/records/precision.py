@@ -1,4 +1,4 @@
-"""What the precision stage converted, and what it left in FP32."""
+"""What the precision stage converted, and what it left in a wider type."""
 
 from __future__ import annotations
 
@@ -12,13 +12,38 @@ class KeptNode(Record):
     """Completes "it stays FP32 because"."""
 
 
+class FloatLayer(Record):
+    node: str
+    op: str
+    reason: str
+    """Completes "it is not quantised because"."""
+    share: float
+    """Of the multiplications by weights."""
+    error: float | None = None
+    """What quantising it, and the layers that share its input, did to the answers, as a share of the default limit."""
+
+
+class QuantizationRecord(Record):
+    multiplications: dict[str, float]
+    """The share of the multiplications by weights in each type, such as `int8` and `fp16`."""
+    foreign: bool = False
+    """Whether the source came with its Q/DQ nodes. The other fields are then empty."""
+    float_layers: list[FloatLayer] = []
+    calibration_samples: int = 0
+    held_out_samples: int = 0
+    """How many others `check` used. With 0, it used the calibration samples."""
+    calibration_cached: bool = False
+    error: float | None = None
+    """On the calibration samples, as a share of the limit."""
+
+
 class PrecisionRecord(Record):
     type: str
     """`fp32` if that was asked for, or if the graph has nothing that may be narrow. `warnings` then says so."""
     weight_coverage: float
-    """The share of floating-point weight elements that are stored in the narrow type."""
+    """The share of the weight elements that are stored in that type."""
     node_coverage: float
-    """The share of floating-point nodes that compute in it."""
+    """The share of floating-point nodes that compute in FP16 or BF16."""
     kept_fp32: list[KeptNode] = []
     casts: int = 0
     """The number of Casts between FP32 and the narrow type."""
@@ -27,3 +52,4 @@ class PrecisionRecord(Record):
     promoted: list[str] = []
     """The nodes of `kept_fp32` that went back to FP32 to meet the tolerance."""
     warnings: list[str] = []
+    quantization: QuantizationRecord | None = None

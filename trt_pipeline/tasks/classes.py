@@ -34,7 +34,7 @@ class Classes(Tensor):
         "top_class": Measure("share of top classes kept", "similarity", noise=0, brief="top class {:.1%}")
     }
     turn = 30
-    quantised = Limits(relative=0.35, top_class=0.85)
+    quantised = Limits(relative=0.2, top_class=0.8)
 
     @classmethod
     def recognise(cls, evidence: Evidence) -> bool:

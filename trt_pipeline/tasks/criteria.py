@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trt_pipeline.errors import InputError, suggest
-from trt_pipeline.records.comparison import Criteria, DetectionLimits, Limits
+from trt_pipeline.records.comparison import Comparison, Criteria, DetectionLimits, Limits
 from trt_pipeline.tasks.detections import DetectionsTask
-from trt_pipeline.tasks.outputs import declared_tasks, known_kinds
+from trt_pipeline.tasks.outputs import declared_tasks, excess, known_kinds, task_named
 from trt_pipeline.tasks.promises import Promises
 
 _RELATIVE = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2}
+#: An engine may differ from its quantised graph by this many times what moving the ties changed.
+_TIE_MARGIN = 2.0
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,72 @@ def quantised_criteria(asked: Tolerances, final: Criteria) -> Criteria:
             "pooled": True,
         }
     )
+
+
+def scaled_criteria(criteria: Criteria, factor: float) -> Criteria:
+    """Limits that allow `factor` times the error."""
+    return criteria.model_copy(
+        update={
+            "default": _scaled(criteria.default, factor),
+            "outputs": {name: _scaled(limits, factor) for name, limits in criteria.outputs.items()},
+            "detection_tolerance": _scaled_detections(criteria.detection_tolerance, factor),
+        }
+    )
+
+
+def tie_criteria(exact: Criteria, loose: Criteria, moved: Sequence[Comparison]) -> Criteria:
+    """For an engine against its own quantised graph: `exact`, widened for each output by what ties can do to it.
+
+    `moved` compares that graph, within `loose`, with one whose ties are rounded the other way.
+    """
+    outputs, detections = dict(exact.outputs), exact.detection_tolerance
+    declared = [task.name for task in declared_tasks(exact)]
+    for name in dict.fromkeys(item.output for item in moved):
+        own = [item for item in moved if item.output == name and item.metrics]
+        factor = max(1.0, _TIE_MARGIN * excess((_smooth(item, exact) for item in own), exact))
+        if name in declared:
+            lost = max((item.metrics["unmatched"] / max(item.metrics["expected"], 1) for item in own), default=0)
+            share = min(max(_TIE_MARGIN * lost, loose.detection_tolerance.unmatched if factor > 1 else 0), 1)
+            detections = _scaled_detections(detections, factor).model_copy(update={"unmatched": share})
+        else:
+            limits = _scaled(exact.outputs.get(name, exact.default), factor)
+            flipped = _TIE_MARGIN * max((1 - item.metrics.get("agreement", 1) for item in own), default=0)
+            # In a batch of one, a class that flips is all of them. The limit on the error says which may.
+            update = {"agreement": max(min(limits.agreement, 1 - flipped), 0), "top_class": 0 if factor > 1 else None}
+            outputs[name] = limits.model_copy(update=update)
+    return exact.model_copy(update={"outputs": outputs, "detection_tolerance": detections})
+
+
+def smooth_excess(comparisons: Iterable[Comparison], criteria: Criteria) -> float:
+    """`excess` without the measures that count changed answers, which jump about on a few samples, if others exist."""
+    smooth = [(_smooth(item, criteria), item) for item in comparisons]
+    return excess((one if one.metrics else item for one, item in smooth), criteria)
+
+
+def _smooth(comparison: Comparison, criteria: Criteria) -> Comparison:
+    measures = task_named(criteria, comparison.output).measures
+    metrics = {name: value for name, value in comparison.metrics.items() if measures[name].noise != 0}
+    return comparison.model_copy(update={"metrics": metrics, "passed": bool(comparison.metrics) or comparison.passed})
+
+
+def _scaled(limits: Limits, factor: float) -> Limits:
+    errors = limits.model_dump(include={"relative", "column", "absolute"}, exclude_none=True)
+    shares = limits.model_dump(include={"agreement", "top_class"}, exclude_none=True)
+    update = {name: value * factor for name, value in errors.items()}
+    update |= {name: max(1 - (1 - value) * factor, 0) for name, value in shares.items()}
+    if limits.cosine is not None:  # one minus a cosine grows with the square of the error
+        update["cosine"] = max(1 - (1 - limits.cosine) * factor**2, -1)
+    return limits.model_copy(update={name: round(value, 9) for name, value in update.items()})
+
+
+def _scaled_detections(limits: DetectionLimits, factor: float) -> DetectionLimits:
+    update = {
+        "iou": max(1 - (1 - limits.iou) * factor, min(limits.iou, 0.5)),
+        "score": limits.score * factor,
+        "unmatched": min(limits.unmatched * factor, 1),
+        "shift": limits.shift_limit * factor,
+    }
+    return limits.model_copy(update={name: round(value, 9) for name, value in update.items()})
 
 
 def _is_set(limits: Limits) -> bool:

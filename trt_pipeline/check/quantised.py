@@ -1,0 +1,82 @@
+"""The limits of a quantised graph: against the float model, and for its engine against itself."""
+
+from __future__ import annotations
+
+import math
+
+from trt_pipeline import progress
+from trt_pipeline.check.held_out import Split, split_samples
+from trt_pipeline.check.reference import Reference, blaming_shapes
+from trt_pipeline.check.run import Golden, Subject, runner
+from trt_pipeline.oracle.session import OracleError
+from trt_pipeline.quantize.ties import with_ties_moved
+from trt_pipeline.recipe.model import Recipe
+from trt_pipeline.records.comparison import Comparison, Criteria
+from trt_pipeline.samples.cases import corner_cases
+from trt_pipeline.shapes import Tensors
+from trt_pipeline.tasks.criteria import Tolerances, float_criteria, quantised_criteria, scaled_criteria, tie_criteria
+from trt_pipeline.tasks.outputs import compare_outputs, context_names
+
+#: The default limits are meant for about this drop in a metric, which grows with the square of the error.
+_USUAL_DROP = 0.01
+_LEAST_FACTOR, _LARGEST_FACTOR = 0.25, 2.0
+#: The effect of ties is measured on the corners of the profiles, and on further batches up to this many samples.
+_TIE_SAMPLES = 8
+
+
+def split(reference: Reference) -> Split:
+    return split_samples(reference.profiles, reference.cases, len(reference.samples))
+
+
+def limit_factor(recipe: Recipe) -> float:
+    """`max_drop` sets the limit without any label being read, so its metric stays a fair test of the result."""
+    if recipe.precision.limit is not None:
+        return recipe.precision.limit
+    evaluate = recipe.evaluate
+    if not recipe.precision.is_quantised or evaluate is None or evaluate.max_drop is None:
+        return 1.0
+    return min(max(math.sqrt(evaluate.max_drop / _USUAL_DROP), _LEAST_FACTOR), _LARGEST_FACTOR)
+
+
+def default_limits(reference: Reference) -> Criteria:
+    return quantised_criteria(Tolerances(), _fp16_limits(reference))
+
+
+def quantised_limits(reference: Reference) -> Criteria:
+    """What the recipe sets under `check` is taken as it is, unless `precision.limit` scales that too."""
+    recipe = reference.recipe
+    if recipe.check.sets_limits and recipe.precision.limit is None:
+        return reference.quantised_criteria
+    return scaled_criteria(reference.quantised_criteria, limit_factor(recipe))
+
+
+def own_answers(reference: Reference, final: Subject) -> Golden:
+    """The engine must give the quantised graph's answers, apart from what rounding ties the other way does to them."""
+    context = context_names(reference.criteria)
+
+    def expected(feeds: Tensors) -> Tensors:
+        known = reference.expected(feeds) if context else {}
+        return {name: known[name] for name in context if name in known} | dict(final.run(feeds))
+
+    other = with_ties_moved(final.model)
+    moved = runner(lambda: other, reference.recipe.check.threads)
+    corners, loose = corner_cases(reference.profiles), default_limits(reference)
+    comparisons: list[Comparison] = []
+    cases = [case for case in reference.cases if case in corners or case.start < _TIE_SAMPLES]
+    for case in progress.track(cases, "measuring the effect of ties"):
+        feeds = case.feeds(reference.samples)
+        with blaming_shapes(case):
+            reference.expected(feeds)
+        try:
+            comparisons += compare_outputs(expected(feeds), moved(feeds), loose)
+        except OracleError:  # the final graph does not run, which its own trial will report
+            break
+    # Limits in the recipe are for the quantisation, if that is checked, and would be too loose here.
+    is_checked = reference.recipe.check.reference or not reference.edits.quantised
+    exact = _fp16_limits(reference) if is_checked else reference.criteria
+    return Golden(final, expected, tie_criteria(exact, loose, comparisons))
+
+
+def _fp16_limits(reference: Reference) -> Criteria:
+    limits = float_criteria(Tolerances(), "fp16", reference.outputs, reference.promises)
+    return limits.model_copy(update={"kinds": reference.criteria.kinds})

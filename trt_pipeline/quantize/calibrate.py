@@ -1,0 +1,75 @@
+"""One pass over the samples, which gathers the statistics of every site."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trt_pipeline.errors import InputError
+from trt_pipeline.graph.model import Model
+from trt_pipeline.oracle.session import Session
+from trt_pipeline.progress import track
+from trt_pipeline.quantize.layers import Layer, Site, Window
+from trt_pipeline.quantize.statistics import Distribution, Moments
+from trt_pipeline.shapes import Array, Tensors
+
+#: About this many windows, over all batches, go into a covariance.
+_WINDOWS = 6144
+_FEWEST_PER_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Observed:
+    #: Of the even and of the odd batches, so that a range found on one half can be tried on the other.
+    halves: tuple[Distribution, Distribution]
+    moments: dict[Window, Moments]
+
+    def of(self, layer: Layer) -> Moments:
+        return self.moments[_window(layer)]
+
+
+def calibrate(
+    model: Model, sites: Sequence[Site], batches: Sequence[Tensors], threads: int | None
+) -> dict[str, Observed]:
+    """By the name of the site. One whose tensor was always empty is missing."""
+    session = Session(model, [site.tensor for site in sites], threads=threads, literal=True)
+    rng = np.random.default_rng(0)
+    limit = max(_WINDOWS // len(batches), _FEWEST_PER_BATCH)
+    found: dict[str, Observed] = {}
+    for number, feeds in enumerate(track(batches, "calibrating")):
+        tensors = session.run(feeds)
+        for site in sites:
+            if not tensors[site.tensor].size:
+                continue
+            values = _channels_second(tensors[site.tensor], site)
+            first = site.name not in found
+            if first:
+                found[site.name] = _start(site, values.shape[1])
+            observed = found[site.name]
+            half = observed.halves[number % 2]
+            half.add(values.reshape(*values.shape[:2], -1), rng)
+            if not np.isfinite(half.high - half.low).all():
+                raise InputError(
+                    f'"{site.tensor}" is not finite on the samples, so it has no range to quantise. '
+                    "Check the samples and their scaling.",
+                    key=("samples",),
+                )
+            for moments in observed.moments.values():
+                moments.add(values, limit, rng)
+    return found
+
+
+def _start(site: Site, channels: int) -> Observed:
+    moments = {window: Moments(window, channels) for window in dict.fromkeys(map(_window, site.layers))}
+    return Observed((Distribution(channels), Distribution(channels)), moments)
+
+
+def _window(layer: Layer) -> Window:
+    """Each tap of a transposed convolution sees single positions of the input."""
+    return Window(layer.window.groups) if layer.is_transposed else layer.window
+
+
+def _channels_second(values: Array, site: Site) -> Array:
+    return values if site.channel_axis == 1 else values.reshape(1, -1, values.shape[-1]).swapaxes(1, 2)

@@ -1,0 +1,67 @@
+"""Whether a fault changed what a user would read from the outputs. This shares no code with `check`."""
+
+import numpy as np
+
+
+def changed(kind, clean, faulty):
+    """Both are lists of outputs by name, one for each batch."""
+    rule = {"classifier": _top_class, "embedding": _direction, "tensor": _column, "raw head": _head}.get(kind)
+    if rule is None:
+        return any(map(_detections, clean, faulty))
+    before, after = (np.concatenate([next(iter(o.values())) for o in side], dtype=float) for side in (clean, faulty))
+    return bool(rule(before, after))
+
+
+def _top_class(before, after):
+    """Another class wins, over one that led it by 0.25 in the logits."""
+    return (before.max(axis=1) - before[np.arange(len(after)), after.argmax(axis=1)] > 0.25).any()
+
+
+def _direction(before, after):
+    lengths = np.linalg.norm(before, axis=1) * np.linalg.norm(after, axis=1)
+    return ((before * after).sum(axis=1) < 0.999 * lengths).any()
+
+
+def _column(before, after):
+    return (np.linalg.norm(after - before, axis=0) > 0.05 * np.linalg.norm(before, axis=0)).any()
+
+
+def _head(before, after):
+    """A score above 0.25 changes by 0.05, or those boxes move by 1.5% of their size."""
+    scores = [side[..., 5:] * side[..., 4:5] for side in (before, after)]
+    counts = np.maximum(*scores) > 0.25
+    rows = counts.any(axis=-1)
+    moves = np.abs(after - before)[rows][:, :4] / np.tile(before[rows][:, 2:4], 2)
+    return (np.abs(scores[0] - scores[1])[counts] > 0.05).any() or np.median(moves.max(axis=1)) > 0.015
+
+
+def _detections(before, after):
+    """Likewise, or a mask changes on a fifth of its pixels, a keypoint by 5% of its box, or an angle by 0.04."""
+    moves = []
+    for first, second in ((before, after), (after, before)):
+        for image, row in np.argwhere(first["detection_scores"] > 0.3):
+            ours, theirs = ({name: v[image] for name, v in side.items() if v.ndim > 1} for side in (first, second))
+            box = ours["detection_boxes"][row]
+            size = np.abs(box[2:] - box[:2]) + 1e-6
+            gaps = (np.abs(theirs["detection_boxes"] - box) / np.tile(size, 2)).max(axis=1)
+            gaps[theirs["detection_classes"] != ours["detection_classes"][row]] = np.inf
+            twin = gaps.argmin()
+            moves.append(gaps[twin])
+            pairs = {
+                name.removeprefix("detection_"): (ours[name][row], theirs[name][twin])
+                for name in ours
+                if name != "num_detections"
+            }
+            if gaps[twin] > 0.5 or _differ(pairs, np.linalg.norm(size)):
+                return True
+    return bool(moves) and np.median(moves) > 0.015
+
+
+def _differ(pairs, diagonal):
+    rules = {
+        "scores": lambda a, b: abs(a - b) > 0.05,
+        "masks": lambda a, b: np.sum((a > 0) != (b > 0)) > max(0.2 * np.sum(a > 0), 8),
+        "keypoints": lambda a, b: np.abs(a - b)[:, :2].max() > 0.05 * diagonal,
+        "angles": lambda a, b: abs(np.sin(a - b)) > 0.04,
+    }
+    return any(rules[name](*pair) for name, pair in pairs.items() if name in rules)

@@ -1,0 +1,139 @@
+"""Faults to plant in a final graph. Each edits the model, or returns False if it does not apply to it."""
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.graph.builder import Builder
+from trt_pipeline.surgery.editing import rewire
+
+
+def edit_output(model, name, change):
+    g, position = Builder(model, "fault"), [tensor.name for tensor in model.graph.outputs].index(name)
+    old = model.graph.outputs[position]
+    old.name = model.fresh_name("before_fault")
+    result = change(g, g.wrap(old).astype(np.float32)).astype(old.dtype)
+    model.graph.outputs[position] = g.output(g.op("Identity", result), name, old.shape)
+
+
+def mix(model, name, size, entries, axis=-1):
+    """Multiply the columns by an identity matrix with `entries`, by row and column, changed."""
+    matrix = np.eye(size, dtype=np.float32)
+    for place, value in entries.items():
+        matrix[place] = value
+    weights = lambda g: g.constant(matrix if axis == -1 else matrix.T.copy())  # noqa: E731
+    edit_output(model, name, lambda g, x: g.op("MatMul", *[x, weights(g)][:: 1 if axis == -1 else -1]))
+
+
+def swapping(*pairs):
+    return {(i, j): float(i != j) for pair in pairs for i in pair for j in pair}
+
+
+def zero_scores(model, target, rng):
+    if target.kind == "raw head":
+        return mix(model, target.output, target.width, {(i, i): 0 for i in range(4, target.width)})
+    if target.kind in ("classifier", "detector"):
+        return edit_output(model, target.scores, lambda g, x: x * 0)
+    return False
+
+
+def swap_classes(model, target, rng):
+    """One that the model gives on the samples, and any other."""
+    if not target.classes_seen:
+        return False
+    first = int(rng.choice(target.classes_seen))
+    second = int(rng.choice([index for index in range(max(target.classes, 2)) if index != first]))
+    if target.kind == "detector":
+
+        def swap(g, x):
+            hit = [g.op("Equal", x, g.like(index, x), dtype=bool).astype(np.float32) for index in (first, second)]
+            scores = g.wrap(model.tensor(target.scores)).astype(np.float32)
+            return x + (hit[0] - hit[1]) * (second - first) * (scores > 0).astype(np.float32)
+
+        return edit_output(model, "detection_classes", swap)
+    skipped = target.width - target.classes
+    return mix(model, target.output, target.width, swapping((skipped + first, skipped + second)))
+
+
+def swap_x_and_y(model, target, rng):
+    return bool(target.boxes) and mix(model, target.boxes, target.width, swapping((0, 1), (2, 3)))
+
+
+def shift_boxes(model, target, rng):
+    """Along one axis, by 2% of each box's own size, which leaves an IoU of 0.96."""
+    if not target.boxes:
+        return False
+    low, high = (axis := int(rng.integers(2))), axis + 2
+    corners = {(low, low): 0.98, (high, low): 0.02, (low, high): -0.02, (high, high): 1.02}
+    return mix(model, target.boxes, target.width, corners if target.kind == "detector" else {(high, low): 0.02})
+
+
+def ruin_a_column(model, target, rng):
+    column = int(rng.integers(target.width))
+    return mix(model, target.output, target.width, {(column, column): rng.choice([0, -1, 1.3])})
+
+
+def swap_rows(model, target, rng):
+    if target.batch < 2:
+        return False
+    for tensor in list(model.graph.outputs):
+        backwards = lambda g, x: g.op("Slice", x, g.ints([-1]), g.ints([-(2**31)]), g.ints([0]), g.ints([-1]))  # noqa: E731
+        edit_output(model, tensor.name, backwards)
+    return None
+
+
+def drop_a_bias(model, target, rng):
+    places = [(node, 2) for node in model.graph.nodes if node.op in ("Conv", "Gemm") and len(node.inputs) == 3]
+    sums = [node for node in model.graph.nodes if node.op == "Add"]
+    places += [(n, i) for n in sums for i in (0, 1) if any(p.op == "MatMul" for p in n.inputs[1 - i].inputs)]
+    places = [(n, i) for n, i in places if isinstance(n.inputs[i], gs.Constant) and n.inputs[i].values.any()]
+    if not places:
+        return False
+    node, index = places[rng.integers(len(places))]
+    node.inputs[index] = gs.Constant(model.fresh_name("no_bias"), np.zeros_like(node.inputs[index].values))
+    return None
+
+
+def swap_rgb(model, target, rng):
+    image = model.graph.inputs[0]
+    if len(image.shape) != 4 or image.shape[1] != 3:
+        return False
+    g, readers = Builder(model, "fault"), list(image.outputs)
+    return rewire(image, g.op("Gather", g.wrap(image), g.ints([2, 1, 0]), axis=1).tensor, readers)
+
+
+def transpose_masks(model, target, rng):
+    turn = lambda g, x: g.transpose(x, [0, 1, 3, 2])  # noqa: E731
+    return "detection_masks" in target.outputs and edit_output(model, "detection_masks", turn)
+
+
+def erode_masks(model, target, rng):
+    erode = lambda g, x: g.where(x > 0, x - g.reduce("Max", x, 2, 3, keepdims=True) * 0.3, x)  # noqa: E731
+    return "detection_masks" in target.outputs and edit_output(model, "detection_masks", erode)
+
+
+def swap_keypoints(model, target, rng):
+    if "detection_keypoints" not in target.outputs:
+        return False
+    points = target.outputs["detection_keypoints"].shape[2]
+    return mix(model, "detection_keypoints", points, swapping(tuple(rng.choice(points, 2, replace=False))), axis=-2)
+
+
+def turn_boxes(model, target, rng):
+    turn = lambda g, x: x + float(rng.choice([-0.05, 0.05, np.pi / 2]))  # noqa: E731
+    return "detection_angles" in target.outputs and edit_output(model, "detection_angles", turn)
+
+
+FAULTS = [
+    zero_scores,
+    swap_classes,
+    swap_x_and_y,
+    swap_rows,
+    shift_boxes,
+    drop_a_bias,
+    ruin_a_column,
+    swap_rgb,
+    transpose_masks,
+    erode_masks,
+    swap_keypoints,
+    turn_boxes,
+]

@@ -16,12 +16,12 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from trt_pipeline.storage import cache_root, sha256_file
+from trt_pipeline.storage import cache_root, sha256_file, writing_to
 
 RecordT = TypeVar("RecordT", bound=BaseModel)
 _INDEX = "entry.json"
 #: The cache folder is the user's choice and may hold other things, so only these are ever listed or trimmed.
-_AREAS = ("stages", "downloads", "memo", "plugins", "timings", "logs")
+_AREAS = ("stages", "downloads", "memo", "plugins", "timings", "kernels", "logs")
 
 
 @dataclass(frozen=True)
@@ -56,16 +56,18 @@ def cached_stage(
     entry.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):
         result = None if force else _read(entry, record_type)
-        result = result or _write(entry, produce)
+        with writing_to(entry):
+            result = result or _write(entry, produce)
         os.utime(entry)
         for name in result.files:
             (bundle / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(entry / "files" / name, bundle / name)
+            with writing_to(bundle / name):
+                shutil.copyfile(entry / "files" / name, bundle / name)
     return result
 
 
 def list_entries() -> list[Entry]:
-    """Stage results, downloads, built libraries, timings and logs, most recently used first."""
+    """Stage results, downloads, built libraries, timings, compiled kernels and logs, most recently used first."""
     entries = []
     for path in cache_root().glob("*/*"):
         if path.suffix != ".lock" and path.parent.name in _AREAS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import uuid
@@ -9,12 +10,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from trt_pipeline.errors import InputError
+
 
 def cache_root() -> Path:
     """Where downloads, stage results and built libraries are kept."""
     if chosen := os.environ.get("TRT_PIPELINE_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trt-pipeline"
+        return require_utf8(Path(chosen).expanduser().absolute())
+    return require_utf8(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trt-pipeline")
+
+
+def require_utf8(path: Path) -> Path:
+    """For a path that goes into a recipe or a manifest, or to TensorRT, all of which take only text."""
+    try:
+        str(path).encode()
+    except UnicodeEncodeError as error:
+        raise not_utf8(str(path)) from error
+    return path
+
+
+def not_utf8(name: str) -> InputError:
+    shown = os.fsencode(name).decode(errors="backslashreplace")
+    return InputError(f"the name {shown} is not UTF-8, so it cannot be stored as text. Rename it.")
 
 
 def sha256_file(path: Path) -> str:
@@ -26,12 +43,24 @@ def sha256_file(path: Path) -> str:
 
 
 @contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """A failed write does not say which file it was for, so name `path` when a disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block finishes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
     try:
-        yield scratch
+        with writing_to(path):
+            yield scratch
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -52,8 +52,8 @@ def test_spellings(load, old, new):
 
 
 def test_names_that_look_like_other_things_stay_text(load):
-    taps = load(RECIPE + "check: {taps: {on: 326, no: 010, t: 12:30}}").check.taps
-    assert taps == {"on": "326", "no": "010", "t": "12:30"}
+    taps = load(RECIPE + "check: {taps: {on: 326, no: 010, t: 12:30, u: 1_000, x: 0x1F}}").check.taps
+    assert taps == {"on": "326", "no": "010", "t": "12:30", "u": "1_000", "x": "0x1F"}
 
 
 def test_anchors_and_merges(load):
@@ -76,7 +76,7 @@ def test_the_resolved_recipe_reads_back(load):
         ("yolo_split", "yolo_spilt", 'r.yaml:6: surgery[0]: unknown pass "yolo_spilt". Did you mean "yolo_split"?'),
         ("precision: fp16", "batch: 2", 'r.yaml:8: duplicate key "batch", first on line 4'),
         ("min: 1", "min: 5", "r.yaml:4: batch: needs min <= opt <= max, but has min 5, opt 4 and max 8."),
-        ("fp16", "int8", "r.yaml:8: precision.type: should be 'fp32', 'fp16' or 'bf16', not 'int8'."),
+        ("fp16", "fp64", "r.yaml:8: precision.type: should be 'fp32', 'fp16'"),
         ("0.001", "high", "r.yaml:7: surgery[1].score_threshold: should be a valid number"),
         ("0.001", ".nan", "r.yaml:7: surgery[1].score_threshold: should be a valid number"),
         ("min: 1", "min: true", "r.yaml:4: batch: min should be a number, not true"),

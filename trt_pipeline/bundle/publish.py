@@ -18,6 +18,7 @@ from filelock import FileLock
 
 from trt_pipeline.bundle.reader import MANIFEST, REPORT
 from trt_pipeline.errors import InputError
+from trt_pipeline.storage import writing_to
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -45,7 +46,8 @@ def staging(destination: Path) -> Iterator[Path]:
         folder = _beside(destination, "staging")
         folder.mkdir()
         try:
-            yield folder
+            with writing_to(destination):
+                yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -1,14 +1,11 @@
-"""The commands, and the one place where errors become messages and exit codes."""
+"""The commands."""
 
 from __future__ import annotations
 
-import errno
 import io
-import json
 import logging
-import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -30,7 +27,6 @@ from trt_pipeline.cli import (
     triton,
     verify,
 )
-from trt_pipeline.errors import HostError, InputError, PipelineError
 from trt_pipeline.version import __version__
 
 app = typer.Typer(
@@ -75,20 +71,11 @@ def _options(
 ) -> None: ...
 
 
-def main() -> None:
-    # A scheduler's SIGTERM cleans up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def start() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale must not crash on a name with an accent
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     _show_log_messages()
-    try:
-        app(prog_name="trt-pipeline")
-    except PipelineError as error:
-        _fail(error)
-    except MemoryError:
-        _fail(HostError("this host ran out of memory. Lower the largest shape, or use a larger host."))
-    except OSError as error:
-        _fail(_explain(error))
+    app(prog_name="trt-pipeline")
 
 
 def _show_log_messages() -> None:
@@ -101,18 +88,3 @@ def _show_log_messages() -> None:
     logger = logging.getLogger("trt_pipeline")
     logger.handlers, logger.propagate = [ToStderr()], False
     logger.setLevel(logging.INFO)
-
-
-def _explain(error: OSError) -> PipelineError:
-    what = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return HostError(f'{what}. Free some space; "trt-pipeline cache trim" gives back what the cache holds.')
-    wrong_path = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP)
-    return InputError(f"{what}. Check the path.") if error.errno in wrong_path else HostError(f"{what}.")
-
-
-def _fail(error: PipelineError) -> NoReturn:
-    print("error: " + str(error).replace("\n", "\n       "), file=sys.stderr)
-    if "--json" in sys.argv and not getattr(error, "bundle", None):  # a failed stage has printed its manifest
-        print(json.dumps({"error": str(error), "exit_code": error.exit_code}))
-    sys.exit(error.exit_code)

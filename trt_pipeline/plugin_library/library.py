@@ -7,6 +7,7 @@ import logging
 import os
 import platform
 import re
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
@@ -76,7 +77,7 @@ def copy_library(library: Path, target: Path) -> Path:
 
 def _checked_prebuilt(library: Path, runtime: Release) -> Path:
     start = f"{PREBUILT_VARIABLE} names {library}, which"
-    remedy = f'Unset it, or make that file with "trt-pipeline plugins build -o {library}".'
+    remedy = f"Unset it, or make that file with: trt-pipeline plugins build -o {shlex.quote(str(library))}"
     try:
         stamp = _STAMP.search(library.read_bytes())
     except OSError as error:

@@ -1,12 +1,14 @@
 """YAML as people write it, with the line of every key kept for error messages.
 
-Scalars follow YAML 1.2: `1e-3` is a number, while `no`, `010` and `12:30` are text.
+Scalars follow YAML 1.2: `1e-3` is a number, while `no`, `010` and `12:30` are text. No library is used for them, as
+each takes `010` or `1_000` for a number, which would change the tensor names and checksums in existing recipes.
 """
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +18,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from trt_pipeline.errors import InputError, RecipeKey
+from trt_pipeline.storage import require_utf8
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -30,10 +33,6 @@ _HINTS = {
     "\N{NO-BREAK SPACE}": "This line or the one before has a no-break space. Type an ordinary one.",
     "```": "Remove the Markdown fence around the recipe.",
 }
-_BYTE_ORDER_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
@@ -56,6 +55,7 @@ class Document:
 
     def validate(self, model: type[ModelT], base: Path) -> ModelT:
         """The data as a `model` whose paths are relative to `base`, or one error for the first mistake."""
+        require_utf8(base.absolute())
         try:
             return model.model_validate(self.data, context={"base": base})
         except ValidationError as error:
@@ -89,14 +89,12 @@ def read_document(path: Path) -> Document:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from error
     if path.suffix.lower() == ".onnx":
-        raise InputError(f'{path} is a model, not a recipe. "trt-pipeline init {path}" writes a recipe for it.')
+        command = f"trt-pipeline init {shlex.quote(str(path))}"
+        raise InputError(f"{path} is a model, not a recipe. This writes a recipe for it: {command}")
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB, so it is not a recipe.")
-    encoding = next((name for marks, name in _BYTE_ORDER_MARKS if raw.startswith(marks)), "utf-8-sig")
-    if encoding == "utf-8-sig" and 0 in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
     try:
-        text = raw.decode(encoding)
+        text = raw.decode(json.detect_encoding(raw))  # YAML and JSON tell their encodings apart in the same way
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is neither UTF-8 nor UTF-16 text. Save it as UTF-8.") from error

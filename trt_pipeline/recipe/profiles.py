@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,11 @@ from pydantic import PositiveInt, model_validator
 from trt_pipeline.errors import InputError, RecipeKey, suggest
 from trt_pipeline.schema import Options
 from trt_pipeline.shapes import POINTS, Profile, ShapeRange, TensorSpec, format_shape
+
+#: The checks label every sample of a batch.
+MAX_BATCH = 1 << 22
+#: Of one input. Most of TensorRT's layers count elements in 32 bits.
+MAX_ELEMENTS = (1 << 31) - 1
 
 _FREE_THE_BATCH = 'Add "dynamic_batch" as the first surgery pass, or export the model with a dynamic batch.'
 
@@ -61,11 +67,20 @@ def _complete(
             raise InputError(f'the model has no input "{name}". {suggest(name, names)}', key=(*key, name))
     _require_ranges([spec for spec in inputs if spec.name not in written], batch, key if written else ("batch",))
     return {
-        spec.name: _checked(spec, written[spec.name], (*key, spec.name))
+        spec.name: _within_limits(spec, _checked(spec, written[spec.name], (*key, spec.name)), (*key, spec.name))
         if spec.name in written
-        else _from_batch(spec, batch)
+        else _within_limits(spec, _from_batch(spec, batch), ("batch",))
         for spec in inputs
     }
+
+
+def _within_limits(spec: TensorSpec, bounds: ShapeRange, key: RecipeKey) -> ShapeRange:
+    largest = f'the largest shape of input "{spec.name}", {format_shape(bounds.max)},'
+    if spec.shape[:1] == (-1,) and bounds.max[0] > MAX_BATCH:
+        raise InputError(f"{largest} has a batch above the limit of {MAX_BATCH:,}. Lower it.", key=key)
+    if -1 in spec.shape and math.prod(max(size, 1) for size in bounds.max) > MAX_ELEMENTS:
+        raise InputError(f"{largest} has more than the limit of {MAX_ELEMENTS:,} elements. Lower it.", key=key)
+    return bounds
 
 
 def _checked(spec: TensorSpec, bounds: ShapeRange, key: RecipeKey) -> ShapeRange:

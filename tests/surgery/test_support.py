@@ -43,7 +43,10 @@ LONG = "float[1,5000] x"
 REFUSED = {
     "top k": (case("y, i = TopK(x, k)", LONG, k=ints(3841)), "takes 3841 values"),
     "sort": (case("k = Shape<start=1>(x) y, i = TopK(x, k)", LONG), "takes 5000 values"),
-    "nms": (case("y = NonMaxSuppression(b, s, m)", "float[1,9,4] b, float[1,1,9] s", "int64", m=ints(3)), "- nms: {"),
+    "nms": (
+        case("y = NonMaxSuppression(b, s, m)", "float[1,9,4] b, float[1,1,9] s", "int64", m=ints(3)),
+        "NonMaxSuppression",
+    ),
     "efficient": (
         case(
             "n, y, t, c = local.EfficientNMS_TRT<score_threshold=0.5, iou_threshold=0.5, max_output_boxes=3>(b, s)",
@@ -156,7 +159,7 @@ def test_legalize_is_only_offered_for_what_it_cures():
         *("top k", "sort", "custom", "non-zero", "roi align", "rank", "ratio", "length")
     }
     assert [cures[name] for name in ("nms", "efficient", "combined", "constant")] == [
-        *("nms", "convert_nms", "combined_nms", "simplify")
+        *("replace_nms", "convert_nms", "combined_nms", "simplify")
     ]
 
 

@@ -90,7 +90,8 @@ def _step(model: Model, backend: Backend, changes: Changes) -> bool:
     constants = Constants(model, facts)
     refused = [
         Site(node, Builder(model, node.name, graph), facts, constants)
-        for graph, node, _ in refused_nodes(model, backend)
+        for graph, node, limit in refused_nodes(model, backend)
+        if limit.rewritable
     ]
     obstacles: dict[str, str] = {}
     for rule in RULES.values():

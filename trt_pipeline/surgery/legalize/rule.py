@@ -12,6 +12,7 @@ from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.sizes import Dims
 from trt_pipeline.shapes import Array
+from trt_pipeline.surgery.editing import rewire
 from trt_pipeline.surgery.legalize.constants import Constants
 from trt_pipeline.surgery.limits.limit import operand
 
@@ -53,6 +54,11 @@ class Site:
         """The value, if it does not depend on the model's inputs."""
         return self.constants.value(x.tensor)
 
+    def folded(self, x: Value) -> Value:
+        """`x` as a stored constant, if it is known."""
+        values = self.known(x)
+        return x if values is None else self.g.constant(values)
+
     def constant(self, position: int) -> Array:
         tensor = self.node.inputs[position]
         if (value := self.known(self.g.wrap(tensor))) is None:
@@ -84,6 +90,8 @@ class Site:
             if tensor.name and value is not None:
                 tensor.dtype = value.dtype if tensor.dtype is None else tensor.dtype
                 self.g.replace(tensor, value)
+                if isinstance(value.tensor, gs.Constant):  # the parser wants some weights as they are stored
+                    rewire(tensor, value.tensor)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from trt_pipeline.records.engine import Backend
 from trt_pipeline.surgery.limits import attributes, operands, operators, types
 from trt_pipeline.surgery.limits.limit import Limit, Target
 
-_CHECKS = (*operators.CHECKS, *attributes.CHECKS, *operands.CHECKS, *types.CHECKS)
+_CHECKS = (*operators.CHECKS, *operands.CHECKS, *attributes.CHECKS, *types.CHECKS)
 
 
 def refused_nodes(model: Model, backend: Backend) -> Iterator[tuple[gs.Graph, gs.Node, Limit]]:

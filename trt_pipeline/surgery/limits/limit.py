@@ -21,6 +21,8 @@ class Limit:
     advice: str = CUT_OR_REWRITE
     #: The pass that `advice` names, if it is known to make the node build.
     cure: str | None = None
+    #: Whether other operators could give the same result. If not, no rule is tried.
+    rewritable: bool = True
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ def _decided_by_input(node: gs.Node, target: Target) -> Iterator[Limit]:
                 f"the values of input \"{source.name}\" decide the shape of this {node.op}'s result, and an engine's "
                 "shapes can only follow its inputs' shapes.",
                 _fix_input(source),
+                rewritable=False,
             )
     if node.op in ("QuantizeLinear", "DequantizeLinear") and (zero := operand(node, 2)) and _varies(zero, target):
         yield Limit("TensorRT needs a constant zero point.", "Quantise the float model instead, with precision: int8.")

@@ -50,7 +50,7 @@ def _nms(node: gs.Node, target: Target) -> Iterator[Limit]:
         advice = f"Convert it:{recipe_lines('convert_nms')}"
         yield Limit(f"{target.backend} has no {node.op} plugin.", advice, "convert_nms")
     elif node.op == "NonMaxSuppression" and target.rtx:
-        yield Limit(f"{target.backend} cannot build {node.op}.", replacement_advice(node), "nms")
+        yield Limit(f"{target.backend} cannot build {node.op}.", replacement_advice(node), "replace_nms")
 
 
 def _operator(node: gs.Node, target: Target) -> Iterator[Limit]:

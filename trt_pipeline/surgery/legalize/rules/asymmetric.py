@@ -39,7 +39,7 @@ def _levels(site: Site) -> Value:
 def _operand(site: Site, position: int) -> Value:
     stored = site.known(site.input(position))
     values = site.input(position).astype(np.float32) if stored is None else site.g.constant(stored, np.float32)
-    return spread(site, values)
+    return site.folded(spread(site, values))
 
 
 RULE = Rule(

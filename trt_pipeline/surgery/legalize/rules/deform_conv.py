@@ -32,12 +32,7 @@ def rewrite(site: Site) -> None:
     if mask := site.optional(4):
         samples = samples * g.reshape(mask, [-1, 1, taps, rows * columns])
 
-    flat = g.reshape(weights, [0, -1, 1, 1])
-    stored = site.known(flat)
-    operands = [
-        g.reshape(samples, [-1, channels * taps, rows, columns]),
-        flat if stored is None else g.constant(stored),
-    ]
+    operands = g.reshape(samples, [-1, channels * taps, rows, columns]), site.folded(g.reshape(weights, [0, -1, 1, 1]))
     site.replace(g.op("Conv", *operands, *filter(None, [site.optional(3)]), group=site.attr("group", 1)))
 
 

@@ -50,9 +50,7 @@ def _real(site: Site, position: int, axis: int = 1) -> Value:
 def _bias(site: Site, position: int, factor: float) -> list[Value]:
     if not site.optional(position):
         return []
-    bias = site.input(position).astype(np.float32) * (site.input(1) * site.input(4) * factor)
-    values = site.known(bias)
-    return [bias if values is None else site.g.constant(values)]
+    return [site.folded(site.input(position).astype(np.float32) * (site.input(1) * site.input(4) * factor))]
 
 
 RULE = Rule(

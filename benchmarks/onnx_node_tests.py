@@ -18,6 +18,7 @@ numeric operators that build in no test without `legalize` build with it.
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import os
 import re
@@ -44,6 +45,7 @@ import yaml
 from onnx.backend.test.case.node import collect_testcases
 
 import trt_pipeline
+from trt_pipeline import host
 from trt_pipeline.cli.init import init
 from trt_pipeline.engine import worker
 from trt_pipeline.engine.backends import import_tensorrt, preferred_backend
@@ -129,7 +131,7 @@ def classify(test: Test, scratch: Path) -> tuple[str, str]:
     model, feeds = prepare(test)
     onnx.save(model, scratch / "model.onnx")
     recipe, samples = scratch / "recipe.yaml", scratch / "samples.npz"
-    storable = feeds and is_numeric(test) and all(np.asarray(v).dtype.isbuiltin == 1 for v in feeds.values())
+    storable = feeds and is_numeric(test) and all(type(v.dtype).__module__ == "numpy.dtypes" for v in feeds.values())
     try:
         if storable:
             np.savez(samples, **{name: np.asarray(values)[None] for name, values in feeds.items()})
@@ -219,15 +221,21 @@ def difference(test: Test, feeds: dict[str, Any], final: Model, shapes: list[tup
     return ""
 
 
+def start_worker() -> None:
+    """Spare each test what a command pays once: collecting the libraries' objects, and reading their versions."""
+    gc.freeze()
+    host.package_version = cache(host.package_version)
+
+
 def run_tests(tests: list[Test], path: Path) -> None:
     """In one long-lived process, which is replaced if the builder takes it down."""
-    pool = ProcessPoolExecutor(1)
+    pool = ProcessPoolExecutor(1, initializer=start_worker)
     with tempfile.TemporaryDirectory() as scratch, path.open("a") as file:
         for test in tests:
             try:
                 outcome, detail = pool.submit(attempt, test, Path(scratch, "test")).result()
             except BrokenProcessPool:
-                outcome, detail, pool = "crashed", "the process died", ProcessPoolExecutor(1)
+                outcome, detail, pool = "crashed", "the process died", ProcessPoolExecutor(1, initializer=start_worker)
             result = Result(test.name, test.model.graph.node[0].op_type, is_numeric(test), outcome, detail)
             print(json.dumps(asdict(result)), file=file, flush=True)
     pool.shutdown()

@@ -67,6 +67,7 @@ CONSTANT_OPERANDS = SHAPE_OPERANDS | {
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), (2, 3)),
     **dict.fromkeys(("QLinearConv", "QLinearMatMul"), (1, 2, 4, 5, 6, 7)),
     "MaxUnpool": (2,),
+    "STFT": (1, 2, 3),
     "MelWeightMatrix": (0, 1, 2, 3, 4),
 }
 OUTCOMES = ("builds", "builds with legalize", "refused", "no reference", "check failed", "wrong", "crashed")

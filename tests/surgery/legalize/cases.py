@@ -258,6 +258,10 @@ SCATTERS = {
     },
 }
 
+SCATTERS["ring buffer"] = case(
+    "float[N,5,2] x, float[N,3,2] u, int64[N] i", 'y = TensorScatter<mode="circular">(x, u, i)', 24, {"i": [0, 4, 7]}
+)
+
 MODE = "coordinate_transformation_mode"
 WINDOWS = {
     "antialias": case(IMAGE, 'y = Resize<mode="linear", antialias=1>(x, , s)', s=f32([1, 1, 0.6, 0.4])),

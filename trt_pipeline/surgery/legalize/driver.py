@@ -29,10 +29,10 @@ from trt_pipeline.surgery.limits.types import FOREIGN_INTEGERS, type_name
 OPSET = 13
 
 #: A rule is only tried when no earlier one has work left, so the cheaper of two ways comes first.
-_ORDER = """fold unread_outputs plain_scatter unroll sequences function_body compress masks scatter resize
-    pool pool_indices unpool col2im affine_grid dft cumprod determinant deform_conv roi_align
-    float_modulo vectors operand_types bitwise bit_shift bit_cast qlinear integer_products quantised_layout
-    quantised_weights centred_uint8 asymmetric"""
+_ORDER = """fold unread_outputs plain_scatter unroll sequences function_body compress masks scatter tensor_scatter
+    resize pool pool_indices unpool col2im affine_grid dft cumprod determinant deform_conv roi_align float_modulo
+    vectors operand_types bitwise bit_shift bit_cast qlinear integer_products quantised_layout quantised_weights
+    centred_uint8 asymmetric"""
 RULES: dict[str, Rule] = {name: import_module(f"{rules.__name__}.{name}").RULE for name in _ORDER.split()}
 
 
@@ -41,7 +41,8 @@ class Changes:
     rewrote: list[Rewrite] = field(default_factory=list)
     #: Why a rule for its operator could not rewrite a node that is still refused.
     declined: list[Refusal] = field(default_factory=list)
-    costs: list[str] = field(default_factory=list)
+    #: The rules that were used.
+    rules: list[Rule] = field(default_factory=list)
 
 
 def legalize(model: Model, backend: Backend) -> Changes:
@@ -66,6 +67,8 @@ def legalize(model: Model, backend: Backend) -> Changes:
 
 def modernise(model: Model) -> None:
     """Raise the opset to `OPSET`. Our converter keeps every tensor's name, so ONNX's gets only what it refuses."""
+    if not model.opset:  # it has only operators of other domains
+        model.header.opset_import.add(domain="", version=OPSET)
     if not (obstacle := opset_obstacle(model, OPSET)):
         raise_opset(model, OPSET)
         return
@@ -97,7 +100,7 @@ def _step(model: Model, backend: Backend, changes: Changes) -> bool:
     for rule in RULES.values():
         if done := [site.node.name for site in refused if _is_for(rule, site.node) and _apply(rule, site, obstacles)]:
             changes.rewrote += [Rewrite(node=name, description=rule.description) for name in done]
-            changes.costs += [rule.cost] if rule.cost and rule.cost not in changes.costs else []
+            changes.rules += [] if rule in changes.rules else [rule]
             return True
     changes.declined = [Refusal(node=name, reason=reason) for name, reason in obstacles.items()]
     return False

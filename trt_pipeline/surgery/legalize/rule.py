@@ -103,6 +103,8 @@ class Rule:
     description: str
     #: What the user pays for it, if it is not free.
     cost: str = ""
+    #: Whether it takes sums in float that were exact in integers.
+    requantises: bool = False
 
 
 def require_small(elements: int, what: str) -> None:

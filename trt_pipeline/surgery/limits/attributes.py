@@ -66,7 +66,8 @@ def _has_short_mask(node: gs.Node) -> bool:
 
 
 def _outputs(node: gs.Node, target: Target) -> Iterator[Limit]:
-    if node.op == "BatchNormalization" and node.attrs.get("training_mode", 0):
+    training = constant_value(mode) if node.op == "Dropout" and (mode := operand(node, 2)) else None
+    if training or (node.op == "BatchNormalization" and node.attrs.get("training_mode", 0)):
         yield Limit(f"TensorRT has no {node.op} in training mode.", "Call eval() and export the model again.")
     elif node.op in ("Attention", "LayerNormalization", "MaxPool") and not node.domain:
         # These parsers count the outputs, even those that are left blank.

@@ -16,7 +16,7 @@ FOREIGN_INTEGERS = ("int16", "uint16", "uint32", "uint64")
 _FOREIGN = (*FOREIGN_INTEGERS, "object", "complex64", "complex128")
 _FOREIGN_PACKED = ("int2", "uint2", "uint4", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 #: Only Q/DQ nodes convert to and from these.
-_QUANTISED_ONLY = ("int4", "float4_e2m1fn", "float8_e4m3fn")
+_QUANTISED_ONLY = ("int4", "float4_e2m1fn", "float8_e4m3fn", "float8_e8m0fnu")
 _QUANTISING = ("QuantizeLinear", "DequantizeLinear")
 #: Operators that have no layer for a type of their first operand.
 _NOT_FOR = {

@@ -53,7 +53,7 @@ def apply(model: Model, options: LegalizeOptions, context: Context) -> Outcome:
     if fixed:
         derive_shapes(model)
     opset, types = model.opset, _end_types(model)
-    if opset < MIN_OPSET:
+    if 0 < opset < MIN_OPSET:
         modernise(model)
         rewrote.append(Rewrite(node=model.graph.name, description=f"went from opset {opset} to {model.opset}"))
     constants = list(free_constants(model))
@@ -71,7 +71,8 @@ def apply(model: Model, options: LegalizeOptions, context: Context) -> Outcome:
     return Outcome(
         rewrote=rewrote + changes.rewrote,
         declined=changes.declined,
-        notes=notes + changes.costs,
+        notes=notes + [rule.cost for rule in changes.rules if rule.cost],
+        requantised=any(rule.requantises for rule in changes.rules),
         details=details.model_dump(mode="json"),
     )
 

@@ -58,4 +58,5 @@ RULE = Rule(
     rewrite,
     "became a float operator between DQ and Q nodes",
     "sums are taken in float, so a value halfway between two quantised levels may go to the other",
+    requantises=True,
 )

@@ -130,7 +130,7 @@ def recipe(tmp_path, empty_cache):
 
 def test_init_adds_it_and_run_names_it(recipe, tmp_path):
     assert trt_pipeline.run(recipe, tmp_path / "out", until="build").plan.is_file()
-    with pytest.raises(InputError, match='antialiased Resize. Add "legalize"'):
+    with pytest.raises(InputError, match=r'antialiased Resize\. Add "legalize"'):
         trt_pipeline.run(recipe, tmp_path / "out", until="build", overrides=["surgery=[]"])
 
 

@@ -31,9 +31,7 @@ def main(bundle, name, path):
     ours = np.concatenate([session.run(batch.feeds)["embedding"] for batch in source.batches(profile)], dtype=float)
     theirs = SentenceTransformer(name, device="cpu").encode([sample.text for sample in sentences]).astype(float)
     cosines = (ours * theirs).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
-    print(
-        f"{len(cosines)} sentences: least cosine {cosines.min():.6f}, error {np.abs(ours - theirs).max():.1e}"
-    )
+    print(f"{len(cosines)} sentences: least cosine {cosines.min():.6f}, error {np.abs(ours - theirs).max():.1e}")
 
 
 if __name__ == "__main__":

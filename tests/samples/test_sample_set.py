@@ -129,3 +129,11 @@ def test_images_and_arrays_must_pair_up(tmp_path, from_arrays):
         Image.new("RGB", (4, 4)).save(tmp_path / name)
     with pytest.raises(InputError, match=r"has 2, .*in\.npz has 3"):
         from_arrays("float[B,3,4,4] x, float[B,1] k", {"images": tmp_path}, k=np.ones((3, 1)))
+
+
+def test_the_images_figures_are_not_for_the_arrays_beside_them(tmp_path, from_arrays):
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
+    options = {"images": tmp_path, "mean": "imagenet"}
+    samples = from_arrays("float[B,3,4,4] x, float[B,1,4,4] depth", options, depth=np.full((1, 1, 4, 4), 7))
+    batch = samples.batch({"x": (1, 3, 4, 4), "depth": (1, 1, 4, 4)}, 0)
+    assert (batch["x"][0, 0, 0, 0], batch["depth"].mean()) == pytest.approx((-0.485, 7))

@@ -104,6 +104,8 @@ def test_coordinates_come_back_in_the_frames_pixels(changes, given, expected):
     placement = Placement((36, 18), (12, 6), (0, 3), (12, 12))
     coordinates = FrameCoordinates(layout=layout, placement=placement, normalised="normalised" in changes)
     feeds = {"n": np.int32([[1]]), "b": np.float32([[given, [0] * 4]]), "p": np.float32([[[[2, 1, 0.5]], [[0] * 3]]])}
+    with_masks = coordinates.model_copy(update={"layout": layout.model_copy(update={"extras": {"masks": "m"}})})
+    assert with_masks.moved_layout.mask_region == (0, -9, 36, 27)
     in_numpy = coordinates.move(run(model, **feeds))
     coordinates.add_nodes(Builder(model, "test"))
     model.tidy()

@@ -27,6 +27,8 @@ def choose_preprocessing(
     if (found := image_channels(spec)) is None:
         return None
     (layout, channels), model = found, model or ModelImageOptions()
+    if len(model.figures("rgb")["mean"]) not in (1, channels):  # it is about another input
+        model = ModelImageOptions()
     geometry = _geometry(recipe, model)
     if pixels and pixels.frames:  # the engine does all that the options say, and a picture only has to become a frame
         geometry = {"resize": geometry["resize"], "pad_value": geometry["pad_value"], "in_engine": pixels.frames}

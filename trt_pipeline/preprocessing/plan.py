@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from trt_pipeline.preprocessing.resampling import antialiased, bilinear
-from trt_pipeline.records import source
 from trt_pipeline.records.placement import Placement, Size
+from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Shape
 
 Resize = Literal["letterbox", "stretch", "crop"]
@@ -19,7 +19,7 @@ Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos"]
 LUMA = (0.299, 0.587, 0.114)
 
 
-class Preprocessing(source.Preprocessing):
+class Preprocessing(Record):
     """How an image becomes an input: resize, order the channels, then `(pixel * scale - mean) / std`."""
 
     layout: Literal["nchw", "nhwc"]

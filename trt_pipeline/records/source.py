@@ -36,16 +36,3 @@ class Tokenization(Record):
     padding_side: Literal["left", "right"] = "right"
     lowercase: bool = False
     """Text is lowercased before the tokenizer sees it."""
-
-
-class Preprocessing(Record):
-    """How an image becomes an input: resize, order the channels, then `(pixel * scale - mean) / std`."""
-
-    layout: Literal["nchw", "nhwc"]
-    resize: Literal["letterbox", "stretch", "crop"]
-    """Bilinear. `letterbox` centres the image on `pad_value`; `crop` covers the input and cuts the rest."""
-    pad_value: int
-    channel_order: Literal["rgb", "bgr", "grey"]
-    scale: float
-    mean: list[float]
-    std: list[float]

@@ -12,13 +12,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from trt_pipeline.preprocessing import Placement, Preprocessing
-from trt_pipeline.records import source
-from trt_pipeline.samples.image_files import list_images, read_image
+from trt_pipeline.samples.image_files import read_image
 from trt_pipeline.samples.source import Batch, Sample, Source
 from trt_pipeline.shapes import Array, Profile, Shape, TensorSpec
 from trt_pipeline.text import printable
-
-__all__ = ["ImageSource", "list_images", "read_image", "restore_image"]
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,3 @@ def _vary(image: Image.Image, variation: int) -> Image.Image:
             box=(image.width * margin, image.height * margin, image.width * (1 - margin), image.height * (1 - margin)),
         )
     return ImageOps.mirror(image) if variation % 2 else image
-
-
-def restore_image(values: Array, plan: source.Preprocessing) -> Image.Image:
-    return Preprocessing.model_validate(dict(plan)).restore(values)

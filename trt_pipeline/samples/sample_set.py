@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.graph.lookups import specs
@@ -31,13 +30,14 @@ _SEEDED_SAMPLES = 8
 
 
 def image_preprocessing(
-    options: SampleOptions, model: Model, pixel_inputs: Mapping[str, PixelInput]
+    options: SampleOptions, model: Model, pixel_inputs: Mapping[str, PixelInput], besides: Collection[str] = ()
 ) -> dict[str, Preprocessing]:
     """How a picture becomes each input that has the shape of one, whether or not the samples are pictures."""
     config = image_config(model.metadata)
     return {
         spec.name: plan
         for spec in specs(model.graph.inputs)
+        if spec.name not in besides
         if (plan := choose_preprocessing(spec, options, config, pixel_inputs.get(spec.name)))
     }
 
@@ -48,9 +48,15 @@ class SampleSet:
     def __init__(self, options: SampleOptions, model: Model, pixel_inputs: Mapping[str, PixelInput]) -> None:
         self._options, self._model, self._specs = options, model, specs(model.graph.inputs)
         self._config = image_config(model.metadata)
+        has_files = options.images or options.text
+        beside = load_arrays(options.npz, self._specs, partial=True) if options.npz and has_files else None
+        plans = image_preprocessing(options, model, pixel_inputs, beside.inputs if beside else ())
+        told = options.images or options.normalises or self._config
         #: How pictures become each input, where the recipe, a pass or the model says so.
-        self.preprocessing: dict[str, Any] = self._known_preprocessing(pixel_inputs)
-        self._sources = self._open_sources()
+        self.preprocessing = {name: plan for name, plan in plans.items() if told or name in pixel_inputs}
+        self._sources = self._open_files(beside)
+        if options.npz and not has_files:
+            self._sources.append(load_arrays(options.npz, self._specs, self.preprocessing, options))
         fed = {name for source in self._sources for name in source.inputs}
         #: The inputs that have no samples, and get noise.
         self.seeded = [spec.name for spec in self._specs if spec.name not in fed]
@@ -103,16 +109,9 @@ class SampleSet:
     def _indices(self, start: int, slots: int) -> list[int]:
         return [self._chosen[(start + slot) % len(self)] for slot in range(slots)]
 
-    def _known_preprocessing(self, pixel_inputs: Mapping[str, PixelInput]) -> dict[str, Preprocessing]:
-        plans = image_preprocessing(self._options, self._model, pixel_inputs)
-        told = self._options.images or self._options.normalises or self._config
-        return {name: plan for name, plan in plans.items() if told or name in pixel_inputs}
-
-    def _open_sources(self) -> list[Source]:
+    def _open_files(self, arrays: Source | None) -> list[Source]:
+        """The images and the sentences, and the `arrays` that go with them."""
         options = self._options
-        if not (options.images or options.text):
-            return [load_arrays(options.npz, self._specs, self.preprocessing, options)] if options.npz else []
-        arrays = load_arrays(options.npz, self._specs, partial=True) if options.npz else None
         free = [spec for spec in self._specs if arrays is None or spec.name not in arrays.inputs]
         files: dict[Path, Source] = {}
         if options.images:
@@ -126,8 +125,7 @@ class SampleSet:
         return [*files.values(), arrays]
 
     def _open_images(self, folder: Path, free: list[TensorSpec]) -> Source:
-        paths, names = list_images(folder), [spec.name for spec in free]
-        self.preprocessing = {name: plan for name, plan in self.preprocessing.items() if name in names}
+        paths = list_images(folder)
         if not self.preprocessing:
             raise InputError(
                 f"no input takes images: the model has {', '.join(map(str, self._specs))}. Give the samples as npz.",

@@ -13,6 +13,8 @@ from trt_pipeline.shapes import Array, Tensors
 
 #: Boxes that all lie within this of the origin cannot be in pixels.
 _NORMALISED = 2
+#: In the model's pixels. Clipping leaves boxes so thin that their IoU says nothing, so they are compared at this size.
+_SLIVER = 16
 
 
 class FrameCoordinates(Record):
@@ -29,6 +31,15 @@ class FrameCoordinates(Record):
     def clips(self) -> bool:
         """Clipping the corners of a box that is then turned would move it."""
         return "angles" not in self.layout.extras
+
+    @property
+    def moved_layout(self) -> DetectionOutputs:
+        region = self.placement.to_original(np.array([0, 0, *self.placement.canvas]))
+        changes = {
+            "mask_region": tuple(region.tolist()) if "masks" in self.layout.extras else None,
+            "min_side": _SLIVER / float(self.placement.zoom.min()) if self.clips else 0.0,
+        }
+        return self.layout.model_copy(update=changes)
 
     def add_nodes(self, g: Builder) -> None:
         graph, step = g.model.graph, -1 if self.layout.y_first else 1

@@ -78,6 +78,7 @@ def apply(model: Model, options: ResizeInputOptions, context: Context) -> Outcom
         variant=plan.resize,
         details=details.model_dump(mode="json"),
         exact_outputs=details.coordinates.outputs if details.coordinates else [],
+        detections=details.coordinates.moved_layout if details.coordinates else None,
         pixel_inputs={tensor.name: PixelInput(channel_order=options.channel_order, frames=placement)},
     )
 

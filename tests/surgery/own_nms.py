@@ -23,6 +23,14 @@ FILTERED = f"""{HEAD} b0 = Gather(bb, z) s = Gather(ss, z) sc0 = ReduceMax<axes=
     sc = GatherND(sc0, rows) cl = GatherND(cl0, rows) clf = Cast<to=1>(cl) sc2 = Unsqueeze(sc, i1)"""
 
 
+def of_class(c):
+    """As torchvision's SSD: the best four boxes among those above the threshold."""
+    return f"""a_{c} = Gather<axis=1>(s, {c}) m_{c} = Greater(a_{c}, low) f_{c} = Compress(a_{c}, m_{c})
+        g_{c} = Compress<axis=0>(b0, m_{c}) n_{c} = Shape(f_{c}) k_{c} = Min(n_{c}, i4)
+        s_{c}, i_{c} = TopK(f_{c}, k_{c}) b_{c} = Gather(g_{c}, i_{c}) l_{c} = Cast<to=1>({c})
+        r_{c} = Concat<axis=0>(k_{c}, i1) c_{c} = Expand(l_{c}, r_{c})"""
+
+
 def as_is(y):
     return y
 
@@ -73,6 +81,13 @@ FORMS = {
         d = Gather(o, few) m = Shape(few) spare = Sub(i7, m) pads = Concat<axis=0>(i0, i0, spare, i0)
         y = Pad(d, pads)""",
         lambda y: y[y[:, 4] > 0],
+    ),
+    "a filter for each class": (
+        f"""{HEAD} b0 = Gather(bb, z) s = Gather(ss, z) {of_class("z")} {of_class("two")}
+        b = Concat<axis=0>(b_z, b_two) sc = Concat<axis=0>(s_z, s_two) clf = Concat<axis=0>(c_z, c_two)
+        sc2 = Unsqueeze(sc, i1) s3 = Unsqueeze(sc, i01) {SHIFTED} sel = NonMaxSuppression(b3, s3, endless, iou)
+        idx = Gather<axis=1>(sel, two) {ROWS}""",
+        as_is,
     ),
     "threshold afterwards": (
         f"""{FIRST} {SHIFTED} sel = NonMaxSuppression(b3, s3, endless, iou) kept = Gather<axis=1>(sel, two)

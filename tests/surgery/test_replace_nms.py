@@ -18,8 +18,12 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.surgery.own_nms import fixed_size
 
 
-@pytest.mark.parametrize("batch", [1, pytest.param(3, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("form", FORMS)
+# Lists that are joined along the axis that would hold the batch keep it at 1.
+@pytest.mark.parametrize(
+    ("form", "batch"),
+    [(form, 1) for form in FORMS]
+    + [pytest.param(form, 3, marks=pytest.mark.slow) for form in FORMS if form != "a filter for each class"],
+)
 def test_gives_the_models_own_detections(form, batch):
     body, as_rows = FORMS[form]
     model, pred = detector(body), predictions(batch)

@@ -17,8 +17,9 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.surgery.own_nms.filters import compared_with_constant
 from trt_pipeline.surgery.own_nms.reading import BoxFormat, Columns, Picks, Reading, read_detections
-from trt_pipeline.surgery.own_nms.sites import Opened, compared_with_constant, find_picks
+from trt_pipeline.surgery.own_nms.sites import Opened, find_picks
 from trt_pipeline.surgery.own_nms.trial import Trial, trials
 
 #: The share of rows that must fit. Rounding spoils the smallest boxes.

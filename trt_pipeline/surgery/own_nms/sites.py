@@ -1,7 +1,4 @@
-"""Finding each `NonMaxSuppression`, and removing what else around it has a size that depends on values.
-
-A filter such as `boxes[scores > 0.25]` then passes every row, and a mask says which rows it would have kept.
-"""
+"""Finding each `NonMaxSuppression`, in a copy of the model in which nothing else has a size that depends on values."""
 
 from __future__ import annotations
 
@@ -13,20 +10,20 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.graph.builder import Builder, Value
+from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.lookups import constant_value, producer
 from trt_pipeline.graph.model import Model, all_nodes, subgraphs
 from trt_pipeline.records.engine import MAX_TOP_K
 from trt_pipeline.surgery.contract import Context
+from trt_pipeline.surgery.own_nms.filters import open_filters
 from trt_pipeline.surgery.own_nms.reading import Picks
 from trt_pipeline.surgery.passes import simplify
 from trt_pipeline.surgery.recipe_text import shortest
 
 OP = "NonMaxSuppression"
 SCOPE = "replace_nms"
-_RESHAPING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -77,37 +74,21 @@ def open_up(original: Model) -> Opened:
     if later := next((node for node in nodes if any(tensor.name in after for tensor in node.inputs)), None):
         raise InputError(f'"{later.name}" suppresses what another {OP} has kept, as in a two-stage detector.')
 
-    # A filter that the node reads may also select what is gathered later. Other filters are none of its business.
-    filters = [node for node in model.graph.nodes if node.op in ("NonZero", "Compress")]
-    before = [_upstream(flow, node, filters) for node in nodes]
-    following = [[each for each in filters if _mask(each).name in flow.downstream(node.outputs)] for node in nodes]
-    filters = list({id(each): each for group in (*before, *following) for each in group}.values())
-    changed = flow.downstream(node.outputs[0] for node in (*nodes, *filters))
+    filters, changed = open_filters(Builder(model, SCOPE), flow, nodes)
     outputs = [tensor.name for tensor in model.graph.outputs if tensor.name in changed]
-
-    g = Builder(model, SCOPE)
-    masks = {each.name: g.op("Identity", g.wrap(_mask(each)).astype(np.bool_)).tensor for each in filters}
-    order = [node.name for node in model.graph.nodes]
-    for each in filters:
-        _pass_every_row(g, each)
-    fold(model, [*masks.values()])
-
-    sites, notes, flow = [], [], Flow(model)
-    for node, earlier, later_ones in zip(nodes, before, following, strict=True):
-        sorts = _upstream(flow, node, [each for each in flow.find("TopK") if _sorts_candidates(each, changed)])
-        offered = None
-        for step in sorted([*earlier, *sorts], key=lambda step: order.index(step.name)):
-            if step.op != "TopK":
-                offered = _narrow(g, offered, g.wrap(masks[step.name]))
-            else:
-                offered, capped = _sort_offered_first(g, step, offered)
-                notes += [f'"{step.name}" now keeps the best {MAX_TOP_K} rows, which is all that TensorRT can'] * capped
-        _keep_class_offsets(g, flow, node, offered)
-        sites.append(Site(node, _limits(node), offered and offered.tensor, [masks[each.name] for each in later_ones]))
-    kept = [*masks.values(), *(site.offered for site in sites if site.offered is not None)]
-    model.graph.outputs += {tensor.name: tensor for tensor in kept}.values()
-    model.tidy()
-    return Opened(model, sites, outputs, [*masks.values()], notes)
+    masks = [*filters.masks, *(mask for mask in filters.offered if mask is not None)]
+    model.graph.outputs += {mask.name: mask for mask in masks}.values()
+    fold(model)
+    sites = [
+        Site(node, _limits(node), offered, accepted)
+        for node, offered, accepted in zip(nodes, filters.offered, filters.accepted, strict=True)
+    ]
+    notes = [
+        f'"{name}" sorts only the best {MAX_TOP_K} rows, which is all that TensorRT can'
+        for name, count in ((name, constant_value(sort.inputs[1])) for name, sort in filters.sorts.items())
+        if count is None or count.item() == MAX_TOP_K
+    ]
+    return Opened(model, sites, outputs, filters.masks, notes)
 
 
 def fold(model: Model, keep: Sequence[gs.Tensor] = ()) -> None:
@@ -139,102 +120,6 @@ def _limits(node: gs.Node) -> Limits:
     if not per_class or per_class < 0:
         raise InputError(f'"{node.name}" has a max_output_boxes_per_class of 0, so it never keeps a box.')
     return Limits(per_class, shortest(iou or 0), None if score is None or score == -np.inf else shortest(score))
-
-
-def _mask(node: gs.Node) -> gs.Tensor:
-    return node.inputs[node.op == "Compress"]
-
-
-def _upstream(flow: Flow, node: gs.Node, among: Sequence[gs.Node]) -> list[gs.Node]:
-    """Those of `among` that `node` depends on, or that share their mask with one that it depends on."""
-    names = {each.name for each in flow.upstream(node.inputs[:2])}
-    masks = {_mask(each).name for each in among if each.name in names and each.op != "TopK"}
-    return [each for each in among if each.name in names or (each.op != "TopK" and _mask(each).name in masks)]
-
-
-def _pass_every_row(g: Builder, node: gs.Node) -> None:
-    mask, result = g.wrap(_mask(node)), node.outputs[0]
-    if node.op == "Compress":
-        data = g.wrap(node.inputs[0])
-        g.replace(result, data if "axis" in node.attrs else g.reshape(data, [-1]))
-        return
-    if mask.tensor.shape is None:
-        raise InputError(f'the rank of "{mask.tensor.name}", which filters the boxes, cannot be inferred.')
-    rank = len(mask.tensor.shape)
-    for reader in _gathers(result) if rank == 1 else ():
-        g.replace(reader.outputs[0], g.wrap(reader.inputs[0]))
-    axes = (g.reshape(g.arange(g.size(mask, axis)), [-1, *[1] * (rank - axis - 1)]) for axis in range(rank))
-    g.replace(result, g.concat([g.reshape(g.expand(axis, g.shape(mask)), [1, -1]) for axis in axes], 0))
-
-
-def _gathers(positions: gs.Tensor) -> list[gs.Node]:
-    """The nodes that only pick rows at `positions`, and so would copy their input."""
-    found = []
-    for node in positions.outputs:
-        rank = {"Gather": 1, "GatherND": 2}.get(node.op)
-        if node.op in _RESHAPING and node.inputs[0] is positions:
-            found += _gathers(node.outputs[0])
-        elif node.inputs[-1] is positions and len(positions.shape or ()) == rank:
-            found.append(node)
-    return found
-
-
-def _narrow(g: Builder, offered: Value | None, mask: Value) -> Value:
-    """A mask of more axes makes a row of each entry, as when every class of a box is offered."""
-    if offered is None:
-        return mask if len(mask.tensor.shape or ()) == 1 else g.reshape(mask, [-1])
-    return g.reshape(g.reshape(mask, [g.size(offered, 0), -1]) & g.unsqueeze(offered, 1), [-1])
-
-
-def _sorts_candidates(node: gs.Node, filtered: set[str]) -> bool:
-    count = constant_value(node.inputs[1])
-    return node.outputs[0].name in filtered or (count is not None and count.item() > MAX_TOP_K)
-
-
-def _sort_offered_first(g: Builder, node: gs.Node, offered: Value | None) -> tuple[Value | None, bool]:
-    """The mask in the new order, and whether the sort had to be cut short."""
-    values, count, axis = g.wrap(node.inputs[0]), constant_value(node.inputs[1]), node.attrs.get("axis", -1)
-    if not node.attrs.get("largest", 1) or (offered is not None and len(values.tensor.shape or ()) != 1):
-        raise InputError(f'"{node.name}" sorts the filtered boxes by something other than one list of scores.')
-    capped = count is None or count.item() > MAX_TOP_K
-    size = g.minimum(g.wrap(node.inputs[1]), MAX_TOP_K)
-    ranked = values if offered is None else g.where(offered, values, -np.inf)
-    # As one row, so that a batch can later lie along the first axis.
-    flat = len(values.tensor.shape or ()) == 1
-    ranked, axis = (g.reshape(ranked, [1, -1]), 1) if flat else (ranked, axis)
-    best, index = g.node("TopK", [ranked, size], [values.dtype, np.int64], axis=axis)
-    index = g.reshape(index, [-1]) if flat else index
-    sorted_values, sorted_index = node.outputs
-    g.replace(sorted_values, g.op("Gather", values, index) if flat else best)
-    g.replace(sorted_index, g.op("Identity", index))
-    return offered and g.reshape(best > -np.inf, [-1]), capped
-
-
-def _keep_class_offsets(g: Builder, flow: Flow, node: gs.Node, offered: Value | None) -> None:
-    """torchvision moves the classes apart by the largest coordinate of the boxes that passed the filters."""
-    for each in flow.upstream(node.inputs[:1]):
-        boxes = each.inputs[0] if each.op == "ReduceMax" and len(each.inputs) == 1 else None
-        if boxes is not None and "axes" not in each.attrs and list(boxes.shape or ())[1:] == [4]:
-            largest = g.wrap(boxes) if offered is None else g.where(g.unsqueeze(offered, 1), g.wrap(boxes), 0)
-            result = each.outputs[0]
-            # It has the rank of the labels that it multiplies, so that a batch can lie along the first axis of both.
-            user = result
-            while not user.shape and user.outputs:
-                user = user.outputs[0].outputs[0]
-            rank = len(user.shape or [1])
-            g.replace(result, g.reshape(g.reduce("Max", g.reshape(largest, [1, -1]), 1), [1] * rank))
-            result.shape = None
-
-
-def compared_with_constant(mask: gs.Tensor) -> tuple[gs.Tensor, float] | None:
-    """What a mask requires to be above a constant, and that constant."""
-    node = producer(mask)
-    while node is not None and node.op in _RESHAPING:
-        node = producer(node.inputs[0])
-    if node is None or node.op not in ("Greater", "GreaterOrEqual"):
-        return None
-    limit = constant_value(node.inputs[1])
-    return (node.inputs[0], shortest(limit.item())) if limit is not None and limit.size == 1 else None
 
 
 def find_picks(original: Model, opened: Opened) -> Picks | None:

@@ -10,7 +10,8 @@ from trt_pipeline.oracle.files import read_npz
 from trt_pipeline.preprocessing.metadata import image_config
 from trt_pipeline.samples.image_files import list_images, read_image
 from trt_pipeline.samples.options import SampleOptions
-from trt_pipeline.samples.sample_set import SampleSet, spread
+from trt_pipeline.samples.sample_set import SampleSet
+from trt_pipeline.samples.source import spread
 from trt_pipeline.shapes import Array, Shape, TensorSpec
 from trt_pipeline.starter.ranges import is_image, with_image_size
 

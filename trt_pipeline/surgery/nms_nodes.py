@@ -41,7 +41,11 @@ def replace_node(g: Builder, node: gs.Node, values: Sequence[Value], shapes: Seq
 
 
 def padded_detections(
-    score_threshold: float | None, iou_threshold: float, rows: int, extras: Mapping[str, str]
+    score_threshold: float | None,
+    iou_threshold: float,
+    rows: int,
+    extras: Mapping[str, str],
+    class_count: int | None = None,
 ) -> DetectionOutputs:
     """The outputs of `nms`. A list is full at `rows`."""
     counts, boxes, scores, classes = PADDED_OUTPUTS
@@ -55,6 +59,7 @@ def padded_detections(
         iou_threshold=iou_threshold,
         max_detections=rows,
         extras=dict(extras),
+        class_count=class_count,
     )
 
 

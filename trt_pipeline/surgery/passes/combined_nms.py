@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from trt_pipeline.graph.builder import Builder
+from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops.combined_nms import OP, CombinedNms, expand, read_node
 from trt_pipeline.oracle import nms as numpy_nms
@@ -46,7 +47,7 @@ def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcom
     rewrote, exact_outputs, sites, detections = [], [], [], None
     for graph, node in find_nodes(model, OP):
         spec, g = read_node(node), Builder(model, node.name, graph)
-        inputs = [tensor.name for tensor in node.inputs[:2]]
+        inputs, scores = [tensor.name for tensor in node.inputs[:2]], node.inputs[1]
         outputs = replace_node(g, node, expand(g, node), [[spec.rows, 4], [spec.rows], [spec.rows], []])
         rewrote.append(Rewrite(node=node.name, description=f"rebuilt it to give {spec.rows} rows an image"))
         final, offset = as_outputs(model, outputs, classes_at=2)
@@ -55,7 +56,8 @@ def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcom
             names, first_class = [tensor.name for tensor in outputs], offset if final else None
             sites.append(Site(inputs=inputs, outputs=names, first_class=first_class, node=_storable(spec)))
         if final:
-            detections = detection_outputs(spec, final)
+            classes = None if offset else static_size(scores, 2)
+            detections = detection_outputs(spec, final).model_copy(update={"class_count": classes})
     declined = [
         Refusal(node=node.name, reason="it is a NonMaxSuppression: export CombinedNMS as one node")
         for node in model.graph.nodes

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from trt_pipeline.graph.builder import Builder
+from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.ops.efficient_nms import read_node
 from trt_pipeline.ops.nms.exact import exact_nms, shortlist_size
@@ -34,6 +35,7 @@ def apply(model: Model, options: ConvertNmsOptions, context: Context) -> Outcome
         g = Builder(model, node.name, graph)
         boxes, scores, settings = read_node(g, node)
         rows, dtype = settings.max_detections, node.inputs[0].dtype or np.float32
+        class_count = static_size(scores.tensor, 2)
         counts, boxes, scores, classes = exact_nms(
             g, boxes, scores, replace(settings, max_candidates=shortlist_size(rows))
         )
@@ -52,6 +54,7 @@ def apply(model: Model, options: ConvertNmsOptions, context: Context) -> Outcome
                 score_threshold=settings.score_threshold,
                 iou_threshold=settings.iou_threshold,
                 max_detections=rows,
+                class_count=class_count,
             )
     return Outcome(rewrote=rewrote, declined=declined, exact_outputs=exact_outputs, detections=detections)
 

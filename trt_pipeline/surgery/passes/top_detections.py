@@ -106,11 +106,14 @@ def apply(model: Model, options: TopDetectionsOptions, context: Context) -> Outc
 
     # A head that has taken its own top-k is full at that many rows.
     most = min(options.max_detections, (head.labelled and static_size(table, 1)) or options.max_detections)
+    classes = None if head.labelled else static_size(scores.tensor, 2)
     return Outcome(
         rewrote=[Rewrite(node=head.boxes, description=f"kept the best {options.max_detections} detections")],
         details=head.model_dump(mode="json"),
         exact_outputs=[name for name in names if name != "detection_masks"],
-        detections=padded_detections(options.score_threshold, 1.0, most, head.extras.outputs if head.extras else {}),
+        detections=padded_detections(
+            options.score_threshold, 1.0, most, head.extras.outputs if head.extras else {}, classes
+        ),
     )
 
 

@@ -10,6 +10,11 @@ from trt_pipeline.oracle.nms import Detections, pairwise_iou
 from trt_pipeline.records.comparison import DetectionLimits, DetectionOutputs
 from trt_pipeline.shapes import Array
 
+#: The largest ratio of a box's sides when it is compared.
+_THINNEST = 5
+#: How far below a box's best score its second may be, and still be shown to the comparison.
+_CLOSE_SECOND = 0.05
+
 
 @dataclass(frozen=True)
 class Matching:
@@ -38,6 +43,9 @@ def match(
     if layout.iou_threshold < 1:
         must_explain[must_explain] = ~_may_survive(got[must_explain], got, candidates, layout, tolerance)
         must_find[must_find] = ~_may_be_suppressed(wanted[must_find], got[~must_explain], layout, tolerance)
+        if candidates is not None:  # it may also have been suppressed as the class that it ties with
+            suppressed = _may_be_suppressed(candidates, got[~must_explain], layout, tolerance)
+            must_find &= ~(_other_class(wanted, candidates, tolerance) & suppressed).any(axis=1)
     return Matching(wanted[rows[same]], got[columns[same]], wanted[must_find], got[must_explain])
 
 
@@ -77,13 +85,37 @@ def _rivals(first: Detections, second: Detections, tolerance: DetectionLimits) -
 
 
 def closeness(first: Detections, second: Detections) -> Array:
-    """IoU, except that boxes without area can still be identical."""
+    """IoU, except that slivers are thickened first and that boxes without area can still be identical."""
     identical = np.isclose(first.boxes[:, None], second.boxes, rtol=1e-5, atol=1e-6).all(axis=-1)
-    return np.where(identical, 1.0, pairwise_iou(first.boxes, second.boxes))
+    return np.where(identical, 1.0, pairwise_iou(_thickened(first.boxes), _thickened(second.boxes)))
+
+
+def _thickened(boxes: Array) -> Array:
+    """Rounding moves an edge in proportion to the whole box, which can be more than a thin one's thickness."""
+    centre, size = (boxes[:, :2] + boxes[:, 2:]) / 2, np.abs(boxes[:, 2:] - boxes[:, :2])
+    half = np.maximum(size, size.max(axis=1, keepdims=True) / _THINNEST) / 2
+    return np.concatenate([centre - half, centre + half], axis=1)
 
 
 def _alike(first: Detections, second: Detections, tolerance: DetectionLimits) -> Array:
     return _rivals(first, second, tolerance) & (closeness(first, second) >= tolerance.iou)
+
+
+def _other_class(wanted: Detections, seen: Detections, tolerance: DetectionLimits) -> Array:
+    """Pairs of one box whose best two classes nearly tie. A box that is kept in both classes has no such choice."""
+    same_box = (wanted.boxes[:, None] == seen.boxes).all(axis=-1)
+    same_class = np.equal.outer(wanted.classes, seen.classes)
+    close = np.abs(wanted.scores[:, None] - seen.scores) <= tolerance.score
+    return np.asarray(same_box & close & ~(same_box & same_class).any(axis=0))
+
+
+def with_runners_up(candidates: Detections, scores: Array, limit: int) -> Detections:
+    """Adds the second class of each box where that is close, in fewer than `limit` rows. `scores` is `[N,C]`."""
+    others = np.where(np.arange(scores.shape[1]) == candidates.classes[:, None], -np.inf, scores[candidates.sources])
+    second = Detections(candidates.boxes, others.max(axis=1), others.argmax(axis=1))
+    second = second[second.scores >= candidates.scores - _CLOSE_SECOND][: max(limit - 1 - len(candidates), 0)]
+    parts = ((each.boxes, each.scores, each.classes) for each in (candidates, second))
+    return Detections(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _tied(
@@ -98,6 +130,7 @@ def _tied(
     For such a box the winner's score is the threshold, and rounding may put it on either side.
     """
     beaten = _rivals(wanted, seen, tolerance) & (pairwise_iou(wanted.boxes, seen.boxes) > layout.iou_threshold)
+    beaten |= _other_class(wanted, seen, tolerance)
     return (beaten.astype(np.float32) @ _alike(seen, got, tolerance)) > 0
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -21,6 +22,8 @@ from trt_pipeline.precision.judge import Judge
 from trt_pipeline.precision.plan import Plan
 
 _MOST_SPLITS = 32
+#: How many steps the stretch of first layers takes to use up the budget.
+_BEGINNINGS = 10
 #: Each group of a result is tried once more, to see if it is needed. This many are worth that.
 _MOST_TO_PRUNE = 8
 #: What promoting all other nodes costs, where promoting all layers costs 1.
@@ -95,6 +98,20 @@ class _Search:
         groups.sort(key=lambda group: self._position[group.nodes[0]])
         stretches = (self._affordable(groups[start:] + groups[:start]) for start in range(len(groups)))
         yield max(stretches, key=_together, default=())
+        yield from self._beginnings()
+
+    def _beginnings(self) -> Iterator[_Groups]:
+        """Ever more of the first layers. All later ones amplify their error, and they hold few of the weights."""
+        groups: list[_Group] = []
+        waiting, spent = deque(self._position), 0
+        for step in range(1, _BEGINNINGS + 1):
+            nodes = []
+            while waiting and spent + self._sizes[waiting[0]] <= self._budget * self._total * step / _BEGINNINGS:
+                spent += self._sizes[waiting[0]]
+                nodes.append(waiting.popleft())
+            if nodes:
+                groups.append(_Group(tuple(nodes), self._size(nodes), 0))
+                yield tuple(groups)
 
     def _measure(self, nodes: tuple[str, ...]) -> _Group:
         return _Group(nodes, self._size(nodes), self._judge.error(self._plan.converter.convert(set(nodes))))

@@ -12,9 +12,11 @@ from tests.surgery.passes import Edited, build
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.io import load_model
+from trt_pipeline.graph.lookups import specs
 from trt_pipeline.preprocessing.options import ImageOptions
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.placement import Placement
+from trt_pipeline.samples.images import ImageSource
 from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.surgery.contract import Context
@@ -80,8 +82,9 @@ def test_samples_of_any_size_become_frames(tmp_path):
     ):
         samples = SampleSet(SampleOptions(mean=0.5, **given), edited.model, edited.record.pixel_inputs)
         assert edited.run(**samples.batch({"x": (1, 18, 36, 3)}, 0))["y"][0, :, 6, 6] == pytest.approx(colour)
-    plan = samples.preprocessing["x"]
-    assert plan.in_model(plan.place((5, 5), (36, 18))) == Placement((5, 5), (6, 6), (3, 3), (12, 12))
+    source = ImageSource([tmp_path / "red.png"], samples.preprocessing, specs(edited.model.graph.inputs))
+    # Nothing maps this model's outputs into the frame, so the way back starts from its own input.
+    assert source.read([0], {"x": (1, 18, 36, 3)}).samples[0].placement == Placement((5, 5), (6, 6), (3, 3), (12, 12))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Holding an exported graph to what the framework itself computed."""
+"""Comparing an exported graph with what the framework itself computed."""
 
 from __future__ import annotations
 
@@ -10,15 +10,11 @@ import numpy as np
 from trt_pipeline.errors import CheckFailed
 from trt_pipeline.export.exporter.job import Job
 from trt_pipeline.graph.model import Model
-from trt_pipeline.ops import combined_nms
 from trt_pipeline.oracle.session import OracleError, Session
-from trt_pipeline.records.comparison import Comparison, Criteria, DetectionOutputs, DetectionTolerance, Tolerance
+from trt_pipeline.records.comparison import Comparison, Criteria, Tolerance
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.surgery.nms_nodes import as_outputs
-from trt_pipeline.surgery.passes.combined_nms import detection_outputs
+from trt_pipeline.surgery.framework_nms import criteria_as_sets
 from trt_pipeline.tasks.outputs import compare_outputs
-
-_SAME_DETECTION = DetectionTolerance(iou=0.999, score=1e-5)
 
 
 def compare_with_framework(model: Model, result: Job, folder: Path, tolerance: Tolerance) -> list[Comparison]:
@@ -47,19 +43,10 @@ def compare_with_framework(model: Model, result: Job, folder: Path, tolerance: T
 
 def _compare(model: Model, expected: Tensors, actual: Tensors, tolerance: Tolerance) -> list[Comparison]:
     comparisons = compare_outputs(expected, actual, Criteria(default=tolerance))
-    if all(comparison.passed for comparison in comparisons) or not (layout := _detections(model)):
+    if all(comparison.passed for comparison in comparisons) or not (criteria := criteria_as_sets(model, tolerance)):
         return comparisons
-    # Rounding may swap two detections of nearly one score, which leaves the set as it was.
-    criteria = Criteria(default=tolerance, detections=layout, detection_tolerance=_SAME_DETECTION)
+    # Rounding may swap two rows of nearly one score, which leaves the set as it was.
     return compare_outputs(expected, actual, criteria)
-
-
-def _detections(model: Model) -> DetectionOutputs | None:
-    """The outputs of a CombinedNMS, if all four reach the graph's with no more than a cast or an offset."""
-    for node in (node for node in model.graph.nodes if node.op == combined_nms.OP):
-        if names := as_outputs(model, node.outputs, classes_at=2)[0]:
-            return detection_outputs(combined_nms.read_node(node), names)
-    return None
 
 
 def _cases(result: Job, folder: Path) -> Iterator[tuple[str, Tensors, Tensors]]:

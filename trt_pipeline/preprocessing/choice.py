@@ -31,7 +31,12 @@ def choose_preprocessing(
         model = ModelImageOptions()
     geometry = _geometry(recipe, model)
     if pixels and pixels.frames:  # the engine does all that the options say, and a picture only has to become a frame
-        geometry = {"resize": geometry["resize"], "pad_value": geometry["pad_value"], "in_engine": pixels.frames}
+        geometry = {
+            "resize": geometry["resize"],
+            "pad_value": geometry["pad_value"],
+            "in_engine": pixels.frames,
+            "maps_back": pixels.maps_back,
+        }
         recipe = ImageOptions()
     order = recipe.channel_order or (pixels or model).channel_order or "rgb"
     values = _values(recipe, _default_values(model, order, spec, pixels), order)

@@ -40,6 +40,8 @@ class Preprocessing(Record):
     """Where a crop starts when that is half-way between pixels: torchvision's way, or transformers'."""
     in_engine: Placement | None = None
     """After `resize_input`: where the engine puts a frame in the model's own input, which is what masks span."""
+    maps_back: bool = False
+    """Whether the engine then gives coordinates in the frame's pixels, and not in the model's own."""
 
     def canvas(self, shape: Shape) -> Size:
         """The width and height of an input of this shape."""
@@ -53,9 +55,9 @@ class Preprocessing(Record):
         )
         return Placement(original, resized, (x, y), canvas)
 
-    def in_model(self, placement: Placement) -> Placement:
-        """Where an image that lies so in the input lies in what the model's layers see."""
-        return placement.then(self.in_engine) if self.in_engine else placement
+    def for_outputs(self, placement: Placement) -> Placement:
+        """Where an image that lies so in the input lies in the outputs' coordinates."""
+        return placement.then(self.in_engine) if self.in_engine and not self.maps_back else placement
 
     def apply(self, image: Image.Image, shape: Shape) -> tuple[Array, Placement]:
         """An RGB image as float32, for an input whose shape ends as `shape` does, and where it lies in that."""

@@ -44,6 +44,8 @@ class PixelInput(Record):
     channel_order: Literal["rgb", "bgr"] = "rgb"
     frames: Placement | None = None
     """Where a frame lies in the model's own input, if the graph resizes it too."""
+    maps_back: bool = False
+    """Whether the graph then gives its coordinates in the frame's pixels."""
 
 
 class Outcome(Record):

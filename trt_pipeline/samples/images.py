@@ -69,7 +69,7 @@ def _fill(batch: Array, row: int, image: Image.Image, plan: Preprocessing) -> Pl
         return None
     values, placement = plan.apply(image, batch.shape)
     batch.reshape(-1, *values.shape)[row] = np.rint(values).clip(0, 255) if batch.dtype == np.uint8 else values
-    return placement
+    return plan.for_outputs(placement)
 
 
 def _vary(image: Image.Image, variation: int) -> Image.Image:

@@ -21,7 +21,7 @@ class Sample:
     text: str | None = None
     #: The second sentence, for a model that reads two.
     pair: str | None = None
-    #: Leads back from the input's coordinates to the image's.
+    #: Leads back from the outputs' coordinates to the image's.
     placement: Placement | None = None
 
 

@@ -70,6 +70,7 @@ def apply(model: Model, options: ResizeInputOptions, context: Context) -> Outcom
         notes.append("no earlier pass gives detections, so any coordinates stay in the model's own pixels")
     frames = ModelImageOptions(resize=plan.resize, pad_value=plan.pad_value, channel_order=options.channel_order)
     set_image_config(model, frames)
+    pixels = PixelInput(channel_order=options.channel_order, frames=placement, maps_back=bool(details.coordinates))
     (width, height), (x, y) = placement.resized, placement.offset
     description = f"takes frames, which become {width}x{height} at ({x}, {y}) in the model's input"
     return Outcome(
@@ -79,7 +80,7 @@ def apply(model: Model, options: ResizeInputOptions, context: Context) -> Outcom
         details=details.model_dump(mode="json"),
         exact_outputs=details.coordinates.outputs if details.coordinates else [],
         detections=details.coordinates.moved_layout if details.coordinates else None,
-        pixel_inputs={tensor.name: PixelInput(channel_order=options.channel_order, frames=placement)},
+        pixel_inputs={tensor.name: pixels},
     )
 
 

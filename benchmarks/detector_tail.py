@@ -14,16 +14,21 @@ import json
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from trt_pipeline import Bundle, run
+from trt_pipeline import run
+from trt_pipeline.engine.backends import find_backend
+from trt_pipeline.engine.build import build_engine
+from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.precision.structure import Roles
-from trt_pipeline.records.engine import Kernel
+from trt_pipeline.recipe.profiles import BatchRange, resolve_profiles
+from trt_pipeline.records.engine import EngineRecord, Kernel
 
 BATCH, MOST_MOVED, MOST_MEMORY = 8, 160, 100
+GRAPH = "bundle/graphs/precision.onnx"
 #: The options of `nms`, and the limits in MB on bytes moved and on memory.
 VARIANTS: dict[str, tuple[dict[str, Any] | None, float | None, float | None]] = {
     "no NMS": (None, None, None),
@@ -33,18 +38,29 @@ VARIANTS: dict[str, tuple[dict[str, Any] | None, float | None, float | None]] = 
 }
 
 
-def build(model: Path, photos: Path, nms: dict[str, Any] | None, least: int, folder: Path) -> Bundle:
+class Tail(NamedTuple):
+    kernels: int
+    moved: float
+    memory: float
+    copies: int
+
+
+def build(model: Path, photos: Path, nms: dict[str, Any] | None, folder: Path) -> list[EngineRecord]:
+    """The plan for batches of 1 to 8, and the one for 8 alone. Only of that does the builder give the sizes."""
     is_fixed = static_size(load_model(model).graph.inputs[0], 0) is not None
     recipe = {
         "source": {"onnx": str(model.absolute())},
-        "batch": {"min": least, "opt": BATCH, "max": BATCH},
+        "batch": {"min": 1, "opt": BATCH, "max": BATCH},
         "samples": {"images": str(photos.absolute())},
         "surgery": ["dynamic_batch"] * is_fixed + ([] if nms is None else ["yolo_split", {"nms": nms}]),
         "precision": "fp16",
         "build": {"backend": "rtx", "gpus": ["sm_89"]},
     }
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
-    return run(folder / "recipe.yaml", folder / "bundle", until="build")
+    engine = run(folder / "recipe.yaml", folder / "bundle", until="build").manifest.engine
+    fixed = resolve_profiles(engine.inputs, BatchRange(min=BATCH, opt=BATCH, max=BATCH), [])
+    options = BuildOptions(gpus=engine.gpus, plugins=[folder / "bundle" / library.path for library in engine.plugins])
+    return [engine, build_engine(folder / GRAPH, folder / "fixed", find_backend("rtx"), fixed, options)]
 
 
 def tail_kernels(kernels: list[Kernel], graph: Path) -> list[Kernel]:
@@ -59,8 +75,16 @@ def tail_kernels(kernels: list[Kernel], graph: Path) -> list[Kernel]:
     return [kernel for kernel in kernels[first:] if network.isdisjoint(kernel.nodes)]
 
 
-def megabytes_moved(kernels: list[Kernel]) -> float:
-    return sum(kernel.bytes_read + kernel.bytes_written for kernel in kernels) / 1e6
+def measure(model: Path, photos: Path, nms: dict[str, Any] | None) -> Tail:
+    with tempfile.TemporaryDirectory() as scratch:
+        engines = build(model, photos, nms, Path(scratch))
+        kernels = tail_kernels(engines[-1].kernels, Path(scratch, GRAPH))
+    return Tail(
+        kernels=len(kernels),
+        moved=sum(kernel.bytes_read + kernel.bytes_written for kernel in kernels) / 1e6,
+        memory=max(engine.activation_bytes for engine in engines) / 1e6,
+        copies=sum(kernel.copies_to_host for kernel in kernels),
+    )
 
 
 def main() -> int:
@@ -75,19 +99,12 @@ def main() -> int:
     for name, (nms, *limits) in VARIANTS.items():
         if name == "plugin" and not arguments.plugin:
             continue
-        with tempfile.TemporaryDirectory() as scratch:
-            memory = 0.0
-            for least in (1, BATCH):
-                engine = build(arguments.model, arguments.photos, nms, least, Path(scratch)).manifest.engine
-                memory = max(memory, engine.activation_bytes / 1e6)
-            kernels = tail_kernels(engine.kernels, Path(scratch, "bundle/graphs/precision.onnx"))
-        cells = []
-        for value, limit in zip((megabytes_moved(kernels), memory), limits, strict=True):
+        tail, cells = measure(arguments.model, arguments.photos, nms), []
+        for value, limit in zip((tail.moved, tail.memory), limits, strict=True):
             over = limit is not None and value > limit
             cells.append(f"{value:.0f}" + f" (MISSED: at most {limit})" * over)
             missed |= over
-        copies = sum(kernel.copies_to_host for kernel in kernels)
-        print(f"| {name} | {len(kernels)} | {' | '.join(cells)} | {copies} |", flush=True)
+        print(f"| {name} | {tail.kernels} | {' | '.join(cells)} | {tail.copies} |", flush=True)
     return int(missed)
 
 

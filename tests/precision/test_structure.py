@@ -6,6 +6,7 @@ from tests.precision.lowering import W, X, lower, normal
 from tests.surgery import yolo_models
 from tests.surgery.passes import edit
 from trt_pipeline.graph.builder import Builder
+from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.ops.layer_norm import fused_layer_norm
 
@@ -150,10 +151,10 @@ def test_counting_matrices_and_anchor_tables_are_part_of_the_decoding():
     assert result.kept.keys() == {"anchor", "box", "earlier", "rank", "y"}
 
 
-def lowered_detector(model, method, dtype="fp16"):
+def lowered_detector(model, method, dtype="fp16", **options):
     edited = edit(model, "yolo_split", {"nms": {"method": method, "max_candidates": 8, "max_detections": 1}})
     feeds = {"images": yolo_models.images(1)}
-    result = lower(edited.model, feeds, exact=edited.record.exact_outputs, tolerance=0.1, type=dtype).model
+    result = lower(edited.model, feeds, exact=edited.record.exact_outputs, tolerance=0.1, type=dtype, **options).model
     infer_shapes(result)
     return result
 
@@ -182,3 +183,12 @@ def test_the_plugin_takes_fp16_logits_and_gives_fp32(dtype, read):
 def test_masks_are_multiplied_in_fp16_and_cropped_in_fp32(method):
     model = lowered_detector(yolo_models.v5(masks=4, names=list("abc")), method)
     assert (types_read(model, "MatMul"), types_read(model, "Ceil")) == ({"float16"}, {"float32"})
+
+
+@pytest.mark.parametrize("method", ["portable", "plugin"])
+def test_logits_that_the_recipe_keeps_in_fp32_are_never_narrowed(method):
+    model = lowered_detector(yolo_models.v5(), method, keep_fp32={"nodes": ["net/Conv"]})
+    kept = next(node for node in model.graph.nodes if node.name == "net/Conv").outputs[0]
+    after = Flow(model).downstream([kept], lambda node: node.op != "Sigmoid")
+    assert all(tensor.dtype != np.float16 for name, tensor in model.tensors().items() if name in after)
+    assert types_read(model, "Conv") >= {"float16", "float32"}

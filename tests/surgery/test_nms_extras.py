@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.graphs import parse, run
-from tests.surgery.passes import edit
+from tests.surgery.passes import build, edit
 from tests.surgery.test_nms import METHODS
 from tests.surgery.yolo_models import images, v5, v8
 from trt_pipeline.errors import InputError
@@ -45,9 +45,21 @@ def test_flat_outputs(head):
     assert outputs[kind].shape == (len(outputs["scores"]), *shape)
 
 
+@pytest.mark.parametrize("head", HEADS)
+def test_a_plan_builds(head, tmp_path):
+    make, kind, shape = HEADS[head]
+    engine = build(edit(make(), "yolo_split", {"nms": SMALL}).model, tmp_path)
+    assert (engine.outputs[-1].name, engine.outputs[-1].shape) == (f"detection_{kind}", (-1, 35, *shape))
+
+
 def test_masks_at_any_input_size_and_with_no_metadata():
-    edited = edit(v5("H,W", masks=5), {"yolo_split": {"extras": "masks"}}, {"nms": SMALL})
+    edited = edit(v5("H,W", masks=5), "yolo_split", {"nms": SMALL})
     assert edited.run(images=images(1, 64, 16))["detection_masks"].shape == (1, 35, 16, 4)
+
+
+def test_a_feature_map_beside_a_plain_head_is_not_taken_for_prototypes():
+    edited = edit(v8(classes=9, masks=5), "yolo_split")
+    assert (edited.record.details["classes"], edited.model.graph.outputs[-1].name) == (9, "protos")
 
 
 def named(boxes, scores, options, **extras):

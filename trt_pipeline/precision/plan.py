@@ -41,6 +41,8 @@ class Plan:
     inevitable: set[str]
     #: Narrow however many Casts that takes, unless pinned or promoted.
     anchors: set[str]
+    #: Narrow if all these layers are, and otherwise FP32.
+    followers: dict[str, set[str]]
     forced: set[str]
     narrow_ends: set[str]
     rescaled: list[str]
@@ -48,7 +50,9 @@ class Plan:
     layer_sizes: dict[str, int]
 
     def narrow_nodes(self, promoted: Collection[str] = ()) -> set[str]:
-        return choose_narrow(self.model, {*self.pins, *promoted}, self.anchors, self.narrow_ends)
+        wide = {*self.pins, *promoted}
+        wide.update([name for name, layers in self.followers.items() if layers & wide and name not in self.forced])
+        return choose_narrow(self.model, wide, {*self.anchors, *self.followers}, self.narrow_ends)
 
 
 def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge) -> Plan:
@@ -85,7 +89,8 @@ def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge)
         converter=Converter(model, narrow, masks.floors, narrow_ends),
         pins=pins,
         inevitable=inevitable,
-        anchors={node.name for node in (*anchors, *selecting_nodes(roles, goal.exact_outputs))} | forced,
+        anchors={node.name for node in anchors} | forced,
+        followers=selecting_nodes(roles, goal.exact_outputs),
         forced=forced,
         narrow_ends=narrow_ends,
         rescaled=list(rescaled),

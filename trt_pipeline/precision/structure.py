@@ -65,28 +65,30 @@ def promised_pins(roles: Roles, exact_outputs: Sequence[str]) -> Iterator[Pin]:
     )
     gathered = [tensor for tensor in flow.model.graph.outputs if tensor.name in chosen]
     decoding += flow.upstream(gathered, lambda node: not (roles.is_learned(node) or _makes_masks(roles, node)))
-    selecting = {node.name for node in selecting_nodes(roles, exact_outputs)}
+    selecting = selecting_nodes(roles, exact_outputs)
     yield from ((node, "it decodes or selects boxes") for node in decoding if node.name not in selecting)
     yield from _quantised(roles)
 
 
-def selecting_nodes(roles: Roles, exact_outputs: Sequence[str]) -> list[gs.Node]:
-    """The first steps of a decode, where they only pick among a layer's values. They lose nothing in its type.
+def selecting_nodes(roles: Roles, exact_outputs: Sequence[str]) -> dict[str, set[str]]:
+    """The first steps of a decode, where they only pick among some layers' values, each with those layers.
 
-    Widening after them and not before spares the engine an FP32 copy of the whole head.
+    They lose nothing in the layers' type. Widening after them spares the engine an FP32 copy of the whole head.
     """
     flow = roles.flow
     exact = [tensor for tensor in flow.model.graph.outputs if tensor.name in exact_outputs]
     decoding = {node.name for node in roles.back_to_layers(exact)}
-    picked = {node.outputs[0].name for node in flow.find("Conv") if roles.is_learned(node)}
+    layers = {node.outputs[0].name: {node.name} for node in flow.find("Conv") if roles.is_learned(node)}
     for node in flow.nodes:
-        picks = node.op in MOVING_OPS or node.op == "ReduceMax"
-        if picks and (values := list(filter(is_fp32, reads(node)))) and all(t.name in picked for t in values):
-            picked.update(tensor.name for tensor in node.outputs)
-    ends = [node.outputs[0] for node in flow.find("ReduceMax", "GatherElements") if node.name in decoding]
-    plugins = [node for node in flow.nodes if takes_logits(node)]
-    ends += [tensor for node in plugins for tensor in node.inputs]
-    return flow.upstream(ends, lambda node: node.op != "Conv" and node.outputs[0].name in picked) + plugins
+        values = [tensor.name for tensor in reads(node) if is_fp32(tensor)]
+        picks = node.op in MOVING_OPS or node.op == "ReduceMax" or takes_logits(node)
+        if picks and values and all(name in layers for name in values):
+            results = node.outputs[:1] if takes_logits(node) else node.outputs  # the plugin's boxes are decoded
+            layers.update((tensor.name, set().union(*(layers[name] for name in values))) for tensor in results)
+    ends = [node for node in flow.find("ReduceMax", "GatherElements") if node.name in decoding]
+    ends += filter(takes_logits, flow.nodes)
+    nodes = flow.upstream((end.outputs[0] for end in ends), lambda n: n.op != "Conv" and n.outputs[0].name in layers)
+    return {node.name: layers[node.outputs[0].name] for node in nodes}
 
 
 def structural_pins(roles: Roles) -> Iterator[Pin]:

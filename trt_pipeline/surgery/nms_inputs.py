@@ -41,6 +41,14 @@ class ExtraInputs:
     mask_stride: tuple[float, float] | None = None
 
     @property
+    def mask_region(self) -> tuple[float, float, float, float] | None:
+        """The corners of what the masks span, if their size is fixed."""
+        if self.prototypes is None or self.mask_stride is None:
+            return None
+        rows, columns = static_size(self.prototypes, 2), static_size(self.prototypes, 3)
+        return (0, 0, columns * self.mask_stride[1], rows * self.mask_stride[0]) if rows and columns else None
+
+    @property
     def tensors(self) -> list[gs.Tensor]:
         return [*self.tables.values(), *([] if self.prototypes is None else [self.prototypes])]
 

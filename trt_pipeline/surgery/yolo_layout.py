@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
+import numpy as np
 import onnx_graphsurgeon as gs
 from pydantic import PositiveInt, model_validator
 
@@ -11,10 +12,13 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.class_names import class_names, literal
 from trt_pipeline.graph.lookups import specs, static_size
 from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.synthetic import synthetic_feeds
 from trt_pipeline.ops.nms.settings import Extra
+from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import format_shape
 from trt_pipeline.surgery.contract import PassOptions
+from trt_pipeline.surgery.yolo_decode import at_trial_size
 
 Layout = Literal["v5", "v8"]
 _FORMS = {"v5": "[B,N,5+C]", "v8": "[B,4+C,N]"}
@@ -36,7 +40,7 @@ class YoloSplitOptions(PassOptions):
     classes: PositiveInt | None = None
     """The number of classes. By default, all the channels that are nothing else."""
     extras: Annotated[Literal["auto", "none", Extra], AnyCase] = "auto"
-    """What follows the scores. `auto` reads the metadata, and `none` drops any such channels."""
+    """What follows the scores. `auto` reads the metadata, or knows masks by their prototypes. `none` drops it."""
     prototypes: str | None = None
     """The `[B,M,h,w]` tensor of mask prototypes. By default, the graph's only output of rank 4."""
     keypoint_shape: tuple[PositiveInt, Literal[2, 3]] | None = None
@@ -87,7 +91,7 @@ def read_layout(model: Model, options: YoloSplitOptions) -> HeadLayout:
     if model.metadata.get("end2end") == "True" and not options.tensor:
         raise InputError(f"{described} holds finished detections. Use top_detections in place of yolo_split and nms.")
 
-    extras = _find_extras(model, options, channels, named)
+    extras = _find_extras(model, options, head, axis, named)
     prototypes = _find_prototypes(model, options) if extras == "masks" else None
     keypoint_shape = _find_keypoint_shape(model, options) if extras == "keypoints" else None
     width = int(extras == "angles")
@@ -158,7 +162,7 @@ def _find_head(model: Model) -> gs.Tensor:
 
 
 def _find_extras(
-    model: Model, options: YoloSplitOptions, channels: int | None, named: int | None
+    model: Model, options: YoloSplitOptions, head: gs.Tensor, axis: int, named: int | None
 ) -> Literal["none", Extra]:
     if options.extras != "auto":
         return options.extras
@@ -168,10 +172,25 @@ def _find_extras(
     if options.classes:
         # `classes` alone asks for plain boxes, but a rotated box without its angle is a wrong one.
         return "angles" if task == "angles" else "none"
-    # YOLOv5 names its classes but not its task.
-    spare = {channels - named - first for first in _FIRST_CLASS.values()} if channels and named else set()
-    fits = min(spare, default=0) > 0 and any(static_size(tensor, 1) in spare for tensor in _maps(model))
-    return task or ("masks" if fits else "none")
+    if task or not (channels := static_size(head, axis)):
+        return task or "none"
+    widths = {width for tensor in _maps(model) if (width := static_size(tensor, 1)) and width < channels - 4}
+    if named:  # YOLOv5 names its classes but not its task
+        return "masks" if any(channels - named - width in _FIRST_CLASS.values() for width in widths) else "none"
+    # The first few coefficients may happen to lie between 0 and 1.
+    return "masks" if widths and 0 < _count_improbable(model, head, axis) <= max(widths) else "none"
+
+
+def _count_improbable(model: Model, head: gs.Tensor, axis: int) -> int:
+    """How many channels there are from the first after the box that is no probability, on a seeded input."""
+    fixed = at_trial_size(model)
+    feeds = synthetic_feeds(fixed, {tensor.name: tensor.shape for tensor in fixed.graph.inputs})
+    try:
+        rows = np.moveaxis(Session(fixed, [head.name]).run(feeds)[head.name], axis, 2)
+    except OracleError:
+        return 0
+    probable = ((rows >= 0) & (rows <= 1)).all(axis=(0, 1))[4:]
+    return int(len(probable) - np.cumprod(probable).sum())
 
 
 def _maps(model: Model) -> list[gs.Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from trt_pipeline.graph.builder import Builder
+from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops.nms.packing import flatten, padded_shapes
 from trt_pipeline.ops.nms.select import Method
@@ -91,6 +92,7 @@ def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
     return Outcome(
         rewrote=[Rewrite(node=details.scores, description=f"added NMS by the {method} method")],
         notes=notes,
+        variant=method,
         details=details.model_dump(mode="json"),
         exact_outputs=[name for name in names if name != options.extra_name("masks")],
         detections=DetectionOutputs(
@@ -103,6 +105,8 @@ def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
             iou_threshold=settings.iou_threshold,
             max_detections=settings.max_detections,
             extras=extra_names,
+            mask_region=extras.mask_region if options.mask_stride else None,
+            class_count=static_size(inputs.scores, inputs.class_axis),
         ),
     )
 

@@ -15,6 +15,7 @@ from trt_pipeline.surgery.contract import Evaluate
 from trt_pipeline.surgery.nms_options import NmsDetails, NmsOptions
 from trt_pipeline.surgery.own_nms.superseded import model_detections
 from trt_pipeline.tasks.detections import CANDIDATES, pack_candidates
+from trt_pipeline.tasks.matching import with_runners_up
 
 
 def reference(options: NmsOptions, details: NmsDetails, before: Evaluate) -> Evaluate:
@@ -37,6 +38,9 @@ def reference(options: NmsOptions, details: NmsDetails, before: Evaluate) -> Eva
             found = [_with_extras(image, slot, given, details) for slot, image in enumerate(found)]
         found = [_with_masks(image, slot, given, details) for slot, image in enumerate(found)]
         values.update(zip(made, _as_outputs(found, options), strict=True))
+        if not settings.multi_label:
+            images = zip(candidates, scores, strict=True)
+            candidates = [with_runners_up(*image, settings.max_candidates) for image in images]
         values[CANDIDATES] = pack_candidates(candidates, settings.max_candidates)
         return values
 

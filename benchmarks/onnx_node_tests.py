@@ -12,7 +12,8 @@ numeric operators that build in no test without `legalize` build with it.
   graph is then built for sm_89 and the recipe's profiles, in the same process, as starting the builder for each test
   would take longer than all the rest.
 - A test is wrong if ONNX Runtime gets other outputs from the final graph than the test expects, or the network's
-  outputs have other shapes. No engine is executed.
+  outputs have other shapes. It is disputed if ONNX Runtime gets other outputs from the test's own model too, and
+  has no reference if ONNX Runtime cannot run that model. No engine is executed.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ import sys
 import tempfile
 import traceback
 import warnings
+import zlib
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -70,7 +72,7 @@ CONSTANT_OPERANDS = SHAPE_OPERANDS | {
     "STFT": (1, 2, 3),
     "MelWeightMatrix": (0, 1, 2, 3, 4),
 }
-OUTCOMES = ("builds", "builds with legalize", "refused", "no reference", "check failed", "wrong", "crashed")
+OUTCOMES = ("builds", "builds with legalize", "refused", "no reference", "check failed", "disputed", "wrong", "crashed")
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ def classify(test: Test, scratch: Path) -> tuple[str, str]:
     except trt_pipeline.InputError as error:
         return "refused" if has_reference(scratch / "model.onnx", feeds) else "no reference", str(error)
     if problem := difference(test, feeds, final, shapes):
-        return "wrong", problem
+        return "disputed" if difference(test, feeds, load_model(scratch / "model.onnx"), shapes) else "wrong", problem
     steps = yaml.safe_load(recipe.read_text()).get("surgery") or []
     if "legalize" in steps:
         try:
@@ -274,6 +276,7 @@ def main() -> None:
         warnings.simplefilter("ignore")
         cases = [case for case in collect_testcases(None) if "_expanded" not in case.name]
     wanted = [case for case in cases if case.name not in done and re.search(arguments.match, case.name)]
+    wanted.sort(key=lambda case: zlib.crc32(case.name.encode()))  # so that an unfinished run is a fair sample
     run_tests([Test(case.name, case.model, *case.data_sets[0]) for case in wanted], arguments.results)
     for result in stored():
         if result.outcome == arguments.list:

@@ -35,11 +35,19 @@ def _and(site: Site) -> Value:
         if mask is not None and mask.size == 1 and mask.ndim <= site.rank(x):
             fields = [_field(carried(x), low, high, width) for low, high in _runs(int(mask.item()), width)]
             return reduce(operator.add, fields) if fields else carried(x) * 0
-    x, y = map(carried, operands)
-    shared = (
-        g.where(~_field(x, bit, bit + 1, width).equals(0), _field(y, bit, bit + 1, width), 0) for bit in range(width)
-    )
-    return reduce(operator.add, shared)
+    x, y = (_each_bit(carried(operand), width) for operand in operands)
+    shared = g.where(~x.equals(0), y, 0)
+    while width := width // 2:  # ONNX Runtime's ReduceSum goes through a double, which would lose bits
+        shared = shared[..., :width] + shared[..., width:]
+    return g.squeeze(shared, -1)
+
+
+def _each_bit(x: Value, width: int) -> Value:
+    """Along a new last axis, each with its place value."""
+    g = x.builder
+    x = g.unsqueeze(x, -1)
+    low_bits = g.concat([modulo(x, 1 << np.arange(width - 1)), _low_bits(x, width - 1), x], -1)
+    return low_bits[..., 1:] - low_bits[..., :-1]
 
 
 def _runs(mask: int, width: int) -> list[tuple[int, int]]:

@@ -31,6 +31,7 @@ import traceback
 import warnings
 import zlib
 from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import redirect_stderr, redirect_stdout, suppress
@@ -96,6 +97,10 @@ def as_array(value: Any) -> Any:
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
+def flatten(outputs: Iterable[Any]) -> list[Any]:
+    return [as_array(part) for output in outputs for part in (output if isinstance(output, list) else [output])]
+
+
 def is_numeric(test: Test) -> bool:
     """Whether it takes and gives only tensors of numbers, and is not about decoding files or training."""
     ends, node = [*test.model.graph.input, *test.model.graph.output], test.model.graph.node[0]
@@ -134,7 +139,11 @@ def classify(test: Test, scratch: Path) -> tuple[str, str]:
     model, feeds = prepare(test)
     onnx.save(model, scratch / "model.onnx")
     recipe, samples = scratch / "recipe.yaml", scratch / "samples.npz"
-    storable = feeds and is_numeric(test) and all(type(v.dtype).__module__ == "numpy.dtypes" for v in feeds.values())
+    storable = (
+        feeds
+        and is_numeric(test)
+        and all(type(v.dtype).__module__ == "numpy.dtypes" and v.size for v in feeds.values())
+    )
     try:
         if storable:
             np.savez(samples, **{name: np.asarray(values)[None] for name, values in feeds.items()})
@@ -209,10 +218,10 @@ def difference(test: Test, feeds: dict[str, Any], final: Model, shapes: list[tup
         actual = Session(final, threads=1).run({t.name: np.asarray(feeds[t.name], t.dtype) for t in final.graph.inputs})
     except OracleError as error:
         return str(error)
-    for (name, got), wanted, shape in zip(actual.items(), map(as_array, test.outputs), shapes, strict=True):
+    for got, wanted, shape in zip(flatten(actual.values()), flatten(test.outputs), shapes, strict=True):
         fits = len(shape) == wanted.ndim and all(a in (-1, b) for a, b in zip(shape, wanted.shape, strict=True))
         if got.shape != wanted.shape or not fits:
-            return f"{name} has shape {got.shape}, and {shape} in the network, not {wanted.shape}"
+            return f"an output has shape {got.shape}, and {shape} in the network, not {wanted.shape}"
         if wanted.dtype.kind in "biu":
             same = np.array_equal(got, wanted.astype(got.dtype))
         else:  # the tests' own tolerance, or the rounding of a 16-bit result
@@ -220,7 +229,7 @@ def difference(test: Test, feeds: dict[str, Any], final: Model, shapes: list[tup
             scale = np.abs(np.nan_to_num(wanted.astype(float), posinf=0, neginf=0)).max(initial=1)
             same = np.allclose(got.astype(float), wanted.astype(float), rtol, atol * scale, equal_nan=True)
         if not same:
-            return f"{name} has other values"
+            return "an output has other values"
     return ""
 
 

@@ -44,6 +44,13 @@ def test_an_end_of_a_type_that_tensorrt_lacks_is_widened():
         edited.run(x=x * 200, w=x)
 
 
+def test_a_sequence_output_becomes_its_tensors():
+    model = parse("g (float[N,2,3] x) => (seq(float[N,3]) y) { y = SplitToSequence<axis=1, keepdims=0>(x) }")
+    edited = edit(model, "legalize")
+    assert edited.signature[1:] == ["y_0 float32 [-1,3]", "y_1 float32 [-1,3]"]
+    np.testing.assert_array_equal(edited.run(x=noise(4, 2, 3))["y_1"], noise(4, 2, 3)[:, 1])
+
+
 def test_symmetric_quantisation_stays_quantised():
     for name in ("operators np.int8(0)", "operators np.uint8(128)"):
         edited = edit(CASES[name].model(), "legalize")

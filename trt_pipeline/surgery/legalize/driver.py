@@ -21,6 +21,7 @@ from trt_pipeline.records.surgery import Refusal, Rewrite
 from trt_pipeline.surgery.legalize import rules
 from trt_pipeline.surgery.legalize.constants import Constants
 from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.sequence_outputs import split_outputs
 from trt_pipeline.surgery.legalize.widening import can_widen, widen
 from trt_pipeline.surgery.limits import refused_nodes
 from trt_pipeline.surgery.limits.types import FOREIGN_INTEGERS, type_name
@@ -41,6 +42,7 @@ class Changes:
     rewrote: list[Rewrite] = field(default_factory=list)
     #: Why a rule for its operator could not rewrite a node that is still refused.
     declined: list[Refusal] = field(default_factory=list)
+    split_outputs: dict[str, list[str]] = field(default_factory=dict)
     #: The rules that were used.
     rules: list[Rule] = field(default_factory=list)
 
@@ -57,6 +59,11 @@ def legalize(model: Model, backend: Backend) -> Changes:
     inline_functions(model)
     modernise(model)
     _apply_rules(model, backend, changes)
+    changes.split_outputs = split_outputs(model)
+    changes.rewrote += [
+        Rewrite(node=name, description="became an output for each tensor") for name in changes.split_outputs
+    ]
+    model.tidy()
     # Widening comes last, as the rules need the narrow types, and once, as it leaves them where they cannot go.
     if widened := widen(model, [node for _, node, _ in refused_nodes(model, backend) if can_widen(node)]):
         changes.rewrote += widened

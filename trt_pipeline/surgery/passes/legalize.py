@@ -8,7 +8,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from pydantic import JsonValue
 
-from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.errors import InputError, quoted, suggest
 from trt_pipeline.graph.builder import MIN_OPSET
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
@@ -45,6 +45,8 @@ class Legalized(Record):
     retyped: dict[str, Retyped] = {}
     """The inputs and outputs whose integer type TensorRT lacks."""
     batch_constants: list[BatchConstant] = []
+    split_outputs: dict[str, list[str]] = {}
+    """The outputs that took the place of each sequence."""
 
 
 def apply(model: Model, options: LegalizeOptions, context: Context) -> Outcome:
@@ -67,7 +69,10 @@ def apply(model: Model, options: LegalizeOptions, context: Context) -> Outcome:
         if types.get(name, now) != now
     }
     notes = [f'"{name}" is now {change.after}, as TensorRT has no {change.before}' for name, change in retyped.items()]
-    details = Legalized(fixed_inputs=fixed, retyped=retyped, batch_constants=constants)
+    notes += [f'the sequence "{name}" is now {quoted(parts)}' for name, parts in changes.split_outputs.items()]
+    details = Legalized(
+        fixed_inputs=fixed, retyped=retyped, batch_constants=constants, split_outputs=changes.split_outputs
+    )
     return Outcome(
         rewrote=rewrote + changes.rewrote,
         declined=changes.declined,
@@ -118,12 +123,16 @@ def reference(options: LegalizeOptions, details: Legalized, before: Evaluate) ->
         for name, form in details.fixed_inputs.items()
     }
     retyped = details.retyped
+    sequences = {part: name for name, parts in details.split_outputs.items() for part in parts}
 
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
         known = fixed | {
             name: _narrow(name, values, retyped[name]) if name in retyped else values for name, values in feeds.items()
         }
-        results = evaluate_rest(before, known | at_any_batch(details.batch_constants, before, known), names)
+        wanted = list(dict.fromkeys(sequences.get(name, name) for name in names))
+        results = evaluate_rest(before, known | at_any_batch(details.batch_constants, before, known), wanted)
+        for name in details.split_outputs.keys() & wanted:
+            results |= zip(details.split_outputs[name], results.pop(name), strict=True)
         return {
             name: values.astype(retyped[name].after) if name in retyped else values for name, values in results.items()
         }

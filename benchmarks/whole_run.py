@@ -2,15 +2,19 @@
 
     python -m benchmarks.whole_run rerun RECIPE [--set KEY=VALUE]...
     python -m benchmarks.whole_run peers RECIPE --autocast-python VENV/bin/python [--set KEY=VALUE]...
+    python -m benchmarks.whole_run passes RECIPE [--set KEY=VALUE]...
     python -m benchmarks.whole_run scaling
+    python -m benchmarks.whole_run streaming
 
-Times are wall times, the median of three. Memory is the peak over a command and its children together, so this
-needs Linux. VENV has `nvidia-modelopt[onnx]`. Each mode exits 1 if it misses its target.
+Times are wall times, the median of three, but CPU time for `passes`. Memory is the peak over a command and its
+children together, so this needs Linux. VENV has `nvidia-modelopt[onnx]`. Each mode exits 1 if it misses its target.
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
+import json
 import os
 import statistics
 import subprocess
@@ -25,8 +29,11 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from trt_pipeline import open_bundle, save_tensors
+from trt_pipeline import load_recipe, open_bundle, save_tensors
 from trt_pipeline.bundle.golden import read_case
+from trt_pipeline.bundle.usage import bundle_feeder
+from trt_pipeline.cli.run import DEMO_RECIPE
+from trt_pipeline.samples.image_files import list_images
 from trt_pipeline.shapes import POINTS, format_shape
 
 
@@ -93,6 +100,45 @@ def peers(arguments: argparse.Namespace, scratch: Path) -> bool:
     return ours.seconds <= theirs.seconds and ours.megabytes < theirs.megabytes
 
 
+def passes(arguments: argparse.Namespace, scratch: Path) -> bool:
+    """A cold run up to the end of `check`, against ONNX Runtime alone on one thread over the same photos."""
+    before = sum(os.times()[2:4])
+    measure([*our_run(arguments.recipe, arguments.set, scratch), "--until", "check"], scratch, repeats=1)
+    ours = sum(os.times()[2:4]) - before
+
+    import onnxruntime  # after trt_pipeline, which turns its telemetry off
+
+    bundle, options = open_bundle(scratch / "out"), onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(bundle.path / "graphs" / "export.onnx", options)
+    feeder, plain = bundle_feeder(bundle), 0.0
+    photos = list_images(load_recipe(arguments.recipe, arguments.set).samples.images)
+    for batch in feeder.photos(photos).batches(feeder.profile):
+        started = time.process_time()
+        session.run(None, batch.feeds)
+        plain += time.process_time() - started
+    print(f"{len(photos)} photos: ours {ours:.1f} CPU s, a plain pass {plain:.1f} CPU s, ratio {ours / plain:.1f}")
+    return ours <= 4 * plain
+
+
+def streaming(arguments: argparse.Namespace, scratch: Path) -> bool:
+    """The demo's detector at mAP's score threshold, scored on many copies of its samples."""
+    samples, costs = sorted(DEMO_RECIPE.with_name("samples").glob("*.png")), []
+    drawn = json.loads(samples[0].with_name("drawn.json").read_text())
+    for count in (500, 5000):
+        (folder := scratch / str(count)).mkdir()
+        for number, photo in zip(range(count), itertools.cycle(samples)):
+            (folder / f"{number}.png").symlink_to(photo)
+            boxes = [(one["class"], np.reshape(one["box"], (2, 2)) / 128) for one in drawn[photo.name]]
+            lines = (" ".join(map(str, [label, *box.mean(axis=0), *np.ptp(box, axis=0)])) for label, box in boxes)
+            (folder / f"{number}.txt").write_text("\n".join(lines))
+        overrides = [f"evaluate.images={folder}", f"evaluate.labels={folder}", "surgery.nms.score_threshold=0.001"]
+        overrides += ["surgery.nms.max_candidates=128", "surgery.nms.max_detections=100"]
+        costs.append(measure([*our_run(DEMO_RECIPE, overrides, scratch), "--until", "check", "--force"], scratch, 1))
+        print(f"{count:>5} photos {costs[-1]}")
+    return costs[1].megabytes <= 1.1 * costs[0].megabytes
+
+
 def write_perceptron(folder: Path, layers: int, samples: int) -> Path:
     rng, width = np.random.default_rng(0), 1024
     body = " ".join(f"p{n} = MatMul(x{n}, w{n}) x{n + 1} = Tanh(p{n})" for n in range(layers))
@@ -120,7 +166,7 @@ def scaling(arguments: argparse.Namespace, scratch: Path) -> bool:
 
 
 def main() -> int:
-    modes = {mode.__name__: mode for mode in (rerun, peers, scaling)}
+    modes = {mode.__name__: mode for mode in (rerun, peers, passes, scaling, streaming)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("mode", choices=modes)
     parser.add_argument("recipe", type=Path, nargs="?")

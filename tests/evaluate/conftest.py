@@ -21,9 +21,9 @@ def shapes(tmp_path):
         lines = []
         for one in objects:
             x, y, right, bottom = one["box"]
-            box = [x, y, right - x, bottom - y]
+            box = [x + 2, y, right - x, bottom - y]  # a little off, as labels are
             annotations.append({"image_id": number, "category_id": IDS[one["class"]], "bbox": box})
-            centred = (x + box[2] / 2, y + box[3] / 2, *box[2:])
+            centred = (box[0] + box[2] / 2, y + box[3] / 2, *box[2:])
             lines.append(" ".join([str(one["class"]), *(str(value / 128) for value in centred)]))
         (folder / "yolo" / name).with_suffix(".txt").write_text("\n".join(lines))
     coco = {

@@ -189,8 +189,8 @@ def _count_improbable(model: Model, head: gs.Tensor, axis: int) -> int:
         rows = np.moveaxis(Session(fixed, [head.name]).run(feeds)[head.name], axis, 2)
     except OracleError:
         return 0
-    probable = ((rows >= 0) & (rows <= 1)).all(axis=(0, 1))[4:]
-    return int(len(probable) - np.cumprod(probable).sum())
+    probable = np.cumprod(((rows >= 0) & (rows <= 1))[..., 4:].all(axis=(0, 1)))
+    return int((probable == 0).sum())
 
 
 def _maps(model: Model) -> list[gs.Tensor]:

@@ -41,7 +41,8 @@ def match(
     must_find[rows] = must_explain[columns] = False
     same = alike[rows, columns]
     if layout.iou_threshold < 1:
-        must_explain[must_explain] = ~_may_survive(got[must_explain], got, candidates, layout, tolerance)
+        beaten = None if candidates is None else _beaten(candidates, wanted, layout, tolerance)
+        must_explain[must_explain] = ~_may_survive(got[must_explain], got, beaten, layout, tolerance)
         must_find[must_find] = ~_may_be_suppressed(wanted[must_find], got[~must_explain], layout, tolerance)
         if candidates is not None:  # it may also have been suppressed as the class that it ties with
             suppressed = _may_be_suppressed(candidates, got[~must_explain], layout, tolerance)
@@ -49,10 +50,26 @@ def match(
     return Matching(wanted[rows[same]], got[columns[same]], wanted[must_find], got[must_explain])
 
 
+def _beaten(seen: Detections, wanted: Detections, layout: DetectionOutputs, tolerance: DetectionLimits) -> Detections:
+    """The boxes, in any of their classes, that one of their own class suppressed. A tie spares no others."""
+    if "angles" in wanted.extras:  # a rotated box may be suppressed by one that did not survive either
+        return seen
+    dropped = seen[~_among(seen, wanted)]
+    return seen[_same_box(seen, dropped[_may_be_suppressed(dropped, wanted, layout, tolerance)]).any(axis=1)]
+
+
+def _same_box(first: Detections, second: Detections) -> Array:
+    return np.asarray((first.boxes[:, None] == second.boxes).all(axis=-1))
+
+
+def _among(seen: Detections, kept: Detections) -> Array:
+    return np.asarray((_same_box(seen, kept) & np.equal.outer(seen.classes, kept.classes)).any(axis=1))
+
+
 def _may_survive(
     gained: Detections, kept: Detections, seen: Detections | None, layout: DetectionOutputs, tolerance: DetectionLimits
 ) -> Array:
-    """An IoU at the threshold may spare a box that the reference saw, and so set off a chain of other changes."""
+    """An IoU at the threshold may spare a box that the reference suppressed, and so set off other changes."""
     margin, overlaps = 2 * tolerance.shift_limit, _overlaps(gained, kept)  # both boxes move
     alone = (overlaps > min(layout.iou_threshold + margin, 0.999)).sum(axis=1) <= 1  # each overlaps itself
     if seen is not None:
@@ -103,10 +120,8 @@ def _alike(first: Detections, second: Detections, tolerance: DetectionLimits) ->
 
 def _other_class(wanted: Detections, seen: Detections, tolerance: DetectionLimits) -> Array:
     """Pairs of one box whose best two classes nearly tie. A box that is kept in both classes has no such choice."""
-    same_box = (wanted.boxes[:, None] == seen.boxes).all(axis=-1)
-    same_class = np.equal.outer(wanted.classes, seen.classes)
     close = np.abs(wanted.scores[:, None] - seen.scores) <= tolerance.score
-    return np.asarray(same_box & close & ~(same_box & same_class).any(axis=0))
+    return np.asarray(_same_box(wanted, seen) & close & ~_among(seen, wanted))
 
 
 def with_runners_up(candidates: Detections, scores: Array, limit: int) -> Detections:

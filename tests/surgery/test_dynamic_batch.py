@@ -324,3 +324,13 @@ def test_frees_a_graph_that_works_on_its_first_sample(length):
     body = "f = Gather(x, zero) i = ArgMax<axis=1, keepdims=0>(f) r = Gather(f, i) y = Unsqueeze(r, first)"
     model = parse(f"g (float[1,{length},3] x) => (float[1,?,3] y) {{ {body} }}", zero=np.int64(0), first=ints(0))
     assert edit(model, "dynamic_batch").run(x=noise(4, 5, 3))["y"].shape == (4, 5, 3)
+
+
+def test_relabelling_is_proved_past_the_exported_batch():
+    with pytest.raises(InputError, match='node "culprit"'):
+        edit(graph((4, 5), "[culprit] y = Trilu(x)", 2), "dynamic_batch")
+
+
+def test_refuses_an_output_that_is_a_sequence():
+    with pytest.raises(InputError, match='"y" is not a tensor'):
+        edit(parse("g (float[1,4] x) => (seq(float[1,4]) y) { y = SequenceConstruct(x) }"), "dynamic_batch")

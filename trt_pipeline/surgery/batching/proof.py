@@ -67,7 +67,8 @@ def prove(original: Model, freed: Model, probe: Probe, places: Places | None) ->
     """Raise unless `freed` equals `original` on each sample. Without `places`, the outputs' shapes show them."""
     session, reference = _session(freed), _session(original)
     outputs = [tensor.name for tensor in freed.graph.outputs]
-    sizes = list(dict.fromkeys((3 if probe.batch != 3 else 5, probe.batch, 1)))
+    # Past the exported batch, a node that treats each place in it differently has to repeat itself.
+    sizes = list(dict.fromkeys((max(3, probe.batch + 1), min(2, probe.batch), 1)))
     worst, telling = 0.0, False
     for size in sizes:
         shapes = probe.trials[-1 if size == sizes[0] else 0]

@@ -53,6 +53,10 @@ class _Freed:
 
 
 def apply(model: Model, options: DynamicBatchOptions, context: Context) -> Outcome:
+    if sequence := next(
+        (tensor for tensor in model.graph.outputs if isinstance(getattr(tensor, "type", None), bytes)), None
+    ):
+        raise InputError(f'output "{sequence.name}" is not a tensor, so it has no batch axis. Add legalize first.')
     axes = _batch_axes(model, options)
     freed = _free(model, axes, options.shapes)
     if freed.rewrote is None and not _fixed_inputs(model, axes):

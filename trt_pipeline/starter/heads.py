@@ -6,9 +6,12 @@ from typing import Any
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.class_names import class_names, literal
+from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
+from trt_pipeline.oracle.session import Session
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.starter.draft import Draft
+from trt_pipeline.starter.ranges import image_size, is_image
 from trt_pipeline.surgery.own_nms.sites import has_own_nms
 from trt_pipeline.surgery.passes.replace_nms import NoBoxes, ReplaceNmsDetails
 from trt_pipeline.tasks import query_head, yolo_head
@@ -41,26 +44,31 @@ def replace_own_nms(draft: Draft) -> None:
     draft.accept(tried, why, {"max_detections": details.max_detections})
 
 
-def decode_head(draft: Draft, outputs: Tensors, image_size: tuple[int, int] | None, *, fixed_size: bool) -> None:
-    """`outputs` are the model's for a batch of images of that size, which may be the only one that it takes."""
-    if head := query_head.recognise(outputs, len(class_names(draft.model.metadata) or ())):
-        _decode_queries(draft, head, list(image_size) if image_size and fixed_size else "input" if image_size else None)
+def decode_head(draft: Draft, feeds: Tensors, *, real: bool) -> None:
+    """A model that takes no image shows a head only on `real` samples."""
+    graph = draft.model.graph
+    image = next(filter(is_image, specs(graph.inputs)), None)
+    if not (image or real) or not any(len(spec.shape) == 3 for spec in specs(graph.outputs)):
         return
-    hints = _hints(draft.model, outputs, image_size)
+    outputs, size = Session(draft.model).run(feeds), image_size(feeds[image.name].shape) if image else None
+    if head := query_head.recognise(outputs, len(class_names(draft.model.metadata) or ())):
+        _decode_queries(draft, head, "input" if image and -1 in image.shape[1:] else list(size) if size else None)
+        return
+    hints = _hints(draft.model, outputs, size)
     for name, values in outputs.items():
-        if found := yolo_head.recognise(values, hints):
+        if (found := yolo_head.recognise(values, hints)) and (image or found.decided_by != "nothing"):
             _decode_yolo(draft, name, found)
             return
 
 
-def _hints(model: Model, outputs: Tensors, image_size: tuple[int, int] | None) -> yolo_head.Hints:
+def _hints(model: Model, outputs: Tensors, size: tuple[int, int] | None) -> yolo_head.Hints:
     maps = [values.shape[1] for values in outputs.values() if values.ndim == 4]
     keypoint_shape = None
     match literal(model.metadata.get("kpt_shape", "")):
         case [int(points), int(size)]:
             keypoint_shape = (points, size)
     return yolo_head.Hints(
-        image_size=image_size,
+        image_size=size,
         classes=len(class_names(model.metadata) or ()) or None,
         keypoint_shape=keypoint_shape,
         rotated=model.metadata.get("task") == "obb",
@@ -99,7 +107,7 @@ def _decode_yolo(draft: Draft, name: str, head: yolo_head.YoloHead) -> None:
     draft.leave_out("nms", "", _NMS)
 
 
-def _decode_queries(draft: Draft, head: query_head.QueryHead, image_size: list[int] | str | None) -> None:
+def _decode_queries(draft: Draft, head: query_head.QueryHead, size: list[int] | str | None) -> None:
     options: dict[str, Any] = {"boxes": head.boxes}
     if head.scores != head.boxes:
         options |= {"scores": head.scores} | ({"classes": head.classes} if head.classes else {})
@@ -108,7 +116,7 @@ def _decode_queries(draft: Draft, head: query_head.QueryHead, image_size: list[i
     if head.activation != "none":
         options["activation"] = "softmax" if head.activation == "unknown" else head.activation
     options["box_format"] = head.box_format
-    options |= ({"image_size": image_size} if head.normalised and image_size else {}) | _LIMITS
+    options |= ({"image_size": size} if head.normalised and size else {}) | _LIMITS
 
     if head.activation == "unknown":
         doubt = (

@@ -21,7 +21,7 @@ from trt_pipeline.starter.draft import Draft, Suggestion
 from trt_pipeline.starter.examples import example_feeds, example_shapes
 from trt_pipeline.starter.heads import decode_head, replace_own_nms
 from trt_pipeline.starter.narrowing import computes_from_picks, discrete_outputs
-from trt_pipeline.starter.ranges import Ranges, choose_ranges, image_size, is_image
+from trt_pipeline.starter.ranges import Ranges, choose_ranges
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.squeezes import name_squeezed_axes
 from trt_pipeline.surgery.support import find_unsupported
@@ -45,10 +45,7 @@ class Plan:
     samples_problem: str = ""
 
 
-def plan_recipe(
-    model: Model, backend: Backend | None, *, samples: SampleOptions | None = None, has_samples: bool = False
-) -> Plan:
-    """`has_samples` says that the recipe will have samples, though they are not given here."""
+def plan_recipe(model: Model, backend: Backend | None, *, samples: SampleOptions | None = None) -> Plan:
     for tensor in model.graph.inputs:
         if tensor.dtype is None or tensor.shape is None:
             raise InputError(
@@ -66,13 +63,8 @@ def plan_recipe(
         ranges, feeds = _examples(draft.model, samples or SampleOptions())
     except InputError as error:
         problem, (ranges, feeds) = str(error), _examples(draft.model, SampleOptions())
-    has_head = not (ranges.problem or draft.promises.grouped_outputs or draft.has(*_NMS_OPS))
-    if has_head and any(len(spec.shape) == 3 for spec in specs(draft.model.graph.outputs)):
-        images = [spec for spec in specs(draft.model.graph.inputs) if is_image(spec)]
-        size = image_size(feeds[images[0].name].shape) if images else None
-        if size or (samples and not problem):
-            fixed = not any(-1 in spec.shape[1:] for spec in images)
-            decode_head(draft, Session(draft.model).run(feeds), size, fixed_size=fixed)
+    if not (ranges.problem or draft.promises.grouped_outputs or draft.has(*_NMS_OPS)):
+        decode_head(draft, feeds, real=samples is not None and not problem)
 
     graph, grouped = draft.model.graph, draft.promises.grouped_outputs
     return Plan(
@@ -81,7 +73,7 @@ def plan_recipe(
         suggestions=draft.suggestions,
         ranges=ranges,
         unsupported=find_unsupported(draft.model, backend) if backend else [],
-        why_fp32=_why_fp32(draft, None if samples or has_samples or ranges.problem else feeds),
+        why_fp32=_why_fp32(draft, None if samples or ranges.problem else feeds),
         discrete=discrete_outputs(draft.model, grouped),
         samples_problem=problem,
     )

@@ -51,12 +51,13 @@ import trt_pipeline
 from trt_pipeline import host
 from trt_pipeline.cli.init import init
 from trt_pipeline.engine import worker
-from trt_pipeline.engine.backends import import_tensorrt, preferred_backend
+from trt_pipeline.engine.backends import import_tensorrt
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import is_random, specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.recipe.profiles import resolve_profiles
+from trt_pipeline.records.engine import Backend
 from trt_pipeline.shapes import POINTS
 from trt_pipeline.surgery.limits.operands import SHAPE_OPERANDS
 from trt_pipeline.surgery.support import find_unsupported
@@ -64,13 +65,14 @@ from trt_pipeline.surgery.support import find_unsupported
 #: ONNX Runtime 1.32's.
 NEWEST_OPSET = 28
 CPU_SECONDS_EACH = 60
+BACKEND = Backend(name="rtx", version="1.7")
 CONSTANT_OPERANDS = SHAPE_OPERANDS | {
     **dict.fromkeys(("AffineGrid", "CenterCropPad", "CumProd", "SplitToSequence"), (1,)),
     **dict.fromkeys(("Col2Im", "DFT", "DequantizeLinear", "Dropout", "QuantizeLinear"), (1, 2)),
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), (2, 3)),
     **dict.fromkeys(("QLinearConv", "QLinearMatMul"), (1, 2, 4, 5, 6, 7)),
     "MaxUnpool": (2,),
-    "STFT": (1, 2, 3),
+    **dict.fromkeys(("Resize", "STFT"), (1, 2, 3)),
     "MelWeightMatrix": (0, 1, 2, 3, 4),
 }
 OUTCOMES = ("builds", "builds with legalize", "refused", "no reference", "check failed", "disputed", "wrong", "crashed")
@@ -157,6 +159,8 @@ def classify(test: Test, scratch: Path) -> tuple[str, str]:
         return "disputed" if difference(test, feeds, load_model(scratch / "model.onnx"), shapes) else "wrong", problem
     steps = yaml.safe_load(recipe.read_text()).get("surgery") or []
     if "legalize" in steps:
+        if find_unsupported(load_model(scratch / "model.onnx"), BACKEND):  # which stops a run
+            return "builds with legalize", ""
         try:
             run_and_build(recipe, [f"surgery={json.dumps([step for step in steps if step == 'prune'])}", "batch="])
         except trt_pipeline.PipelineError:
@@ -176,9 +180,8 @@ def run_and_build(path: Path, overrides: list[str]) -> tuple[Model, list[tuple[i
     """The final graph, and the shapes of the network's outputs."""
     recipe = trt_pipeline.load_recipe(path, ["precision=fp32", "check.threads=1", *overrides])
     graph = trt_pipeline.run(recipe, path.with_name("bundle"), until="check").path / "graphs" / "precision.onnx"
-    final, backend = load_model(graph), preferred_backend("rtx")
-    assert backend
-    if refusals := find_unsupported(final, backend):
+    final = load_model(graph)
+    if refusals := find_unsupported(final, BACKEND):
         raise trt_pipeline.InputError(refusals[0].reason)
     trt, logger, builder = tensorrt()
     profiles = resolve_profiles(specs(final.graph.inputs), recipe.batch, recipe.profiles)

@@ -222,6 +222,11 @@ MASKS = {
         first=ints(0),
         w=noise(8, 8),
     ),
+    "spread mask": case(
+        f"{ROWS}, bool[N,1] r",
+        "h = Shape(x) m = Expand(r, h) n = NonZero(m) t = Transpose(n) s = GatherND(x, t) v = Neg(s) "
+        "y = ScatterND(x, t, v)",
+    ),
     "fill": case(ROWS, f"{SELECT} c = Shape<end=1>(t) v = Expand(f, c) y = ScatterND(x, t, v)", k=f32(0), f=f32(7)),
     "mean": case(ROWS, f"{SELECT} s = GatherND(x, t) y = ReduceMean(s) z = ReduceMax(s)", outputs="y, z", k=f32(0)),
     "constant mask": case(ROWS, "n = NonZero(m) y = Gather<axis=1>(x, n)", m=noise(8) > 0),
@@ -280,6 +285,7 @@ WINDOWS = {
         s=ints(3, 2, 4, 4),
     ),
     "aspect": case(IMAGE, 'y = Resize<axes=[2,3], keep_aspect_ratio_policy="not_larger">(x, , , s)', s=ints(5, 5)),
+    "some axes": case(IMAGE, "y = Resize<axes=[3,2]>(x, , , s)", s=ints(4, 10)),
     "dilated max": case(
         "float[N,2,H,9] x", "y = MaxPool<kernel_shape=[2,3], dilations=[2,2], pads=[1,0,1,1], strides=[1,2]>(x)"
     ),

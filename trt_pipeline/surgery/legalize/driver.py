@@ -14,6 +14,7 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.functions import inline_functions, transform_proto
 from trt_pipeline.graph.inference import infer_shapes
+from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.opset import opset_obstacle, raise_opset
 from trt_pipeline.records.engine import Backend
@@ -31,9 +32,9 @@ OPSET = 13
 
 #: A rule is only tried when no earlier one has work left, so the cheaper of two ways comes first.
 _ORDER = """fold unread_outputs plain_scatter unroll sequences function_body compress masks scatter tensor_scatter
-    resize pool pool_indices unpool col2im affine_grid dft cumprod determinant deform_conv roi_align float_modulo
-    vectors operand_types bitwise bit_shift bit_cast qlinear integer_products quantised_layout quantised_weights
-    centred_uint8 asymmetric"""
+    resize_axes resize pool pool_indices unpool col2im affine_grid dft cumprod determinant deform_conv roi_align
+    float_modulo vectors operand_types bitwise bit_shift bit_cast qlinear integer_products quantised_layout
+    quantised_weights centred_uint8 asymmetric"""
 RULES: dict[str, Rule] = {name: import_module(f"{rules.__name__}.{name}").RULE for name in _ORDER.split()}
 
 
@@ -79,10 +80,14 @@ def modernise(model: Model) -> None:
     if not (obstacle := opset_obstacle(model, OPSET)):
         raise_opset(model, OPSET)
         return
+    refusal = InputError(f"{obstacle} Export the model again with opset {OPSET} or later.")
+    inputs = specs(model.graph.inputs)
     try:
         transform_proto(model, lambda proto: onnx.version_converter.convert_version(proto, OPSET))
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        raise InputError(f"{obstacle} Export the model again with opset {OPSET} or later.") from error
+        raise refusal from error
+    if specs(model.graph.inputs) != inputs:  # it takes the batch axis off a Scan's inputs
+        raise refusal
 
 
 def _apply_rules(model: Model, backend: Backend, changes: Changes) -> None:

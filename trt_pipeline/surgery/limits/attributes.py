@@ -23,6 +23,10 @@ def _resize(node: gs.Node, target: Target) -> Iterator[Limit]:
         yield Limit(f'TensorRT has no Resize in mode "{mode}".', 'Export the model with "half_pixel".')
     if node.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         yield Limit("TensorRT's Resize cannot keep the aspect ratio.", "Export the model with the exact sizes.")
+    if target.rtx and (axes := node.attrs.get("axes")) and operand(node, 3) and (count := rank(node.inputs[0])):
+        kept = set(range(count)) - {axis % count for axis in axes}
+        if any(static_size(node.inputs[0], axis) is None for axis in kept):
+            yield Limit(f"{target.backend} needs a size for every axis of a Resize whose other axes are dynamic.")
 
 
 def _scatter(node: gs.Node, target: Target) -> Iterator[Limit]:

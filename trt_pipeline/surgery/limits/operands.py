@@ -24,7 +24,7 @@ SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("Unsqueeze", "Upsample", *(f"Reduce{kind}" for kind in _REDUCTIONS)), (1,)),
     "Pad": (1, 3),
     "Range": (0, 1, 2),
-    "Resize": (1, 2, 3),
+    "Resize": (2, 3),
     "STFT": (1, 3),
     "Slice": (1, 2, 3, 4),
 }

@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.graph.lookups import constant_value, producer
+from trt_pipeline.graph.small_values import RESHAPES
 from trt_pipeline.surgery.limits.limit import Check, Limit, Target, holds_sequence
 
 #: Integer types that TensorRT does not know.
@@ -68,8 +69,8 @@ def _uint8(node: gs.Node, target: Target) -> Iterator[Limit]:
     if not narrow or node.domain or not onnx.defs.has(node.op):
         return
     at_ends = [tensor.name in target.inputs or tensor.name in target.outputs for tensor in narrow]
-    stored = [isinstance(tensor, gs.Constant) for tensor in narrow]
-    if node.op in ("Cast", "CastLike") and all(map(max, at_ends, stored)):
+    stored = [_is_stored(tensor) for tensor in narrow]
+    if (all(stored) and not any(at_ends)) or (node.op in ("Cast", "CastLike") and all(map(max, at_ends, stored))):
         return
     if node.op in ("Equal", "Identity", "Shape", "Size") and all(at_ends):
         return
@@ -88,7 +89,7 @@ def _operand_types(node: gs.Node, target: Target) -> Iterator[Limit]:
         yield Limit(f"{target.backend} has no {node.op} on {name}.")
     elif node.op == "Mod" and "float" in name and not node.attrs.get("fmod", 0):
         yield Limit("TensorRT's Mod takes floats only with fmod=1.")
-    elif target.rtx and any(_is_int8_weight(tensor) for tensor in node.inputs) and not _feeds_only_dequantize(node):
+    elif target.rtx and any(_is_int8_weight(tensor) for tensor in node.inputs) and not _needs_no_layer(node):
         yield Limit(f"{target.backend} takes an int8 constant only as the input of DequantizeLinear.")
 
 
@@ -96,10 +97,18 @@ def _is_int8_weight(tensor: gs.Tensor) -> bool:
     return type_name(tensor) == "int8" and constant_value(tensor) is not None
 
 
-def _feeds_only_dequantize(node: gs.Node) -> bool:
-    """As the `Identity` and `Cast` nodes do that exporters leave after a weight or a zero point."""
-    readers = node.outputs[0].outputs
-    return node.op in ("Cast", "Identity") and bool(readers) and all(reader.op in _QUANTISING for reader in readers)
+def _needs_no_layer(node: gs.Node) -> bool:
+    """As for the `Identity` and `Cast` nodes that exporters leave after a zero point."""
+    result = node.outputs[0]
+    as_zero_point = all(reader.op in _QUANTISING and reader.inputs[0] is not result for reader in result.outputs)
+    return node.op in ("Shape", "Size") or (node.op in ("Cast", "Identity") and bool(result.outputs) and as_zero_point)
+
+
+def _is_stored(tensor: gs.Tensor) -> bool:
+    """Whether these are a constant's values, rearranged. The parser reads a uint8 constant as int32."""
+    while (node := producer(tensor)) is not None and node.op in ("Gather", "Slice", "Transpose", *RESHAPES):
+        tensor = node.inputs[0]
+    return isinstance(tensor, gs.Constant)
 
 
 CHECKS: tuple[Check, ...] = (_foreign, _quantised, _uint8, _operand_types)

@@ -42,7 +42,7 @@ def _assign(site: Site, mask: Value) -> None:
         raise Declined("it feeds a scatter with a reduction")
     if selection := select(site, updates):
         depth = site.rank(selection.mask)
-        if not same_values(site, _before_spreading(site, mask, depth), selection.mask):
+        if not any(same_values(site, own, selection.mask) for own in (mask, _before_spreading(site, mask, depth))):
             raise Declined("the values are selected with one mask and assigned with another")
         if site.shape(selection.rows)[1:] != site.shape(base)[depth:]:
             raise Declined("the selected rows change their shape before they are assigned")

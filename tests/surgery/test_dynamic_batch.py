@@ -326,11 +326,20 @@ def test_frees_a_graph_that_works_on_its_first_sample(length):
     assert edit(model, "dynamic_batch").run(x=noise(4, 5, 3))["y"].shape == (4, 5, 3)
 
 
-def test_relabelling_is_proved_past_the_exported_batch():
+@pytest.mark.parametrize("node", ["Trilu(x)", "CumSum(x, zero)", "EyeLike(x)"])
+def test_relabelling_is_proved_past_the_exported_batch(node):
     with pytest.raises(InputError, match='node "culprit"'):
-        edit(graph((4, 5), "[culprit] y = Trilu(x)", 2), "dynamic_batch")
+        edit(graph((4, 5), f"[culprit] y = {node}", 2, zero=np.int64(0)), "dynamic_batch")
 
 
-def test_refuses_an_output_that_is_a_sequence():
-    with pytest.raises(InputError, match='"y" is not a tensor'):
-        edit(parse("g (float[1,4] x) => (seq(float[1,4]) y) { y = SequenceConstruct(x) }"), "dynamic_batch")
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("(float[1,4] x) => (seq(float[1,4]) y) { y = SequenceConstruct(x) }", '"y" is not a tensor'),
+        ("(float[0,5] x) => (float[0,5] y) { y = Neg(x) }", "a batch of 0"),
+        ("(float[6] x) => (float[?] y) { y = Unique(x) }", "depends on each sample's values"),
+    ],
+)
+def test_refuses_what_has_no_batch_to_free(text, message):
+    with pytest.raises(InputError, match=message):
+        edit(parse(f"g {text}"), "dynamic_batch")

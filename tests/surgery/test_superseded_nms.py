@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.surgery.own_nms import FORMS, assert_same_detections, detector, predictions
+from tests.surgery.own_nms import FORMS, PLAIN, assert_same_detections, detector, predictions
 from tests.surgery.passes import edit
 from trt_pipeline.errors import InputError
 
@@ -45,3 +45,9 @@ def test_a_models_own_nms_can_be_pruned_away_on_purpose():
     model = detector(FORMS["class offsets"][0])
     edited = edit(model, {"prune": {"outputs": ["bb", "ss"]}}, {"nms": {"iou_threshold": 0.9}})
     assert edited.run(pred=predictions(1))["num_detections"].item() > 10
+
+
+def test_boxes_that_cannot_be_recognised_are_not_taken_for_absent():
+    model = detector(f"{PLAIN} e = Mul(g, g) y = Concat<axis=1>(e, v2, cf)")
+    with pytest.raises(InputError, match="no rescaled copy"):
+        edit(model, {"nms": NAMED | {"multi_label": True}})

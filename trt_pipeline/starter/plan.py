@@ -89,6 +89,8 @@ def _repair(draft: Draft, backend: Backend) -> None:
         draft.attempt("simplify", "Folds constants that TensorRT has no operator for.")
     _legalize(draft)
     _free_batch(draft)
+    if any(refusal.cure == "legalize" for refusal in find_unsupported(draft.model, backend)):
+        _legalize(draft)  # some nodes build only at a fixed batch
     for name, op, wanted in (
         ("combined_nms", "CombinedNonMaxSuppression", True),
         ("convert_nms", "EfficientNMS_TRT", backend.name == "rtx"),

@@ -83,7 +83,10 @@ def prove(original: Model, freed: Model, probe: Probe, places: Places | None) ->
             raise InputError(f"a batch of {size} still fails. {error}") from error
         if places is None:
             places = _grown_axes(reference.run(synthetic_feeds(original, shapes)), actual, probe, size)
-        expected = in_exported_batches(reference.run, feeds, places, probe.batch)
+        try:
+            expected = in_exported_batches(reference.run, feeds, places, probe.batch)
+        except ValueError as error:  # the results cannot be split or joined
+            raise InputError("an output does not have the same size for every sample.") from error
         for name in outputs:
             problem, difference = _differ(expected[name], actual[name])
             if problem:

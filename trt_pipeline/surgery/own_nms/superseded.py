@@ -50,6 +50,8 @@ def read_superseded(
             return Reading(boxes=boxes, scores=scores, classes=classes, images=None)
         opened = open_up(model)
         found = find_reading(model, opened, Given())
+        if found.reading.boxes is None and len(found.unread) >= 4:
+            raise InputError("its boxes are no rescaled copy of those that its NMS reads.")
         limits, threshold = opened.sites[0].limits, found.reading.score_threshold
         if not np.isclose(limits.iou_threshold, settings.iou_threshold):
             raise InputError(f"its iou_threshold is {limits.iou_threshold:g}, not {settings.iou_threshold:g}.")

@@ -182,6 +182,8 @@ def _batch_axes(model: Model, options: DynamicBatchOptions) -> dict[str, int]:
     if not axes or any(axis >= len(inputs[name].shape) for name, axis in axes.items()):
         described = ", ".join(map(str, specs(inputs.values()))) or "none"
         raise InputError(f"found no batch axis in the inputs ({described}). Check inputs, or remove the pass.")
+    if empty := next((name for name, axis in axes.items() if static_size(inputs[name], axis) == 0), None):
+        raise InputError(f'input "{empty}" has a batch of 0, so nothing could be proved. Export it at a batch of 1.')
     if len({static_size(inputs[name], axis) for name, axis in axes.items()} - {None}) > 1:
         described = " and ".join(map(str, specs(inputs[name] for name in axes)))
         raise InputError(f"{described} do not have the same batch. List only those that do.", key=("inputs",))

@@ -7,6 +7,7 @@ import pytest
 from tests.graphs import parse
 from tests.surgery.passes import build, edit, ints, rtx
 from trt_pipeline.errors import PipelineError
+from trt_pipeline.ops import with_tensorrt_hints
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.surgery.limits import operators
 from trt_pipeline.surgery.support import find_unsupported
@@ -124,7 +125,7 @@ def test_the_real_builder_refuses_it(name, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ACCEPTED)
 def test_the_real_builder_takes_it(name, tmp_path):
-    assert build(ACCEPTED[name](), tmp_path).size_bytes
+    assert build(with_tensorrt_hints(ACCEPTED[name]()), tmp_path).size_bytes
 
 
 def test_the_tables_agree_with_the_real_parser():

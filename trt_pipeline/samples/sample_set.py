@@ -24,8 +24,6 @@ from trt_pipeline.samples.text import TextSource, find_tokenizer, require_tokeni
 from trt_pipeline.shapes import Array, Shape, TensorSpec
 from trt_pipeline.storage import write_text
 
-__all__ = ["SampleSet", "image_preprocessing", "spread"]
-
 _SEEDED_SAMPLES = 8
 
 

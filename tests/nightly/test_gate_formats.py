@@ -30,7 +30,7 @@ def test_junit_is_well_formed_and_counts_its_cases(report):
 def test_text_carries_no_terminal_codes(report):
     text = gate_formats.as_text(report)
     assert "\x1b" not in text and "\\x1b[31m" in text
-    assert text.endswith("Regression in contract. Not run: latency, throughput.")
+    assert text.startswith("Regression in contract. Not run: latency, throughput.\n\nfail ")
 
 
 @pytest.mark.parametrize("name", [HOSTILE, "a\\", "&amp; ~~x~~ $y$", "https://example.com/``<b>", "@team #12 :tada:"])
@@ -39,6 +39,13 @@ def test_a_name_stays_one_cell_of_text_in_markdown(name):
     *_, cell, last = (token.children for token in tokens if token.type == "inline")
     assert [(part.type in ("text", "code_inline"), part.content) for part in cell] == [(True, one_line(name))]
     assert last[0].content == "end"
+
+
+def test_what_did_not_change_is_folded_into_one_line(baseline):
+    larger = changed(baseline, engine={"size_bytes": int(baseline.engine.size_bytes * 1.05)})
+    passed, unchanged = gate_formats.as_text(compare(baseline, larger)).split("\n\n")[1].splitlines()
+    assert passed.split()[:2] == ["pass", "plan_size"] and "+5.0%" in passed
+    assert unchanged.startswith("unchanged    stages, contract, accuracy") and "plan_size" not in unchanged
 
 
 def test_markdown_puts_the_failures_first(report):

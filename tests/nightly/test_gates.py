@@ -8,6 +8,7 @@ from trt_pipeline import InputError, run
 from trt_pipeline.bundle.manifest import StageRecord
 from trt_pipeline.nightly.gates import compare
 from trt_pipeline.nightly.options import Thresholds
+from trt_pipeline.records.source import Tokenization
 
 
 def failures(report):
@@ -60,7 +61,7 @@ def test_errors_on_other_samples_are_not_called_a_regression(baseline, rerun):
 def test_new_weights_are_listed_with_the_answers_that_they_change(baseline, tmp_path):
     report = compare(baseline, run(write_recipe(tmp_path, seed=1), tmp_path / "out", until="check"))
     names = [entry.name for entry in report.differences if entry.kind == "model"]
-    assert names == ["graphs/export.onnx", "the oracle's y for the same samples"]
+    assert names == ["graphs/export.onnx", "the reference's y for the same samples"]
 
 
 def test_a_candidate_without_an_engine_is_inconclusive_not_passed(baseline, rerun):
@@ -150,3 +151,13 @@ def test_tool_versions_are_listed_but_fail_nothing(baseline):
 def test_unclear_thresholds_are_refused(value):
     with pytest.raises(ValidationError):
         Thresholds(plan_size=value)
+
+
+def test_another_tokenizer_breaks_the_contract(baseline):
+    def with_tokenizer(digest, max_length=128):
+        steps = Tokenization.model_construct(tokenizer="tokenizer.json", max_length=max_length)
+        return changed(baseline, tokenization=steps, files=baseline.manifest.files | {"tokenizer.json": digest})
+
+    assert compare(with_tokenizer("a"), with_tokenizer("a")).verdict == "pass"
+    [finding] = compare(with_tokenizer("a"), with_tokenizer("b", 64)).objections
+    assert finding.detail == "max_length 128 became 64, the tokenizer's file changed"

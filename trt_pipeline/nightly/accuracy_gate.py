@@ -1,4 +1,4 @@
-"""The accuracy gate: whether the candidate is further from its oracle than the baseline was from its own."""
+"""The accuracy gate: whether the candidate is further from its reference than the baseline was from its own."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def accuracy_gate(baseline: Manifest, candidate: Manifest, threshold: float) -> 
         if before and after:
             findings += _compare(what, before, after, threshold, same_samples)
         elif before:
-            detail = f"the candidate's {what} was not compared with the oracle"
+            detail = f"the candidate's {what} was not compared with the reference"
             findings.append(Finding(gate="accuracy", subject=what, verdict="inconclusive", detail=detail))
     return findings
 

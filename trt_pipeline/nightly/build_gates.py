@@ -7,12 +7,9 @@ from collections.abc import Callable, Iterator
 
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.errors import quoted
-from trt_pipeline.nightly.findings import Finding
+from trt_pipeline.nightly.findings import SLACK, Finding
 from trt_pipeline.nightly.options import Gate, Thresholds
 from trt_pipeline.text import format_bytes, format_number
-
-#: Absorbs the rounding of a change that is exactly at its limit.
-_SLACK = 1e-9
 
 
 def size_gates(baseline: Manifest, candidate: Manifest, thresholds: Thresholds) -> list[Finding]:
@@ -60,11 +57,17 @@ def coverage_gate(baseline: Manifest, candidate: Manifest, threshold: float) -> 
         cause = f"; now FP32: {quoted(node.node for node in added[:3])}{more} ({added[0].reason})"
     else:
         cause = ""
-    for subject, old, new in (
-        ("weights", before.weight_coverage, after.weight_coverage),
-        ("nodes", before.node_coverage, after.node_coverage),
-    ):
-        lost = not old - new <= threshold + _SLACK
+    shares = [("nodes", before.node_coverage, after.node_coverage)]
+    if before.quantization:
+        old, new = (
+            side.quantization.multiplications.get(before.type, 0.0) if side.quantization else 0.0
+            for side in (before, after)
+        )
+        shares.insert(0, (f"{before.type} multiplications", old, new))
+    elif not after.quantization:  # or its share would count INT8 weights against the baseline's FP16 ones
+        shares.insert(0, ("weights", before.weight_coverage, after.weight_coverage))
+    for subject, old, new in shares:
+        lost = not old - new <= threshold + SLACK
         yield Finding(
             gate="coverage",
             subject=subject,
@@ -104,7 +107,7 @@ def _growth(
     return Finding(
         gate=gate,
         subject=subject,
-        verdict="pass" if new <= old * (1 + threshold + _SLACK) else "fail",
+        verdict="pass" if new <= old * (1 + threshold + SLACK) else "fail",
         detail=f"{show(old)} to {show(new)}{change} (limit {threshold:+.1%})",
         baseline=old,
         candidate=new,

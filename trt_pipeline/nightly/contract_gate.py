@@ -87,8 +87,15 @@ def _meaning_changes(baseline: Bundle, candidate: Bundle) -> Iterator[tuple[str,
     before, after = baseline.manifest, candidate.manifest
     for name, plan in before.preprocessing.items():
         old, new = dict(plan), dict(after.preprocessing.get(name, plan))
-        if changed := [f"{key} {old[key]} became {new[key]}" for key in old if old[key] != new[key]]:
+        if changed := [f"{key} {old[key]} became {new.get(key)}" for key in old if old[key] != new.get(key)]:
             yield f"preprocessing of {name}", ", ".join(changed)
+    if before.tokenization and after.tokenization:
+        old, new = (dict(side.tokenization or ()) for side in (before, after))
+        changed = [f"{key} {old[key]} became {new.get(key)}" for key in old if old[key] != new.get(key)]
+        if before.files.get(old["tokenizer"]) != after.files.get(new["tokenizer"]):
+            changed.append("the tokenizer's file changed")
+        if changed:
+            yield "tokenization", ", ".join(changed)
     pairs = zip(before.class_names or [], after.class_names or [], strict=False)
     if moved := [f'class {index} was "{old}" and is "{new}"' for index, (old, new) in enumerate(pairs) if old != new]:
         yield "class names", moved[0] + (f", and {len(moved) - 1} more changed" if len(moved) > 1 else "")

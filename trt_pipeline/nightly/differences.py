@@ -31,6 +31,11 @@ def list_differences(baseline: Manifest, candidate: Manifest) -> list[Difference
     return found + list(_changed_answers(baseline, candidate))
 
 
+def source_changed(baseline: Manifest, candidate: Manifest) -> bool:
+    """By the exported graph and its weights, so that a renamed file is no change and another exporter is one."""
+    return candidate.export is not None and _model(baseline) != _model(candidate)
+
+
 def _tools(manifest: Manifest) -> Facts:
     exporter = manifest.export.versions if manifest.export else {}
     return manifest.tools | {f"{name} (exporter)": version for name, version in exporter.items()}
@@ -100,7 +105,7 @@ def _gpu(manifest: Manifest) -> Facts | None:
 
 
 def _changed_answers(baseline: Manifest, candidate: Manifest) -> Iterator[Difference]:
-    """Each bundle is judged by its own oracle, so only this shows that the model itself answers differently."""
+    """Whether the references differ at all. The answers gate judges by how much."""
 
     def answers(manifest: Manifest) -> dict[tuple[object, ...], str]:
         return {
@@ -112,7 +117,7 @@ def _changed_answers(baseline: Manifest, candidate: Manifest) -> Iterator[Differ
     before, after = answers(baseline), answers(candidate)
     changed = {key[0]: key for key in before if key in after and before[key] != after[key]}
     for output, key in changed.items():
-        name = f"the oracle's {output} for the same samples"
+        name = f"the reference's {output} for the same samples"
         yield Difference(kind="model", name=name, baseline=before[key], candidate=after[key])
 
 

@@ -8,6 +8,8 @@ from trt_pipeline.nightly.options import Gate, Thresholds
 from trt_pipeline.schema import Record
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+#: Absorbs the rounding of a change that is exactly at its limit.
+SLACK = 1e-9
 
 
 class Finding(Record):
@@ -19,6 +21,10 @@ class Finding(Record):
     detail: str
     baseline: float | None = None
     candidate: float | None = None
+
+    @property
+    def unchanged(self) -> bool:
+        return self.verdict == "pass" and self.baseline == self.candidate
 
     @property
     def title(self) -> str:
@@ -42,6 +48,8 @@ class GateReport(Record):
     thresholds: Thresholds
     findings: list[Finding]
     differences: list[Difference]
+    source_changed: bool = False
+    """Whether the two bundles were made from different models or weights."""
 
     @property
     def objections(self) -> list[Finding]:
@@ -51,6 +59,7 @@ class GateReport(Record):
 
     @property
     def ordered(self) -> list[Finding]:
-        """All the findings, objections first."""
+        """All the findings: objections, then what changed within its limit, then the rest."""
         objections = self.objections
-        return objections + [finding for finding in self.findings if finding not in objections]
+        others = [finding for finding in self.findings if finding not in objections]
+        return objections + sorted(others, key=lambda finding: (finding.unchanged, finding.verdict == "not_run"))

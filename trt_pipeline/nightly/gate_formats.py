@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from trt_pipeline.nightly.findings import Difference, GateReport
+from trt_pipeline.nightly.findings import Difference, Finding, GateReport
 from trt_pipeline.nightly.markup import JunitCase, Outcome, escape_markdown, junit_xml, markdown_table, one_line
 
 _SHOWN_OF_A_KIND = 12
@@ -27,7 +27,19 @@ def headline(report: GateReport) -> str:
         ("Ignored", ", ".join(report.thresholds.ignore)),
     ):
         text += f" {label}: {names}." if names else ""
-    return text
+    return f"{text} {source_note(report)}".rstrip()
+
+
+def source_note(report: GateReport) -> str:
+    if not report.source_changed:
+        return ""
+    compared = any(finding.gate == "answers" for finding in report.findings)
+    return "The source model changed" + ("." if compared else ", and its answers were not compared (set answers=true).")
+
+
+def split_findings(report: GateReport) -> tuple[list[Finding], list[Finding]]:
+    """Those worth reading, failures first, and those that show no change."""
+    return [one for one in report.ordered if not one.unchanged], [one for one in report.findings if one.unchanged]
 
 
 def difference_rows(differences: list[Difference]) -> list[tuple[str, str, str, str]]:
@@ -43,28 +55,38 @@ def difference_rows(differences: list[Difference]) -> list[tuple[str, str, str, 
 
 
 def as_text(report: GateReport) -> str:
-    width = min(max(len(one_line(finding.title)) for finding in report.findings), 44)
+    shown, unchanged = split_findings(report)
+    shown = [finding for finding in shown if finding.verdict != "not_run" or report.thresholds.strict]
+    width = min(max((len(one_line(finding.title)) for finding in shown), default=0), 44)
     lines = [
-        f"{finding.verdict:<13}{one_line(finding.title):<{width}}  {one_line(finding.detail)}"
-        for finding in report.findings
+        f"{finding.verdict:<13}{one_line(finding.title):<{width}}  {one_line(finding.detail)}" for finding in shown
     ]
-    return "\n".join([*lines, "", differences_text(report), "", headline(report)])
+    lines += [f"{'unchanged':<13}{_fold(unchanged)}"] if unchanged else []
+    return "\n\n".join(filter(None, [headline(report), "\n".join(lines), differences_text(report)]))
 
 
 def as_markdown(report: GateReport) -> str:
-    rows = [(finding.verdict.replace("_", " "), finding.title, finding.detail) for finding in report.ordered]
+    def table(findings: list[Finding]) -> str:
+        rows = [(finding.verdict.replace("_", " "), finding.title, finding.detail) for finding in findings]
+        return markdown_table(("Verdict", "Gate", "Baseline to candidate"), rows)
+
+    shown, unchanged = split_findings(report)
     differences = markdown_table(("Kind", "What", "Baseline", "Candidate"), difference_rows(report.differences))
+    folded = f"<details><summary>Unchanged: {_fold(unchanged)}</summary>\n\n{table(unchanged)}\n\n</details>"
     parts = [
         f"### {escape_markdown(headline(report))}",
         f"Candidate {escape_markdown(report.candidate)} against baseline {escape_markdown(report.baseline)}",
-        markdown_table(("Verdict", "Gate", "Baseline to candidate"), rows),
+        table(shown) if shown else "",
+        folded if unchanged else "",
         f"#### What differs\n\n{differences}" if report.differences else "Nothing differs.",
     ]
-    return "\n\n".join(parts)
+    return "\n\n".join(filter(None, parts))
 
 
 def as_junit(report: GateReport) -> str:
-    return junit_xml({"compare": junit_cases(report)}, {"compare": differences_text(report)})
+    return junit_xml(
+        {"compare": junit_cases(report)}, {"compare": f"{source_note(report)}\n{differences_text(report)}".lstrip()}
+    )
 
 
 def junit_cases(report: GateReport) -> list[JunitCase]:
@@ -82,6 +104,11 @@ def differences_text(report: GateReport) -> str:
         for kind, name, before, after in difference_rows(report.differences)
     ]
     return "\n".join(["What differs:", *lines]) if lines else "Nothing differs."
+
+
+def _fold(findings: list[Finding]) -> str:
+    counts = Counter(finding.gate for finding in findings)
+    return ", ".join(gate if count == 1 else f"{gate} ({count})" for gate, count in counts.items())
 
 
 def _brief(value: str | None) -> str:

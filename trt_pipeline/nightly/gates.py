@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from trt_pipeline.bundle.manifest import Manifest
@@ -10,8 +11,9 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.nightly.accuracy_gate import accuracy_gate
 from trt_pipeline.nightly.build_gates import coverage_gate, fusion_gate, size_gates
 from trt_pipeline.nightly.contract_gate import contract_gate
-from trt_pipeline.nightly.differences import list_differences
+from trt_pipeline.nightly.differences import list_differences, source_changed
 from trt_pipeline.nightly.findings import Finding, GateReport
+from trt_pipeline.nightly.metrics_gate import metrics_gate
 from trt_pipeline.nightly.options import Thresholds
 from trt_pipeline.nightly.timing_gates import timing_gates
 
@@ -29,6 +31,8 @@ def compare(
     everything = [
         _stages(after),
         *contract_gate(old, new),
+        *(_answers(old, new) if limits.answers and "answers" not in limits.ignore else ()),
+        *metrics_gate(before, after, limits.metrics),
         *accuracy_gate(before, after, limits.accuracy),
         *fusion_gate(before, after, limits.kernels),
         *coverage_gate(before, after, limits.coverage),
@@ -45,7 +49,14 @@ def compare(
         thresholds=limits,
         findings=findings,
         differences=list_differences(before, after),
+        source_changed=source_changed(before, after),
     )
+
+
+def _answers(baseline: Bundle, candidate: Bundle) -> Iterator[Finding]:
+    from trt_pipeline.nightly.answers_gate import answers_gate  # it alone needs ONNX Runtime
+
+    return answers_gate(baseline, candidate)
 
 
 def _stages(candidate: Manifest) -> Finding:

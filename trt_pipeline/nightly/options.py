@@ -9,7 +9,18 @@ from pydantic import BeforeValidator, Field
 
 from trt_pipeline.schema import Options
 
-Gate = Literal["contract", "accuracy", "fusions", "coverage", "plan_size", "activation_memory", "latency", "throughput"]
+Gate = Literal[
+    "contract",
+    "answers",
+    "metrics",
+    "accuracy",
+    "fusions",
+    "coverage",
+    "plan_size",
+    "activation_memory",
+    "latency",
+    "throughput",
+]
 
 
 def _share(value: Any) -> Any:
@@ -33,7 +44,11 @@ class Thresholds(Options):
     throughput: Annotated[Share, Field(gt=0, lt=1)] = 0.03
     """Loss of samples per second, likewise."""
     accuracy: Share = 1.0
-    """Growth of the worst error against the oracle."""
+    """Growth of the worst error against the reference."""
+    metrics: Share = 0.005
+    """Loss, in percentage points, of mAP, top-1 or any other metric of the `evaluate` stage."""
+    answers: bool = False
+    """Fail if the two bundles answer the same inputs differently. Leave it off where the model is retrained."""
     plan_size: Share = 0.1
     activation_memory: Share = 0.1
     kernels: Share = 0.1

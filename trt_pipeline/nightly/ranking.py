@@ -20,7 +20,11 @@ _TIE = 0.01
 def figures(manifest: Manifest) -> Figures:
     record, engine = manifest.verify or manifest.check, manifest.engine
     case = next(iter(_timed_cases(manifest)), None)
+    scored = manifest.evaluation
     return Figures(
+        metric=scored.metric if scored else None,
+        score=(scored.engine or scored.final)[scored.metric] if scored else None,
+        reference_score=scored.reference[scored.metric] if scored else None,
         error=main_error(record.trials, record.criteria) if record else None,
         plan_bytes=engine.size_bytes if engine else None,
         activation_bytes=engine.activation_bytes if engine else None,

@@ -18,7 +18,13 @@ class Figures(Record):
     """A bundle in a few numbers. The timings are of the engine alone."""
 
     error: float | None = None
-    """The worst relative error against the oracle or, for a detector, the worst error of a score."""
+    """The worst relative error against the reference or, for a detector, the worst error of a score."""
+    metric: str | None = None
+    """The main metric on labelled data, such as `map` or `top1`."""
+    score: float | None = None
+    """Its value for the engine, or else for the final graph."""
+    reference_score: float | None = None
+    """Its value for the FP32 model."""
     plan_bytes: int | None = None
     activation_bytes: int | None = None
     gpu: str | None = None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from trt_pipeline.nightly.results import HistoryEntry
+from trt_pipeline.records.evaluation import metric_label
 from trt_pipeline.report.charts import Point, Series, line_chart
 from trt_pipeline.text import format_number
 
@@ -15,7 +16,8 @@ SHOWN_RUNS = 90
 _CHARTS = (
     ("latency_ms", "Median latency, ms", 1),
     ("throughput", "Samples per second", 1),
-    ("error", "Worst error against the oracle", 1),
+    ("score", "Accuracy on the labels", 1),
+    ("error", "Worst error against the reference", 1),
     ("plan_bytes", "Plan, MB", 1e6),
     ("activation_bytes", "Activation memory, MB", 1e6),
 )
@@ -44,6 +46,8 @@ def _series(model: str, runs: Sequence[HistoryEntry], field: str, unit: float) -
                 label = job.name.removeprefix(f"{model}/")
                 if field in ("latency_ms", "throughput"):  # another GPU or shape starts another line
                     label += f", {job.figures.gpu} {job.figures.shapes}"
+                elif field == "score":
+                    label += f", {metric_label(job.figures.metric or '')}"
                 note = f"{label}: {format_number(value / unit)} on {run.started[:10]}, {job.status}"
                 alarm = job.status in ("regressed", "failed")
                 lines.setdefault(label, []).append(Point(position, value / unit, note, alarm=alarm))

@@ -1,4 +1,4 @@
-# The engine component and the example, where CUDA and TensorRT are found.
+# The engine component and the examples, where CUDA and TensorRT are found.
 
 find_package(CUDAToolkit QUIET)
 find_path(TENSORRT_INCLUDE_DIR NvInferRuntime.h HINTS ${TENSORRT_ROOT} ENV TENSORRT_ROOT
@@ -55,8 +55,11 @@ target_link_libraries(trt_pipeline_engine PUBLIC trt_pipeline::bundle CUDA::cuda
 set(has_engine ON)
 
 if(PROJECT_IS_TOP_LEVEL)
-  add_executable(trt-pipeline-self-test examples/self_test.cpp)
-  target_link_libraries(trt-pipeline-self-test PRIVATE trt_pipeline::engine)
-  set_target_properties(trt-pipeline-self-test PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS trt-pipeline-self-test)
+  foreach(example self_test frame_to_boxes)
+    string(REPLACE "_" "-" program trt-pipeline-${example})
+    add_executable(${program} examples/${example}.cpp)
+    target_link_libraries(${program} PRIVATE trt_pipeline::engine)
+    set_target_properties(${program} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS ${program})
+  endforeach()
 endif()

@@ -19,8 +19,8 @@ int main(int argc, char** argv) {
       return context.run(inputs, cudaStreamPerThread, profile);
     });
     const tp::Manifest& manifest = bundle.manifest();
-    std::cout << manifest.name << " matches the oracle (golden batches: " << manifest.golden.size()
-              << ").\n";
+    std::cout << manifest.name
+              << " matches the reference (golden batches: " << manifest.golden.size() << ").\n";
     return 0;
   } catch (const tp::Error& error) {
     std::cerr << "error: " << error.what() << '\n';

@@ -6,78 +6,29 @@
 #include <optional>
 
 #include "assignment.h"
+#include "images.h"
 #include "judge.h"
 #include "text.h"
 
 namespace trt_pipeline::detail {
 namespace {
 
-using Layout = DetectionOutputs::Layout;
-
-struct Detection {
-  std::array<float, 4> box;
-  float score, label;
-};
-
-using Image = std::vector<Detection>;
-// By batch slot. Flat outputs do not show images without detections.
-using Images = std::map<std::size_t, Image>;
-
-float element(const Array& array, std::size_t index) { return static_cast<float>(array.at(index)); }
-
-std::array<float, 4> box_at(const Array& array, std::size_t first) {
-  return {element(array, first), element(array, first + 1), element(array, first + 2),
-          element(array, first + 3)};
-}
-
 bool all_finite(const Array& array) {
   for (std::size_t index = 0, size = array.size(); index < size; ++index) {
-    if (!std::isfinite(element(array, index))) return false;
+    if (!std::isfinite(static_cast<float>(array.at(index)))) return false;
   }
   return true;
 }
 
-// Fills `images`, unless the outputs break their contract. `padding` is the class of the first
-// unused row seen: a model that counts classes from 1 pads them with 1.
-std::string split_by_image(const Tensors& outputs, const DetectionOutputs& layout, Images& images,
-                           std::optional<float>& padding) {
-  const Array &counts = outputs.at(layout.counts), &boxes = outputs.at(layout.boxes),
-              &scores = outputs.at(layout.scores), &classes = outputs.at(layout.classes);
-  const bool flat = layout.layout == Layout::kFlat;
-  const std::size_t entries = counts.size(), rows = entries ? scores.size() / entries : 0;
-  const double most = flat ? std::numeric_limits<int>::max() : static_cast<double>(rows);
-  for (std::size_t entry = 0; entry < entries; ++entry) {
-    const double value = counts.at(entry);
-    if (value < 0 || value > most) return in_quotes(layout.counts) + " is out of range";
-  }
-  for (std::size_t entry = 0; entry < entries; ++entry) {
-    const auto count = static_cast<std::size_t>(counts.at(entry));
-    Image& image = images[flat ? count : entry];
-    for (std::size_t row = 0; row < rows; ++row) {
-      const std::size_t at = entry * rows + row;
-      const Detection found{box_at(boxes, 4 * at), element(scores, at), element(classes, at)};
-      if (flat || row < count) {
-        image.push_back(found);
-        continue;
-      }
-      if (!padding) padding = found.label;
-      if (found.box != std::array<float, 4>{} || found.score != 0 || found.label != *padding) {
-        return "rows past the count are not zero";
-      }
-    }
-  }
-  return {};
-}
-
 std::string malformed(const Tensors& expected, const Tensors& actual,
                       const DetectionOutputs& layout) {
-  for (const std::string& name : {layout.counts, layout.boxes, layout.scores, layout.classes}) {
+  for (const std::string& name : output_names(layout)) {
     const Array &wanted = expected.at(name), &got = actual.at(name);
     if (!all_finite(wanted) || !all_finite(got)) {
       return in_quotes(name) + " has values that are not finite";
     }
     Shape shape = wanted.shape();
-    if (layout.layout == Layout::kFlat && !shape.empty()) {
+    if (layout.layout == DetectionOutputs::Layout::kFlat && !shape.empty()) {
       shape[0] = static_cast<std::int64_t>(actual.at(layout.counts).size());
     }
     if (shape != got.shape()) {
@@ -89,14 +40,16 @@ std::string malformed(const Tensors& expected, const Tensors& actual,
 }
 
 // One image's rows of [B,M,6]: corners, score and class. Unused rows have class -1.
-Image unpack_candidates(const std::optional<Array>& packed, std::size_t slot) {
+std::optional<Image> unpack_candidates(const std::optional<Array>& packed, std::size_t slot) {
+  if (!packed || packed->shape().size() != 3 || packed->shape()[2] != 6) return {};
+  if (slot >= static_cast<std::size_t>(packed->shape()[0])) return {};
   Image seen;
-  if (!packed || packed->shape().size() != 3) return seen;
-  if (slot >= static_cast<std::size_t>(packed->shape()[0])) return seen;
   const auto rows = static_cast<std::size_t>(packed->shape()[1]);
   for (std::size_t at = 6 * slot * rows; at < 6 * (slot + 1) * rows; at += 6) {
-    const Detection row{box_at(*packed, at), element(*packed, at + 4), element(*packed, at + 5)};
-    if (row.label >= 0) seen.push_back(row);
+    const double label = packed->at(at + 5);
+    if (!(label >= 0 && label <= std::numeric_limits<int>::max())) continue;
+    const auto score = static_cast<float>(packed->at(at + 4));
+    seen.push_back({box_at(*packed, at), score, static_cast<int>(label)});
   }
   return seen;
 }
@@ -114,13 +67,49 @@ float iou(const Detection& first, const Detection& second) {
   return shared > 0 ? shared / (first_area + second_area - shared) : 0;
 }
 
-// IoU, except that boxes without area can still be identical.
+// Rounding moves an edge in proportion to the whole box, which can exceed a thin one's thickness.
+Detection thickened(const Detection& found) {
+  constexpr float kThinnest = 5;
+  const Box& box = found.box;
+  const float x = (box[0] + box[2]) / 2, y = (box[1] + box[3]) / 2;
+  const float width = std::abs(box[2] - box[0]), height = std::abs(box[3] - box[1]);
+  const float least = std::max(width, height) / kThinnest;
+  const float across = std::max(width, least) / 2, down = std::max(height, least) / 2;
+  return {{x - across, y - down, x + across, y + down}, found.score, found.label};
+}
+
+// IoU, except that slivers are thickened first and that boxes without area can still be identical.
 float closeness(const Detection& first, const Detection& second) {
   const auto close = [](float a, float b) {
     return std::abs(a - b) <= 1e-6f + 1e-5f * std::abs(b);
   };
   const bool identical = std::equal(first.box.begin(), first.box.end(), second.box.begin(), close);
-  return identical ? 1 : iou(first, second);
+  return identical ? 1 : iou(thickened(first), thickened(second));
+}
+
+// By the measure that NMS uses, which is 0 between classes.
+double nms_overlap(const Detection& first, const Detection& second) {
+  if (first.label != second.label) return 0;
+  return first.angle && second.angle ? prob_iou(first, second) : iou(first, second);
+}
+
+bool is_among(const Detection& found, const Image& kept) {
+  return std::any_of(kept.begin(), kept.end(), [&](const Detection& one) {
+    return one.box == found.box && one.label == found.label;
+  });
+}
+
+Image grown(Image image, double min_side) {
+  if (!min_side) return image;
+  for (Detection& found : image) {
+    for (std::size_t axis = 0; axis < 2; ++axis) {
+      const float side = found.box[axis + 2] - found.box[axis];
+      const float spare = std::max(static_cast<float>(min_side) - side, 0.0f) / 2;
+      found.box[axis] -= spare;
+      found.box[axis + 2] += spare;
+    }
+  }
+  return image;
 }
 
 std::string describe(const Detection& detection) {
@@ -141,11 +130,19 @@ struct Matcher {
     return rivals(first, second) && closeness(first, second) >= static_cast<float>(tolerance.iou);
   }
 
-  // The boxes that `wanted` suppressed by so little that rounding may let one win instead.
-  Image near_winners(const Detection& wanted, const Image& seen) const {
-    Image near{wanted};
+  // Whether `other` is the box of `found` in a class that nearly ties, and that `kept` lacks.
+  bool other_class(const Detection& found, const Detection& other, const Image& kept) const {
+    return found.box == other.box && !is_among(other, kept) &&
+           std::abs(found.score - other.score) <= static_cast<float>(tolerance.score);
+  }
+
+  // The boxes that `wanted`, one of `kept`, beat by so little that rounding may let one win.
+  Image near_winners(const Detection& wanted, const Image& kept, const Image& seen) const {
+    Image near{{wanted.box, wanted.score, wanted.label}};
     std::copy_if(seen.begin(), seen.end(), std::back_inserter(near), [&](const Detection& other) {
-      return rivals(wanted, other) && iou(wanted, other) > static_cast<float>(layout.iou_threshold);
+      return other_class(wanted, other, kept) ||
+             (rivals(wanted, other) &&
+              iou(wanted, other) > static_cast<float>(layout.iou_threshold));
     });
     return near;
   }
@@ -164,13 +161,49 @@ struct Matcher {
     return needing;
   }
 
+  // Whether the reference suppressed this box, in any of its classes.
+  bool was_beaten(const Detection& candidate, const Image& wanted, const Image& seen) const {
+    // A rotated box may be suppressed by one that did not survive either.
+    if (layout.extras.count("angles")) return true;
+    return std::any_of(seen.begin(), seen.end(), [&](const Detection& other) {
+      const auto beats = [&](const Detection& kept) { return may_suppress(kept, other); };
+      return other.box == candidate.box && !is_among(other, wanted) &&
+             std::any_of(wanted.begin(), wanted.end(), beats);
+    });
+  }
+
+  // An IoU at the threshold may spare a box that the reference suppressed.
+  bool may_survive(const Detection& gained, const Image& kept, const Image& wanted,
+                   const std::optional<Image>& seen) const {
+    const double margin = 2 * shift_limit(tolerance);  // both boxes move
+    int crowding = 0;                                  // it overlaps itself
+    bool near_tie = false;
+    for (const Detection& other : kept) {
+      const double overlap = nms_overlap(gained, other);
+      crowding += overlap > std::min(layout.iou_threshold + margin, 0.999);
+      near_tie |= overlap > 0 && std::abs(overlap - layout.iou_threshold) <= margin;
+    }
+    const auto same = [&](const Detection& other) {
+      return alike(gained, other) && was_beaten(other, wanted, *seen);
+    };
+    return crowding <= 1 && (seen ? std::any_of(seen->begin(), seen->end(), same) : near_tie);
+  }
+
+  bool may_suppress(const Detection& kept, const Detection& lost) const {
+    return kept.score > lost.score - static_cast<float>(tolerance.score) &&
+           nms_overlap(lost, kept) >
+               std::max(layout.iou_threshold - 2 * shift_limit(tolerance), 0.0);
+  }
+
+  // Describes those left without a partner, and adds the others to `pairs`.
   std::vector<std::string> unmatched(const Image& wanted, const Image& got,
-                                     const Image& seen) const {
+                                     const std::optional<Image>& seen, Pairs& pairs) const {
     std::vector<bool> lost = needing_partners(wanted, got), gained = needing_partners(got, wanted);
+    const Image candidates = seen.value_or(Image{});
     const std::size_t size = std::max(wanted.size(), got.size());
     std::vector<std::vector<double>> worth(size, std::vector<double>(size));
     for (std::size_t row = 0; row < wanted.size(); ++row) {
-      const Image acceptable = near_winners(wanted[row], seen);
+      const Image acceptable = near_winners(wanted[row], wanted, candidates);
       for (std::size_t column = 0; column < got.size(); ++column) {
         const auto matches = [&](const Detection& one) { return alike(one, got[column]); };
         if (std::any_of(acceptable.begin(), acceptable.end(), matches)) {
@@ -182,7 +215,20 @@ struct Matcher {
     }
     const std::vector<std::size_t> rows = assign(worth);
     for (std::size_t column = 0; column < size; ++column) {
-      if (worth[rows[column]][column] > 0) lost[rows[column]] = gained[column] = false;
+      const std::size_t row = rows[column];
+      if (!(worth[row][column] > 0)) continue;
+      lost[row] = gained[column] = false;
+      if (alike(wanted[row], got[column])) pairs.emplace_back(wanted[row], got[column]);
+    }
+    for (std::size_t column = 0; layout.iou_threshold < 1 && column < got.size(); ++column) {
+      gained[column] = gained[column] && !may_survive(got[column], got, wanted, seen);
+      for (std::size_t row = 0; !gained[column] && row < wanted.size(); ++row) {
+        const auto as_other_class = [&](const Detection& other) {
+          return other_class(wanted[row], other, wanted) && may_suppress(got[column], other);
+        };
+        lost[row] = lost[row] && !may_suppress(got[column], wanted[row]) &&
+                    std::none_of(candidates.begin(), candidates.end(), as_other_class);
+      }
     }
     std::vector<std::string> problems;
     for (std::size_t row = 0; row < wanted.size(); ++row) {
@@ -197,37 +243,48 @@ struct Matcher {
 
 }  // namespace
 
-std::string compare_detections(const Golden& expected, const Tensors& actual,
-                               const DetectionOutputs& layout,
-                               const DetectionTolerance& tolerance) {
+Measured measure_detections(const Golden& expected, const Tensors& actual,
+                            const DetectionOutputs& layout, const DetectionTolerance& tolerance) {
   Images wanted, got;
-  std::optional<float> padding;
+  std::optional<int> padding;
   std::string problem = malformed(expected.outputs, actual, layout);
   if (problem.empty()) problem = split_by_image(actual, layout, got, padding);
   if (problem.empty()) problem = split_by_image(expected.outputs, layout, wanted, padding);
-  if (!problem.empty()) return problem;
+  if (!problem.empty()) return {"detections", problem};
   for (const auto& [slot, image] : got) {
     const auto better = [](const Detection& a, const Detection& b) { return a.score > b.score; };
     if (!std::is_sorted(image.begin(), image.end(), better)) {
-      return "scores are not in descending order";
+      return {"detections", "scores are not in descending order"};
     }
     wanted.try_emplace(slot);
   }
 
   std::vector<std::string> problems;
+  Pairs pairs;
   double total = 0;
   for (const auto& [slot, image] : wanted) {
-    const Image seen = unpack_candidates(expected.candidates, slot);
-    for (const std::string& each : Matcher{layout, tolerance}.unmatched(image, got[slot], seen)) {
+    std::optional<Image> seen = unpack_candidates(expected.candidates, slot);
+    if (seen) seen = grown(*seen, layout.min_side);
+    const Image before = grown(image, layout.min_side), after = grown(got[slot], layout.min_side);
+    for (const std::string& each :
+         Matcher{layout, tolerance}.unmatched(before, after, seen, pairs)) {
       problems.push_back(concat("image ", slot, " ", each));
     }
     total += static_cast<double>(image.size());
   }
   const std::size_t count = problems.size();
-  if (static_cast<double>(count) <= tolerance.unmatched * total) return {};
-  problems.resize(std::min<std::size_t>(count, 2));
-  return join(problems, "; ") +
-         (count > 2 ? concat(", and ", count - 2, " more have no partner") : "");
+  Measured result{"detections", ""};
+  if (static_cast<double>(count) > tolerance.unmatched * total) {
+    problems.resize(std::min<std::size_t>(count, 2));
+    result.problem = join(problems, "; ") +
+                     (count > 2 ? concat(", and ", count - 2, " more have no partner") : "");
+  }
+  if (pairs.empty()) return result;
+  std::vector<double> shifts;
+  for (const auto& pair : pairs) shifts.push_back(box_shift(pair.first.box, pair.second.box));
+  result.measures.push_back({"median box shift", median(shifts), shift_limit(tolerance)});
+  for (const Measure& extra : measure_extras(pairs, tolerance)) result.measures.push_back(extra);
+  return result;
 }
 
 }  // namespace trt_pipeline::detail

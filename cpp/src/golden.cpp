@@ -2,13 +2,60 @@
 
 #include <set>
 
+#include "images.h"
 #include "judge.h"
 #include "text.h"
 
 namespace trt_pipeline {
+namespace {
 
 using detail::concat;
 using detail::in_quotes;
+using detail::Measure;
+using detail::Measured;
+
+std::vector<Measured> measure_outputs(const Golden& expected, const Tensors& actual,
+                                      const Criteria& criteria) {
+  std::vector<Measured> results;
+  for (const auto& output : expected.outputs) {
+    if (!actual.count(output.first)) results.push_back({output.first, "it is missing"});
+  }
+  if (!results.empty()) return results;
+
+  std::set<std::string> judged;
+  if (const auto& layout = criteria.detections) {
+    for (const std::string& name : detail::output_names(*layout)) {
+      if (!expected.outputs.count(name)) return {{name, "the golden outputs lack it"}};
+      judged.insert(name);
+    }
+    results.push_back(
+        detail::measure_detections(expected, actual, *layout, criteria.detection_tolerance));
+  }
+  for (const auto& [name, wanted] : expected.outputs) {
+    if (judged.count(name)) continue;
+    const auto own = criteria.outputs.find(name);
+    const auto kind = criteria.kinds.find(name);
+    results.push_back(
+        detail::measure_tensor(name, wanted, actual.at(name),
+                               own == criteria.outputs.end() ? criteria.fallback : own->second,
+                               kind == criteria.kinds.end() ? OutputKind{} : kind->second));
+  }
+  return results;
+}
+
+Comparison verdict(const Measured& result) {
+  if (!result.problem.empty()) return {result.output, result.problem};
+  std::vector<std::string> problems;
+  for (const auto& [label, value, limit, sense] : result.measures) {
+    const bool similarity = sense == Measure::Sense::kSimilarity;
+    if (!limit || (similarity ? value >= *limit : value <= *limit)) continue;
+    problems.push_back(
+        concat(label, " is ", value, similarity ? ", under" : ", over", " the limit of ", *limit));
+  }
+  return {result.output, detail::join(problems, "; ")};
+}
+
+}  // namespace
 
 Golden read_golden(const Bundle& bundle, const GoldenCase& golden_case) {
   const auto load = [&](const std::string& name) {
@@ -32,25 +79,8 @@ Golden read_golden(const Bundle& bundle, const GoldenCase& golden_case) {
 std::vector<Comparison> compare_outputs(const Golden& expected, const Tensors& actual,
                                         const Criteria& criteria) {
   std::vector<Comparison> comparisons;
-  for (const auto& output : expected.outputs) {
-    if (!actual.count(output.first)) comparisons.push_back({output.first, "it is missing"});
-  }
-  if (!comparisons.empty()) return comparisons;
-
-  std::set<std::string> judged;
-  if (const auto& layout = criteria.detections) {
-    judged = {layout->counts, layout->boxes, layout->scores, layout->classes};
-    for (const std::string& name : judged) {
-      if (!expected.outputs.count(name)) return {{name, "the golden outputs lack it"}};
-    }
-    comparisons.push_back({"detections", detail::compare_detections(expected, actual, *layout,
-                                                                    criteria.detection_tolerance)});
-  }
-  for (const auto& [name, wanted] : expected.outputs) {
-    if (judged.count(name)) continue;
-    const auto own = criteria.outputs.find(name);
-    const Tolerance& tolerance = own == criteria.outputs.end() ? criteria.fallback : own->second;
-    comparisons.push_back({name, detail::compare_arrays(wanted, actual.at(name), tolerance)});
+  for (const Measured& result : measure_outputs(expected, actual, criteria)) {
+    comparisons.push_back(verdict(result));
   }
   return comparisons;
 }
@@ -68,7 +98,7 @@ void self_test(const Bundle& bundle, const RunBatch& run) {
     const Tensors actual = run(golden.inputs, golden_case.profile);
     for (const Comparison& comparison : compare_outputs(golden, actual, manifest.criteria)) {
       if (comparison.passed()) continue;
-      throw CheckFailed(concat("the engine differs from the oracle in ",
+      throw CheckFailed(concat("the engine differs from the reference in ",
                                in_quotes(comparison.output), " (", golden_case.name,
                                "): ", comparison.problem, "."));
     }

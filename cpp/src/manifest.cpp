@@ -160,6 +160,10 @@ void read(const Node& node, Preprocessing& steps) {
   read(node["scale"], steps.scale);
   read(node["mean"], steps.mean);
   read(node["std"], steps.std);
+  read_if_present(node["interpolation"], steps.interpolation);
+  read_if_present(node["antialias"], steps.antialias);
+  read_if_present(node["crop_fraction"], steps.crop_fraction);
+  read_if_present(node["crop_rounding"], steps.crop_rounding);
 }
 
 void read(const Node& node, Tolerance& tolerance) {
@@ -168,6 +172,22 @@ void read(const Node& node, Tolerance& tolerance) {
   read(node["cosine"], tolerance.cosine);
   read(node["top_k"], tolerance.top_k);
   read_if_present(node["agreement"], tolerance.agreement);
+  read(node["column"], tolerance.column);
+  read(node["top_class"], tolerance.top_class);
+}
+
+void read(const Node& node, OutputKind& found) {
+  read(node["kind"], found.kind);
+  read(node["column_axis"], found.column_axis);
+  read_if_present(node["columns"], found.columns);
+  read_if_present(node["column_scales"], found.column_scales);
+  const Node settings = node["settings"];
+  if (found.kind == "classes") read(settings["lead"], found.lead);
+  if (found.kind != "raw_head") return;
+  read(settings["classes"], found.classes);
+  read(settings["channel_axis"], found.channel_axis);
+  read(settings["objectness"], found.objectness);
+  read(settings["box_format"], found.box_format);
 }
 
 void read(const Node& node, DetectionOutputs& outputs) {
@@ -179,6 +199,10 @@ void read(const Node& node, DetectionOutputs& outputs) {
   read(node["score_threshold"], outputs.score_threshold);
   read(node["iou_threshold"], outputs.iou_threshold);
   read(node["max_detections"], outputs.max_detections);
+  read_if_present(node["extras"], outputs.extras);
+  read_if_present(node["mask_region"], outputs.mask_region);
+  read_if_present(node["min_side"], outputs.min_side);
+  read_if_present(node["y_first"], outputs.y_first);
 }
 
 void read(const Node& node, Criteria& criteria) {
@@ -189,6 +213,8 @@ void read(const Node& node, Criteria& criteria) {
   read(tolerance["iou"], criteria.detection_tolerance.iou);
   read(tolerance["score"], criteria.detection_tolerance.score);
   read(tolerance["unmatched"], criteria.detection_tolerance.unmatched);
+  read(tolerance["shift"], criteria.detection_tolerance.shift);
+  read_if_present(node["kinds"], criteria.kinds);
 }
 
 void read(const Node& node, GoldenCase& golden) {

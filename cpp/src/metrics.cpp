@@ -10,12 +10,7 @@
 namespace trt_pipeline::detail {
 namespace {
 
-struct Metrics {
-  std::optional<double> relative, absolute, cosine, agreement;
-};
-
-// By the time this is used, infinities are known to agree.
-double finite(double value) { return std::isinf(value) ? 0 : value; }
+constexpr auto kSimilarity = Measure::Sense::kSimilarity;
 
 std::string incomparable(const Array& expected, const Array& actual) {
   if (expected.shape() != actual.shape()) {
@@ -28,7 +23,7 @@ std::string incomparable(const Array& expected, const Array& actual) {
   for (std::size_t index = 0; index < size; ++index) {
     const double wanted = expected.at(index), got = actual.at(index);
     if (std::isnan(wanted)) {
-      return "the oracle's own output has NaN, so the model fails on these samples";
+      return "the reference's own output has NaN, so the model fails on these samples";
     }
     nans += std::isnan(got);
     infinities += (std::isinf(wanted) || std::isinf(got)) && wanted != got;
@@ -43,7 +38,7 @@ double share(std::size_t part, std::size_t whole) {
   return whole ? static_cast<double>(part) / static_cast<double>(whole) : 1;
 }
 
-Metrics integer_metrics(const Array& expected, const Array& actual, const Tolerance& tolerance) {
+double integer_agreement(const Array& expected, const Array& actual, const Tolerance& tolerance) {
   const bool lenient = tolerance.absolute && expected.dtype() != DType::kBool;
   const std::size_t size = expected.size(), width = size_of(expected.dtype());
   const auto bytes = [&](const Array& array, std::size_t index) {
@@ -58,7 +53,7 @@ Metrics integer_metrics(const Array& expected, const Array& actual, const Tolera
       agreeing += error <= (lenient ? *tolerance.absolute : 0);
     }
   }
-  return {{}, {}, {}, share(agreeing, size)};
+  return share(agreeing, size);
 }
 
 using Row = std::vector<double>;
@@ -77,7 +72,7 @@ double cosine(const Row& wanted, const Row& got) {
   return all_zero ? 1 : product / (lengths > 0 ? lengths : 1);
 }
 
-// How many of `got`'s top k the oracle also ranks that high. Exact ties count as agreeing.
+// How many of `got`'s top k the reference also ranks that high. Exact ties count as agreeing.
 std::size_t agreeing_in_top(const Row& wanted, const Row& got, std::size_t k) {
   const auto last = static_cast<std::ptrdiff_t>(k) - 1;
   Row ranked = wanted;
@@ -93,9 +88,8 @@ std::size_t agreeing_in_top(const Row& wanted, const Row& got, std::size_t k) {
 }
 
 // Relative L2 and largest absolute error.
-Metrics distances(const Array& expected, const Array& actual) {
-  // Masks are filled with this or less. Each chunk's lowest value is taken to be its filling.
-  constexpr double kFill = -1e4;
+std::pair<double, double> distances(const Array& expected, const Array& actual) {
+  // Each chunk's lowest value is taken to be its filling.
   constexpr std::size_t kChunk = 1 << 20;
   double error = 0, norm = 0, largest = 0;
   for (std::size_t start = 0, size = expected.size(); start < size; start += kChunk) {
@@ -112,53 +106,102 @@ Metrics distances(const Array& expected, const Array& actual) {
     }
   }
   // Against all zeros nothing is relative, so the error counts as it is.
-  return {std::sqrt(error / (norm > 0 ? norm : 1)), largest, {}, {}};
+  return {std::sqrt(error / (norm > 0 ? norm : 1)), largest};
 }
 
-Metrics float_metrics(const Array& expected, const Array& actual, const Tolerance& tolerance) {
-  Metrics metrics = distances(expected, actual);
-  const std::size_t size = expected.size();
-  if (size == 0 || !(tolerance.cosine || tolerance.top_k)) return metrics;
-  const auto width =
-      static_cast<std::size_t>(expected.shape().empty() ? 1 : expected.shape().back());
-  const std::size_t k = std::min(tolerance.top_k.value_or(0), width);
-  double worst_cosine = 1;
-  std::size_t agreeing = 0;
+// Calls `visit` with each row of `width` elements from both sides.
+template <typename Visit>
+void for_each_row(const Array& expected, const Array& actual, std::size_t width, Visit visit) {
   Row wanted(width), got(width);
-  for (std::size_t start = 0; start < size; start += width) {
+  for (std::size_t start = 0; start < expected.size(); start += width) {
     for (std::size_t column = 0; column < width; ++column) {
       wanted[column] = expected.at(start + column);
       got[column] = actual.at(start + column);
     }
-    const double similarity = cosine(wanted, got);
-    if (std::isnan(similarity) || similarity < worst_cosine) worst_cosine = similarity;
-    if (k) agreeing += agreeing_in_top(wanted, got, k);
+    visit(wanted, got);
   }
-  metrics.cosine = worst_cosine;
-  metrics.agreement = share(agreeing, size / width * k);
-  return metrics;
+}
+
+double worst_cosine(const Array& expected, const Array& actual, std::size_t width) {
+  double worst = 1;
+  for_each_row(expected, actual, width, [&](const Row& wanted, const Row& got) {
+    const double similarity = cosine(wanted, got);
+    if (std::isnan(similarity) || similarity < worst) worst = similarity;
+  });
+  return worst;
+}
+
+double top_k_agreement(const Array& expected, const Array& actual, std::size_t width,
+                       std::size_t k) {
+  std::size_t agreeing = 0;
+  for_each_row(expected, actual, width, [&](const Row& wanted, const Row& got) {
+    agreeing += agreeing_in_top(wanted, got, k);
+  });
+  return share(agreeing, expected.size() / width * k);
+}
+
+// `tolerance`, with what its limit on the relative error asks of the measures that have none.
+Tolerance with_implied_limits(Tolerance tolerance, const OutputKind& kind) {
+  if (!tolerance.relative) return tolerance;
+  const double relative = *tolerance.relative;
+  if (!tolerance.column && kind.columns) {
+    tolerance.column = relative * std::max(2.0, std::log2(kind.columns));
+  }
+  if (!tolerance.top_class && !tolerance.top_k) tolerance.top_class = 1;
+  if (!tolerance.cosine && kind.kind == "embedding") {
+    tolerance.cosine = 1 - 2 * std::pow(std::max(relative, 1e-6), 2);
+  }
+  return tolerance;
+}
+
+std::vector<Measure> float_measures(const Array& expected, const Array& actual,
+                                    const Tolerance& limits, const OutputKind& kind) {
+  const auto [relative, absolute] = distances(expected, actual);
+  std::vector<Measure> measures{{"relative error", relative, limits.relative}};
+  const Shape& shape = expected.shape();
+  const std::size_t size = expected.size(), axis = kind.column_axis.value_or(shape.size());
+  if (size && axis < shape.size() && static_cast<std::size_t>(shape[axis]) == kind.columns) {
+    measures.push_back(
+        {"worst column's error", worst_column_error(expected, actual, kind), limits.column});
+  }
+  measures.push_back({"absolute error", absolute, limits.absolute});
+  if (!size) return measures;
+
+  const auto width = static_cast<std::size_t>(shape.empty() ? 1 : shape.back());
+  const std::size_t sample = size / static_cast<std::size_t>(shape.empty() ? 1 : shape.front());
+  if (limits.cosine) {
+    const double value = worst_cosine(expected, actual, kind.kind == "embedding" ? sample : width);
+    measures.push_back({"cosine similarity", value, limits.cosine, kSimilarity});
+  }
+  if (const std::size_t k = std::min(limits.top_k.value_or(0), width)) {
+    const double value = top_k_agreement(expected, actual, width, k);
+    measures.push_back({"agreement", value, limits.agreement, kSimilarity});
+  }
+  if (kind.kind == "classes" && !shape.empty()) {
+    const double tie = limits.relative > 0.0 ? *limits.relative : 1e-2;
+    const double value = top_classes_kept(expected, actual, tie, kind.lead);
+    measures.push_back({"share of top classes kept", value, limits.top_class, kSimilarity});
+  }
+  if (kind.kind == "raw_head") {
+    const std::vector<Measure> decoded = measure_raw_head(expected, actual, kind, limits.relative);
+    measures.insert(measures.end(), decoded.begin(), decoded.end());
+  }
+  return measures;
 }
 
 }  // namespace
 
-std::string compare_arrays(const Array& expected, const Array& actual, const Tolerance& tolerance) {
-  if (std::string problem = incomparable(expected, actual); !problem.empty()) return problem;
-  const Metrics metrics = is_floating(expected.dtype())
-                              ? float_metrics(expected, actual, tolerance)
-                              : integer_metrics(expected, actual, tolerance);
-  std::vector<std::string> problems;
-  const auto hold = [&](const char* label, std::optional<double> value, std::optional<double> limit,
-                        int sign) {
-    if (value && limit && !(sign * *value <= sign * *limit)) {
-      problems.push_back(
-          concat(label, " is ", *value, sign > 0 ? ", over" : ", under", " the limit of ", *limit));
-    }
-  };
-  hold("relative error", metrics.relative, tolerance.relative, 1);
-  hold("absolute error", metrics.absolute, tolerance.absolute, 1);
-  hold("cosine similarity", metrics.cosine, tolerance.cosine, -1);
-  hold("agreement", metrics.agreement, tolerance.agreement, -1);
-  return join(problems, "; ");
+Measured measure_tensor(const std::string& name, const Array& expected, const Array& actual,
+                        const Tolerance& tolerance, const OutputKind& kind) {
+  Measured result{name, incomparable(expected, actual)};
+  if (!result.problem.empty()) return result;
+  if (is_floating(expected.dtype())) {
+    result.measures = float_measures(expected, actual, with_implied_limits(tolerance, kind), kind);
+  } else {
+    const double value = integer_agreement(expected, actual, tolerance);
+    result.measures = {{"agreement", value, tolerance.agreement, kSimilarity}};
+  }
+  return result;
 }
 
 }  // namespace trt_pipeline::detail

@@ -23,9 +23,10 @@ SANITIZERS = {"ASAN_OPTIONS": "exitcode=99:protect_shadow_gap=0", "UBSAN_OPTIONS
 class Programs:
     folder: Path
 
-    def run(self, program, *arguments, expect=0, text=True, **environment):
+    def run(self, program, *arguments, expect=0, text=True, stdin=None, **environment):
         result = subprocess.run(
             [self.folder / program, *map(str, arguments)],
+            stdin=stdin,
             capture_output=True,
             check=False,
             env=os.environ | SANITIZERS | {name: str(value) for name, value in environment.items()},

@@ -47,7 +47,7 @@ def case(programs, served):
 
 @pytest.mark.parametrize("mode", ["", "data_dependent"])
 def test_the_example_passes_on_a_detector_and_on_two_profiles(self_test, demo, served, mode):
-    assert self_test(for_the_double(demo), mode) == "demo matches the oracle (golden batches: 3)."
+    assert self_test(for_the_double(demo), mode) == "demo matches the reference (golden batches: 3)."
     assert self_test(served, mode).endswith("(golden batches: 6).")
 
 

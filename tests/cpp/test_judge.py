@@ -9,7 +9,7 @@ import pytest
 from tests.bundle.editing import editing
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.oracle.nms import pairwise_iou
-from trt_pipeline.records.comparison import Criteria, DetectionOutputs, DetectionTolerance, Tolerance
+from trt_pipeline.records.comparison import Criteria, DetectionOutputs, DetectionTolerance, OutputKind, Tolerance
 from trt_pipeline.tasks.detections import CANDIDATES
 from trt_pipeline.tasks.outputs import compare_outputs
 
@@ -23,20 +23,25 @@ def kind(problem):
     return re.sub(r"[-+]?(\d[\d.,]*(e[-+]?\d+)?|inf\b)", "#", problem)
 
 
+def store(bundle, outputs, criteria):
+    """Make each of `outputs` a golden case of the bundle."""
+    with editing(bundle) as manifest:
+        manifest["check"]["criteria"] = criteria.model_dump(mode="json")
+        inputs, manifest["golden"] = manifest["golden"][0]["inputs"], []
+        for number, tensors in enumerate(outputs):
+            files = {name: f"golden/{number}-{index}.npy" for index, name in enumerate(tensors)}
+            for name, file in files.items():
+                np.save(bundle / file, tensors[name])
+                manifest["files"][file] = hashlib.sha256((bundle / file).read_bytes()).hexdigest()
+            case = {"name": "", "profile": 0, "inputs": inputs, "candidates": files.pop(CANDIDATES, None)}
+            manifest["golden"].append(case | {"outputs": files})
+
+
 @pytest.fixture
 def judge_both(programs, bundle):
     def judge(pairs, criteria):
         """Returns Python's problems, once C++ has found the same."""
-        with editing(bundle) as manifest:
-            manifest["check"]["criteria"] = criteria.model_dump()
-            inputs, manifest["golden"] = manifest["golden"][0]["inputs"], []
-            for number, tensors in enumerate(side for pair in pairs for side in pair):
-                files = {name: f"golden/{number}-{index}.npy" for index, name in enumerate(tensors)}
-                for name, file in files.items():
-                    np.save(bundle / file, tensors[name])
-                    manifest["files"][file] = hashlib.sha256((bundle / file).read_bytes()).hexdigest()
-                case = {"name": "", "profile": 0, "inputs": inputs, "candidates": files.pop(CANDIDATES, None)}
-                manifest["golden"].append(case | {"outputs": files})
+        store(bundle, [side for pair in pairs for side in pair], criteria)
         lines = (line.split("\t") for line in programs.probe("judge", bundle).splitlines())
         ours = {(int(number), output): kind(problem) for number, output, problem in lines}
         theirs = {
@@ -140,13 +145,39 @@ def test_detections(judge_both, layout, tolerance):
     assert_both_verdicts_are_common(judge_both(pairs, detection_criteria(layout, **tolerance)))
 
 
+@pytest.mark.parametrize("change", [{"min_side": 60}, {"extras": {"angles": "angles"}}], ids=str)
+def test_near_ties_between_grown_or_turned_boxes(judge_both, change):
+    rng = np.random.default_rng(4)
+    pairs = [crowded_scene(rng, "padded") for _ in range(120)]
+    pairs = [tuple(side | {"angles": np.full((2, ROWS), 0.7, np.float32)} for side in pair) for pair in pairs]
+    criteria = detection_criteria("padded", shift=0.04)
+    criteria = criteria.model_copy(update={"detections": criteria.detections.model_copy(update=change)})
+    assert len(set(judge_both(pairs, criteria))) > 2
+
+
+def test_slivers_and_classes_that_tie(judge_both):
+    def outputs(*rows):
+        return as_outputs([np.float32(rows)], "padded")
+
+    box, rival = [0, 0, 50, 50], [2, 0, 52, 50, 0.95, 1]
+    pairs = [(outputs([0, 0, 100, 1, 0.9, 0]), outputs([0, y, 100, y + 1, 0.9, 0])) for y in (0.5, 5)]
+    for second in (0.89, 0.8):
+        seen = {CANDIDATES: np.float32([[rival, [*box, 0.9, 0], [*box, second, 1]]])}
+        pairs.append((outputs([*box, 0.9, 0]) | seen, outputs([*box, 0.9, 1])))
+        pairs.append((outputs(rival, [*box, 0.9, 0]) | seen, outputs(rival)))
+    unbeaten = [100, 100, 150, 150, 0.9, 0]  # the reference saw it, and nothing there suppressed it
+    pairs.append((outputs(rival) | {CANDIDATES: np.float32([[rival, unbeaten]])}, outputs(rival, unbeaten)))
+    problems = judge_both(pairs, detection_criteria("padded", shift=1))
+    assert [not problem for problem in problems] == [True, False, True, True, False, False, False]
+
+
 def test_the_pairing_is_the_best_one_not_the_greedy_one(judge_both):
     def row_of_boxes(shift):
         return [np.float32([[4 * place + shift, 0, 4 * place + shift + 100, 9, 0.9, 0] for place in range(ROWS)])]
 
     # Each box's closest partner is its neighbour's, and only the other one leaves nobody over.
     pairs = [tuple(as_outputs(row_of_boxes(shift), "padded") for shift in (0, 3))]
-    criteria = detection_criteria("padded")
+    criteria = detection_criteria("padded", shift=0.05)
     criteria = criteria.model_copy(update={"detections": criteria.detections.model_copy(update={"max_detections": 9})})
     assert judge_both(pairs, criteria) == [""]
 
@@ -168,3 +199,83 @@ def test_the_demos_real_detections_and_breaches_of_the_contract(judge_both, demo
     cut = (expected, changed()[1] | {boxes: expected[boxes][:, 1:]})
     first, *rest = judge_both([changed(), *(changed(*fault) for fault in faults), cut], criteria)
     assert first == "" and all(rest)
+
+
+def raw_head(rng, channel_axis):
+    rows = np.concatenate([rng.uniform(20, 90, (2, 30, 4)), rng.uniform(size=(2, 30, 4)) ** 3], axis=-1)
+    return np.moveaxis(rows, 2, channel_axis)
+
+
+def head_kind(channel_axis, objectness, box_format):
+    settings = {"channel_axis": channel_axis, "objectness": objectness, "classes": 3, "box_format": box_format}
+    return OutputKind(kind="raw_head", settings=settings)
+
+
+def near_tie(rng):
+    logits = rng.normal(size=(3, 200))
+    logits[:, 0], logits[:, 1], logits[:, 2] = 4, 4 - rng.uniform(0, 0.3), -1e9
+    return logits
+
+
+#: How to make an output, what it is, the part of it to spoil, and a complaint that must come up.
+KINDS = {
+    "columns": (
+        lambda rng: rng.normal(size=(2, 3, 5)) * [[100], [100], [0.1]],
+        OutputKind(kind="tensor", column_axis=1, columns=3, column_scales={2: 0.1}),
+        np.s_[:, 2],
+        "worst column",
+    ),
+    "a later release's": (lambda rng: rng.normal(size=(4, 5)), OutputKind(kind="audio"), np.s_[:], "relative"),
+    "classes": (
+        near_tie,
+        OutputKind(kind="classes", settings={"probabilities": False, "lead": 3.5, "classes": 200}),
+        np.s_[:, :2],
+        "top classes",
+    ),
+    "embedding": (lambda rng: rng.normal(size=(9, 6, 1)), OutputKind(kind="embedding"), np.s_[0], "cosine"),
+    "v5 scores": (lambda rng: raw_head(rng, 2), head_kind(2, True, "centre"), np.s_[..., 4:], "score error"),
+    "v8 boxes": (lambda rng: raw_head(rng, 1), head_kind(1, False, "corners"), np.s_[:, :4], "box shift"),
+}
+
+
+@pytest.mark.parametrize(("make", "found", "part", "complaint"), KINDS.values(), ids=KINDS)
+def test_each_kind_of_output(judge_both, make, found, part, complaint):
+    rng, pairs = np.random.default_rng(2), []
+    for _ in range(60):
+        expected = np.ascontiguousarray(make(rng), np.float32)
+        actual = expected.copy()
+        actual[part] *= 1 + rng.normal(size=actual[part].shape) * 10 ** rng.uniform(-2.7, -0.5)
+        pairs.append(({"y": expected}, {"y": actual}))
+    problems = judge_both(pairs, Criteria(default=Tolerance(relative=0.01), kinds={"y": found}))
+    assert "" in problems and any(complaint in problem for problem in problems)
+
+
+def cropped_masks(rng, rows):
+    masks = np.zeros((*rows, 12, 12))
+    masks[..., 2:9, 3:10] = rng.normal(size=(*rows, 7, 7))
+    return masks
+
+
+@pytest.mark.parametrize("layout", ["padded", "flat"])
+@pytest.mark.parametrize(
+    ("extra", "make", "complaint"),
+    [
+        ("angles", lambda rng, rows: rng.uniform(-1, 1, rows), "angle error"),
+        ("keypoints", lambda rng, rows: rng.normal(size=(*rows, 5, 3)) * [30, 30, 0.3], "keypoint distance"),
+        ("keypoints", lambda rng, rows: rng.normal(size=(*rows, 5, 3)) * [1, 1, 1], "keypoint confidence"),
+        ("masks", cropped_masks, "mask IoU"),
+    ],
+    ids=["angles", "keypoints", "confidence", "masks"],
+)
+def test_what_rides_along_with_detections(judge_both, layout, extra, make, complaint):
+    rng, pairs = np.random.default_rng(3), []
+    for _ in range(40):
+        boxes = crowded_scene(rng, layout)[0]
+        wanted = make(rng, boxes["scores"].shape)
+        got = wanted * (1 + rng.normal(size=wanted.shape) * 10 ** rng.uniform(-4, 1))
+        got += np.pi * rng.integers(-1, 2) * (extra == "angles")
+        pairs.append(tuple(boxes | {"extra": np.float32(side)} for side in (wanted, got)))
+    criteria = detection_criteria(layout)
+    detections = criteria.detections.model_copy(update={"extras": {extra: "extra"}})
+    problems = judge_both(pairs, criteria.model_copy(update={"detections": detections}))
+    assert "" in problems and any(complaint in problem for problem in problems)

@@ -41,7 +41,7 @@ def test_without_a_gpu_the_real_example_says_so(real, bundle):
 def test_the_real_example_passes_on_a_gpu(real, demo):
     if not host.find_gpu() or open_bundle(demo).engine.backend != "rtx":
         pytest.skip("needs a GPU, and TensorRT-RTX as the builder")
-    assert "matches the oracle" in real(demo, 0).stdout
+    assert "matches the reference" in real(demo, 0).stdout
 
 
 def test_the_engine_compiles_for_classic_tensorrt(tmp_path):

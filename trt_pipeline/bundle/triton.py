@@ -17,6 +17,7 @@ from trt_pipeline.bundle.triton_config import LABELS, is_unedited, render_config
 from trt_pipeline.errors import CheckFailed, InputError
 from trt_pipeline.records.engine import Backend, PluginLibrary
 from trt_pipeline.storage import replacing
+from trt_pipeline.tasks.outputs import tasks_for
 
 _CONFIG, _VERSION = "config.pbtxt", "1"
 
@@ -114,9 +115,13 @@ def _require_distinct_gpus(first: Bundle, other: Bundle) -> None:
 
 
 def _classifier_outputs(bundle: Bundle) -> list[str]:
-    classes = len(bundle.manifest.class_names or ())
-    detections = bundle.manifest.check and bundle.manifest.check.criteria.detections
-    return [spec.name for spec in bundle.engine.outputs if classes and not detections and spec.shape[1:] == (classes,)]
+    classes, check = len(bundle.manifest.class_names or ()), bundle.manifest.check
+    if not (classes and check):
+        return []
+    tasks = tasks_for(check.criteria, [spec.name for spec in bundle.engine.outputs])
+    # The first release recorded no kinds, so there the shape alone decides.
+    scores = {task.name for task in tasks if task.kind == "classes" or not check.criteria.kinds}
+    return [spec.name for spec in bundle.engine.outputs if spec.name in scores and spec.shape[1:] == (classes,)]
 
 
 def _backend_warning(bundle: Bundle) -> str | None:

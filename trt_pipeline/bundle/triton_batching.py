@@ -14,6 +14,7 @@ import numpy as np
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import quoted
 from trt_pipeline.shapes import Profile, Shape
+from trt_pipeline.tasks.outputs import tasks_for
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,10 @@ def _input_obstacle(bundle: Bundle) -> str | None:
 def _output_obstacle(bundle: Bundle) -> str | None:
     """A dynamic first axis may count anything, so the golden outputs have to show that it follows the batch."""
     manifest = bundle.manifest
-    detections = manifest.check.criteria.detections if manifest.check else None
-    if detections and detections.layout == "flat":
-        return f'{quoted(detections.names)} have a row for each detection. Give nms "outputs: padded".'
+    names = [spec.name for spec in bundle.engine.outputs]
+    for task in tasks_for(manifest.check.criteria, names) if manifest.check else ():
+        if task.unbatched:
+            return task.unbatched
     unbatched = [spec.name for spec in bundle.engine.outputs if spec.shape[:1] != (-1,)]
     for case in manifest.golden:
         batch = _stored_shape(bundle, next(iter(case.inputs.values())))[:1]

@@ -12,14 +12,14 @@ namespace trt_pipeline {
 
 struct Golden {
   Tensors inputs;   // in the engine's types
-  Tensors outputs;  // the FP32 oracle's
-  // For detectors, the oracle's boxes before suppression, which settle ties between scores.
+  Tensors outputs;  // the FP32 reference's
+  // For detectors, the reference's boxes before suppression, which settle ties between scores.
   std::optional<Array> candidates;
 };
 
 Golden read_golden(const Bundle& bundle, const GoldenCase& golden_case);
 
-// One output, or one set of detections, against the oracle.
+// One output, or one set of detections, against the reference.
 struct Comparison {
   std::string output;
   std::string problem;  // empty if it passed

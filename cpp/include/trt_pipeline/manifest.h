@@ -51,7 +51,7 @@ struct EngineInfo {
 // How an image becomes an input: resize, order the channels, then (pixel * scale - mean) / std.
 struct Preprocessing {
   enum class Layout { kNchw, kNhwc };
-  // Bilinear. kLetterbox centres the image on pad_value; kCrop covers the input and cuts the rest.
+  // kLetterbox centres the image on pad_value; kCrop covers the input and cuts the rest.
   enum class Resize { kLetterbox, kStretch, kCrop };
   enum class ChannelOrder { kRgb, kBgr, kGrey };
 
@@ -61,6 +61,11 @@ struct Preprocessing {
   ChannelOrder channel_order;
   double scale;
   std::vector<double> mean, std;
+  std::string interpolation = "bilinear";  // or bicubic, nearest or lanczos
+  bool antialias = true;                   // as Pillow resizes; false is as OpenCV does
+  // The image is fitted to the input's size over this, and its centre is cut out.
+  double crop_fraction = 1;
+  std::string crop_rounding = "even";  // or down: where that cut starts, between two pixels
 };
 
 // Limits for one output. Every limit that is set must hold.
@@ -68,11 +73,13 @@ struct Tolerance {
   std::optional<double> relative, absolute, cosine;
   std::optional<std::size_t> top_k;
   double agreement = 1;
+  std::optional<double> column{}, top_class{};  // by default they follow from `relative`
 };
 
 // When two detections of one class count as the same, and what share may lack a partner.
 struct DetectionTolerance {
   double iou, score, unmatched;
+  std::optional<double> shift{};  // of the median box; by default a tenth of 1 - iou
 };
 
 // The outputs that together hold detections.
@@ -85,6 +92,25 @@ struct DetectionOutputs {
   std::optional<double> score_threshold;
   double iou_threshold;
   std::size_t max_detections;
+  std::map<std::string, std::string> extras{};  // outputs by kind: masks, keypoints or angles
+  // The corners of what a mask spans, in the boxes' coordinates. Empty for the whole input.
+  std::vector<double> mask_region{};
+  double min_side = 0;   // boxes are compared after growing to this, since clipping leaves slivers
+  bool y_first = false;  // boxes are y1, x1, y2, x2
+};
+
+// What an output is for, which decides how it is compared.
+struct OutputKind {
+  std::string kind;  // "classes", "embedding" or "raw_head". Any other is a plain tensor
+  std::optional<std::size_t> column_axis;
+  std::size_t columns = 0;
+  std::map<std::string, double> column_scales;  // by the column's number
+
+  // From "settings": a classifier's, then a raw head's.
+  double lead = 0;
+  std::size_t classes = 0, channel_axis = 0;
+  bool objectness = false;
+  std::string box_format;
 };
 
 struct Criteria {
@@ -92,9 +118,10 @@ struct Criteria {
   std::map<std::string, Tolerance> outputs;
   std::optional<DetectionOutputs> detections;
   DetectionTolerance detection_tolerance;
+  std::map<std::string, OutputKind> kinds{};
 };
 
-// One batch and the oracle's outputs for it, as file names by tensor name.
+// One batch and the reference's outputs for it, as file names by tensor name.
 struct GoldenCase {
   std::string name;
   int profile;

@@ -360,13 +360,20 @@ bool IExecutionContext::enqueueV3(cudaStream_t stream) {
   submit(stream, [this, then = changes] {
     require(changes == then, "a context stays as it was when its work was recorded");
   });
-  for (const auto& input : golden->inputs) {
-    const void* memory = addresses[input.first];
-    heap.require_ours(memory);
-    submit(stream, [memory, &array = input.second] {
-      require(!std::memcmp(memory, array.data(), array.size_bytes()), "inputs arrive first");
+  for (const auto& input : golden->inputs) heap.require_ours(addresses[input.first]);
+  // Several cases may have these shapes, so the values decide once they have arrived.
+  const auto asked = [this, memory = addresses]() -> const tp::Golden& {
+    const auto arrived = [&](const auto& input) {
+      const auto& [name, array] = input;
+      return array.shape() == shapes.at(name) &&
+             !std::memcmp(memory.at(name), array.data(), array.size_bytes());
+    };
+    const auto found = std::find_if(engine.cases.begin(), engine.cases.end(), [&](const auto& one) {
+      return std::all_of(one.inputs.begin(), one.inputs.end(), arrived);
     });
-  }
+    require(found != engine.cases.end(), "inputs arrive first");
+    return *found;
+  };
   for (const tp::TensorSpec& spec : engine.manifest.engine.outputs) {
     const tp::Array answer = golden->outputs.at(spec.name).cast(spec.dtype);
     const char* name = spec.name.c_str();
@@ -382,7 +389,10 @@ bool IExecutionContext::enqueueV3(cudaStream_t stream) {
     if (mode("zeros")) {
       submit(stream, [=] { std::memset(memory, 0, answer.size_bytes()); });
     } else {
-      submit(stream, [=] { std::memcpy(memory, answer.data(), answer.size_bytes()); });
+      submit(stream, [=] {
+        const tp::Array values = asked().outputs.at(spec.name).cast(spec.dtype);
+        std::memcpy(memory, values.data(), values.size_bytes());
+      });
     }
   }
   return true;

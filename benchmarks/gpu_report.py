@@ -2,8 +2,9 @@
 
     make gpu-report
 
-YOLOv5n is included where $TRT_PIPELINE_TEST_DATA has yolov5n/yolov5n.onnx and yolov5n/photos. The kernel benchmark
-needs PyTorch and torchvision, here or in $TRT_PIPELINE_TORCH_PYTHON. Exits with 1 if a step failed.
+YOLOv5n is included where $TRT_PIPELINE_TEST_DATA has yolov5n/yolov5n.onnx and yolov5n/photos, and in INT8 and
+FP8 where it has coco128/images too. The kernel benchmark needs PyTorch and torchvision, here or in
+$TRT_PIPELINE_TORCH_PYTHON. Exits with 1 if a step failed.
 """
 
 import argparse
@@ -66,8 +67,8 @@ class Result:
 
 def plan_steps(folder: Path, data: Path | None) -> list[Step]:
     """The most telling first, since time may run out."""
-    backend = preferred_backend()
-    no_gpu = "" if host.find_gpu() else "this host has no GPU"
+    backend, gpu = preferred_backend(), host.find_gpu()
+    no_gpu = "" if gpu else "this host has no GPU"
     no_data = "" if data and (data / "yolov5n/yolov5n.onnx").is_file() else "TRT_PIPELINE_TEST_DATA has no yolov5n"
     classic_only = "" if backend and backend.name == "tensorrt" else "only classic TensorRT has this method"
 
@@ -81,9 +82,16 @@ def plan_steps(folder: Path, data: Path | None) -> list[Step]:
         path = ROOT / "configs/yolov5.yaml"
         return recipe(name, path, *files, "bench.batch_sizes=[8]", *settings, skip=no_data or skip, **options)
 
-    def with_nms(method: str, *settings: str, label: str = "", skip: str = "") -> Step:
-        name = f"YOLOv5n, {method}{label}"
-        return yolo(name, f"surgery.nms.method={method}", *settings, skip=skip, adds_nms=True)
+    def with_nms(method: str, *settings: str, label: str = "", **options) -> Step:
+        return yolo(f"YOLOv5n, {method}{label}", f"surgery.nms.method={method}", *settings, adds_nms=True, **options)
+
+    def quantised(precision: str, since: int) -> Step:
+        photos = f"{data}/coco128/images"
+        skip = "" if Path(photos).is_dir() else "TRT_PIPELINE_TEST_DATA has no coco128 to calibrate on"
+        if gpu and int(gpu.architecture[3:]) < since:
+            skip = f"it needs sm_{since} or later"
+        settings = f"precision={precision}", f"samples.images={photos}"
+        return yolo(f"YOLOv5n, {precision}", "surgery.nms.method=portable", *settings, skip=skip, seconds=180)
 
     return [
         Step("doctor", (*CLI, "doctor"), 30),
@@ -91,11 +99,13 @@ def plan_steps(folder: Path, data: Path | None) -> list[Step]:
         yolo(BARE, "surgery=[]"),
         with_nms("portable"),
         with_nms("portable", "surgery.nms.unroll=8", label=" unrolled"),
-        with_nms("plugin"),
+        with_nms("plugin", seconds=240),  # it compiles the library
         with_nms("efficient", skip=classic_only),
         with_nms("onnx", skip=classic_only),
         Step("GPU tests", (*PYTEST, "-m", "gpu", "tests/gpu", "tests/cpp"), skip=no_gpu),
         kernel_benchmark(no_gpu),
+        quantised("int8", since=75),
+        quantised("fp8", since=89),
         Step("kernel tests", (*PYTEST, "-n", "auto", "--maxprocesses", "8", "tests/kernels"), 600),
     ]
 

@@ -79,3 +79,13 @@ def test_rows_of_a_narrow_table_are_read_exactly(name):
     table = np.random.default_rng(0).normal(size=(100, 16)).astype(TYPES[name])
     model = parse(f"g (int64[2] i) => ({name}[2,16] y) {{ r = Gather(table, i)  y = Neg(r) }}", table=table)
     assert (run(model, i=np.array([7, 99]))["y"] == -table[[7, 99]]).all()
+
+
+def test_an_optimised_convolutional_graph_still_rounds_after_every_node():
+    graph = """g (float16[1,16,4,4] x) => (float16[1,16,4,4] y, float16[1,16,4,4] z) {
+        up = Conv(x, large) active = Relu(up) y = Conv(active, small)
+        same = Conv(x, unit) more = Add(same, offset) less = Sub(more, offset) z = Conv(less, unit) }"""
+    unit = np.eye(16, dtype=np.float16)[:, :, None, None]
+    model = parse(graph, unit=unit, large=unit * 1024, small=unit / 1024, offset=np.float16(2048))
+    outputs = run(model, x=np.full((1, 16, 4, 4), 100.75, np.float16))
+    assert not np.isfinite(outputs["y"]).any() and (outputs["z"] == 100).all()

@@ -10,7 +10,7 @@ import pytest
 
 from tests.command import trt_pipeline
 from tests.graphs import write
-from trt_pipeline import open_bundle, rebuild, run
+from trt_pipeline import InputError, open_bundle, rebuild, run
 from trt_pipeline.oracle.api import Oracle
 
 
@@ -71,3 +71,10 @@ def test_telemetry_is_off_before_onnx_runtime_loads_unless_the_user_chose(given,
     code = "import os, sys, trt_pipeline; print('onnxruntime' in sys.modules, os.environ['ORT_DISABLE_TELEMETRY'])"
     environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"} | given
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).split() == ["False", seen]
+
+
+def test_an_output_that_is_a_sequence_is_named(tmp_path):
+    write(tmp_path / "m.onnx", "g (float[2,4] x) => (seq(float) y) { y = SplitToSequence(x) }")
+    (tmp_path / "r.yaml").write_text("source: {onnx: m.onnx}")
+    with pytest.raises(InputError, match=r'output "y" is a sequence.*legalize'):
+        run(tmp_path / "r.yaml", tmp_path / "out", until="check")

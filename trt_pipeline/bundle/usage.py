@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import specs
+from trt_pipeline.preprocessing.options import ImageOptions
 from trt_pipeline.recipe.document import Document
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.profiles import resolve_profiles
 from trt_pipeline.samples.feeder import Feeder
 from trt_pipeline.samples.text import Tokenizer
+from trt_pipeline.schema import Options
 from trt_pipeline.shapes import Profile, TensorSpec
 from trt_pipeline.tasks.outputs import recognise_kinds, tasks_for
 from trt_pipeline.tasks.task import Task
@@ -37,7 +40,10 @@ def bundle_feeder(bundle: Bundle) -> Feeder:
     if manifest.tokenization:
         bundle.file(manifest.tokenization.tokenizer)  # which must not lead out of the bundle
         tokenizer = Tokenizer.load(bundle.path, manifest.tokenization)
-    return Feeder(inputs, profiles[0], manifest.preprocessing, tokenizer)
+    options = Document(str(bundle.path), known_keys(bundle, "samples", ImageOptions)).validate(
+        ImageOptions, bundle.path
+    )
+    return Feeder(inputs, profiles[0], manifest.preprocessing, tokenizer, options)
 
 
 def bundle_tasks(bundle: Bundle) -> list[Task]:
@@ -61,7 +67,13 @@ def _signature(bundle: Bundle) -> tuple[Sequence[TensorSpec], Sequence[Profile]]
     return inputs, resolve_profiles(inputs, recipe.batch, recipe.profiles)
 
 
+def known_keys(bundle: Bundle, section: str, options: type[Options]) -> dict[str, Any]:
+    """A section of the stored recipe, without any keys that only a later release knows."""
+    stored = bundle.manifest.recipe.get(section)
+    return {k: v for k, v in stored.items() if k in options.model_fields} if isinstance(stored, dict) else {}
+
+
 def stored_ranges(bundle: Bundle) -> dict[str, object]:
-    """A recipe for the final graph at its shapes. The stored one may have keys that only a later release knows."""
+    """A recipe for the final graph at its shapes."""
     ranges = {name: bundle.manifest.recipe.get(name) for name in ("batch", "profiles")}
     return {"name": bundle.manifest.name, "source": {"onnx": str(bundle.path / FINAL_GRAPH)}, **ranges}

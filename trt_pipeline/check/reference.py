@@ -81,11 +81,18 @@ class Reference:
 
     @cached_property
     def cheap_cases(self) -> list[Case]:
-        """Every corner of every profile, and a spread of the other batches: all of them if they are small."""
-        corners = len(corner_cases(self.profiles))
-        rest = self.cases[corners:]
-        elements = sum(map(math.prod, rest[0].shapes.values())) if rest else 0
-        return self.cases[:corners] + [rest[index] for index in spread(len(rest), _CHEAP_ELEMENTS // max(elements, 1))]
+        """The profiles' corners and a spread of the other batches: all of them, if they are small.
+
+        A large corner is left out if it is only a bigger batch of an earlier one, which seldom shows anything new.
+        """
+        corners = corner_cases(self.profiles)
+        rest = self.cases[len(corners) :]
+        kept = [
+            case
+            for number, case in enumerate(corners)
+            if _elements(case) <= _CHEAP_ELEMENTS or not any(_only_more(case, other) for other in corners[:number])
+        ]
+        return kept + [rest[index] for index in spread(len(rest), _CHEAP_ELEMENTS // _elements(rest[0]) if rest else 0)]
 
     @cached_property
     def limits(self) -> Criteria:
@@ -165,6 +172,14 @@ class Reference:
         return found
 
 
+def _elements(case: Case) -> int:
+    return max(sum(map(math.prod, case.shapes.values())), 1)
+
+
+def _only_more(case: Case, other: Case) -> bool:
+    return case.slots > other.slots and all(shape[1:] == other.shapes[name][1:] for name, shape in case.shapes.items())
+
+
 @contextmanager
 def blaming_shapes(case: Case) -> Iterator[None]:
     """When the original graph cannot run a case, the recipe asked for shapes that it cannot take."""
@@ -174,6 +189,6 @@ def blaming_shapes(case: Case) -> Iterator[None]:
         shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in case.shapes.items())
         message = (
             f"the model cannot take {shapes} ({case.name}). {error}\nCorrect the range or the samples. "
-            'If a batch size is baked into the graph, add the "dynamic_batch" pass.'
+            'If a batch size is baked into the graph, add the "dynamic_batch" pass, or "legalize" for a constant.'
         )
         raise InputError(message, key=("profiles", case.profile)) from error

@@ -35,7 +35,7 @@ class Subject:
     run: Memo
     expected: Callable[[Tensors], Tensors]
     criteria: Criteria
-    #: The names of the cases to try, if not all. Those on which another graph fails are tried too.
+    #: The names of the cases to try, if not all. Corners, and those on which another graph fails, are tried too.
     cases: Collection[str] | None = None
 
 
@@ -75,7 +75,8 @@ def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Gold
     ranks: dict[str, tuple[Case, Shape]] = {}
     for case in progress.track(reference.cases, "comparing with the reference"):
         is_golden = case in corners or case.start < _GOLDEN_SAMPLES
-        if not is_golden and not any(_is_due(subject, case) for subject in subjects):
+        due = [one for one in subjects if one.cases is None or case in corners or case.name in one.cases]
+        if not (is_golden or due):
             continue
         feeds, labels = case.feeds(samples), samples.labels(case.start, case.slots)
         with blaming_shapes(case):
@@ -84,7 +85,7 @@ def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Gold
         for task in tasks_for(reference.criteria, expected):
             for doubt, names in task.doubts(expected, labels).items():
                 doubts.setdefault(doubt, []).extend(names)
-        _try_case(subjects, case, feeds, found)
+        _try_case(subjects, due, case, feeds, found)
         if is_golden or found.failure:
             found.golden.append(_write_golden(golden, case, feeds, labels, reference, folder))
         if found.failure:
@@ -100,11 +101,7 @@ def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Gold
     return found
 
 
-def _is_due(subject: Subject, case: Case) -> bool:
-    return subject.cases is None or case.name in subject.cases
-
-
-def _try_case(subjects: Sequence[Subject], case: Case, feeds: Tensors, found: Findings) -> None:
+def _try_case(subjects: Sequence[Subject], due: Sequence[Subject], case: Case, feeds: Tensors, found: Findings) -> None:
     def attempt(subject: Subject) -> Trial:
         with blaming_shapes(case):
             expected = subject.expected(feeds)
@@ -118,7 +115,7 @@ def _try_case(subjects: Sequence[Subject], case: Case, feeds: Tensors, found: Fi
             ]
         return Trial(subject=subject.name, case=case.name, shapes=case.shapes, comparisons=comparisons)
 
-    trials = {subject.name: attempt(subject) for subject in subjects if _is_due(subject, case)}
+    trials = {subject.name: attempt(subject) for subject in due}
     failed = not all(trial.passed for trial in trials.values())
     for subject in subjects:
         if failed and subject.name not in trials:  # to find the first stage at fault

@@ -19,7 +19,7 @@ from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.proto import inline_weight, to_proto
 from trt_pipeline.graph.weights import external_reference, is_large
-from trt_pipeline.ops import expand_plugins
+from trt_pipeline.ops import expand_plugins, needs_plugin_library
 from trt_pipeline.oracle.rounding import (
     NARROW_TYPES,
     QUANTISING_OPS,
@@ -46,6 +46,7 @@ _ORT_ERRORS = (
 )
 #: In ONNX Runtime 1.23 these lose the epsilon of a norm whose operands are swapped.
 _UNTRUSTED_FUSIONS = ["LayerNormFusion", "LayerNormFusionL1", "LayerNormFusionL2", "SimplifiedLayerNormFusion"]
+_FUSED_ACROSS_CASTS = ("Erf", "LayerNormalization", "Pow", "ReduceMean", "Softmax", "Sqrt", "Tanh")
 
 
 class OracleError(InputError):
@@ -61,7 +62,8 @@ class Session:
 
     Plugin nodes run as their expansions, and the model is left alone. `inputs` may name inner tensors, which
     are then fed rather than computed. `literal` runs the nodes as written and in order, with no fusion and no
-    copy of the weights, which is quicker to start and slower to run. A narrow or quantised graph always is.
+    copy of the weights, which is quicker to start and slower to run. It is used wherever fusions would
+    change what a narrow or quantised graph computes.
     """
 
     def __init__(
@@ -76,9 +78,7 @@ class Session:
         part = extract(model, inputs, outputs)
         self.inputs = [tensor.name for tensor in part.graph.inputs]
         self.outputs = [tensor.name for tensor in part.graph.outputs]
-        # Fusions reach across Casts and skip their rounding. Around Q/DQ nodes they pick integer kernels that
-        # saturate on some CPUs, and drop a Relu before an FP8 node.
-        literal = literal or bool(narrow_type(part)) or any(node.op in QUANTISING_OPS for node in all_nodes(part.graph))
+        literal = literal or _needs_literal_run(part)
         self._types = make_runnable(part)
         self._names = [tensor.name for tensor in part.graph.outputs]
 
@@ -130,6 +130,17 @@ class Session:
             else ort.OrtValue.ortvalue_from_numpy(dense)
         )
         return external_reference(name, values, "weights")
+
+
+def _needs_literal_run(model: Model) -> bool:
+    """Around Q/DQ nodes, fusions pick integer kernels that saturate on some CPUs, and drop a Relu before an FP8 node.
+
+    Those of norms, GELU and attention reach across Casts and skip their rounding. A convolutional network that
+    has none of these keeps every Cast, and is worth optimising for its blocked convolutions.
+    """
+    ops = {node.op for node in all_nodes(model.graph)}
+    plainly_convolutional = "Conv" in ops and ops.isdisjoint(_FUSED_ACROSS_CASTS) and not needs_plugin_library(model)
+    return not ops.isdisjoint(QUANTISING_OPS) or bool(narrow_type(model) and not plainly_convolutional)
 
 
 def make_runnable(model: Model) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trt_pipeline.bundle.manifest import StageRecord
 from trt_pipeline.bundle.reader import Bundle
-from trt_pipeline.bundle.usage import bundle_feeder, bundle_tasks
+from trt_pipeline.bundle.usage import bundle_feeder, bundle_tasks, known_keys
 from trt_pipeline.check.memo import Memo
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate import run as scoring
@@ -17,6 +17,7 @@ from trt_pipeline.evaluate.data_set import hash_data_set
 from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Job, passed
 from trt_pipeline.preprocessing import Preprocessing
+from trt_pipeline.recipe.document import Document
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.records.evaluation import Evaluation, Metrics
 from trt_pipeline.samples.sample_set import image_preprocessing
@@ -71,9 +72,8 @@ def score_engine(bundle: Bundle) -> Metrics | str:
     from trt_pipeline.gpu.engine import open_engine
     from trt_pipeline.gpu.execution import Execution
 
-    stored, manifest = bundle.manifest.recipe.get("evaluate"), bundle.manifest
-    known = {k: v for k, v in stored.items() if k in EvaluateOptions.model_fields} if isinstance(stored, dict) else {}
-    options = EvaluateOptions.model_validate(known)
+    manifest, stored = bundle.manifest, known_keys(bundle, "evaluate", EvaluateOptions)
+    options = Document(str(bundle.path), stored).validate(EvaluateOptions, bundle.path)
     try:
         hashes = hash_data_set(options)
     except InputError:

@@ -121,6 +121,12 @@ def _edit(model: Model, job: Job, context: Context) -> SurgeryRecord:
                 "set_input_shapes pass, or export the model again.",
                 key=("source",),
             )
+    if other := next((tensor for tensor in model.graph.outputs if isinstance(tensor.type, bytes)), None):
+        raise InputError(
+            f'output "{other.name}" is a sequence, a map or an optional, and an engine gives only tensors. Add the '
+            '"legalize" pass, which gives an output for each tensor of a sequence, or drop it with "prune".',
+            key=("surgery",),
+        )
     return SurgeryRecord(
         passes=passes,
         inputs=specs(model.graph.inputs),

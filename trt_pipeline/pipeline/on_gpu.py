@@ -15,6 +15,7 @@ from trt_pipeline.bundle.compatibility import require_runnable
 from trt_pipeline.bundle.manifest import Manifest, StageRecord
 from trt_pipeline.bundle.publish import exclusive
 from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
+from trt_pipeline.bundle.usage import known_keys
 from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.pipeline import gpu_stages
 from trt_pipeline.pipeline.job import Done, Observer, StageFailed
@@ -82,9 +83,7 @@ def _open(bundle: str | Path | Bundle) -> Bundle:
 
 
 def _bench_options(bundle: Bundle, given: dict[str, object]) -> BenchOptions:
-    stored = bundle.manifest.recipe.get("bench")
-    # A later release may have written keys that this one does not know.
-    known = {k: v for k, v in stored.items() if k in BenchOptions.model_fields} if isinstance(stored, dict) else {}
+    known = known_keys(bundle, "bench", BenchOptions)
     if "batch_sizes" in given:
         known.pop("shapes", None)
     return Document("bench", known | given).validate(BenchOptions, bundle.path)

@@ -11,7 +11,7 @@ from typing import Any
 from trt_pipeline.bundle.manifest import STAGES, Manifest
 from trt_pipeline.bundle.publish import staging
 from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
-from trt_pipeline.bundle.usage import FINAL_GRAPH, require_checked, stored_ranges
+from trt_pipeline.bundle.usage import FINAL_GRAPH, known_keys, require_checked, stored_ranges
 from trt_pipeline.engine.backends import preferred_backend, require_backend
 from trt_pipeline.engine.build import LOG, PLAN
 from trt_pipeline.engine.options import BuildOptions
@@ -84,7 +84,11 @@ def _recipe_for_this_host(source: Bundle, overrides: list[str]) -> tuple[Recipe,
             )
 
     def resolve(**defaults: Any) -> tuple[Recipe, Document]:
-        document = Document(str(source.path / MANIFEST), _sections_that_matter(source))
+        stored = {
+            "build": known_keys(source, "build", BuildOptions),
+            "bench": known_keys(source, "bench", BenchOptions),
+        }
+        document = Document(str(source.path / MANIFEST), stored_ranges(source) | stored)
         document.data["build"] = document.validate(Recipe, Path()).build.model_dump(mode="json") | defaults
         for assignment in overrides:
             apply_override(document, assignment)
@@ -103,16 +107,6 @@ def _recipe_for_this_host(source: Bundle, overrides: list[str]) -> tuple[Recipe,
     elif was_classic:
         defaults |= {"gpus": [], "hardware_compatibility": "none"}
     return resolve(**defaults)
-
-
-def _sections_that_matter(source: Bundle) -> dict[str, Any]:
-    """A later release may have written sections and keys that this one does not know. They stay in the manifest."""
-    stored: dict[str, Any] = source.manifest.recipe
-    sections: dict[str, Any] = stored_ranges(source)
-    for name, options in (("build", BuildOptions), ("bench", BenchOptions)):
-        if isinstance(stored.get(name), dict):
-            sections[name] = {key: value for key, value in stored[name].items() if key in options.model_fields}
-    return sections
 
 
 def _with_bundled_plugins(source: Bundle, recipe: Recipe, document: Document) -> BuildOptions:

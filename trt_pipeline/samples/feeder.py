@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.preprocessing import Preprocessing
+from trt_pipeline.preprocessing.options import ImageOptions
 from trt_pipeline.samples.arrays import load_arrays
 from trt_pipeline.samples.images import ImageSource
 from trt_pipeline.samples.source import Sample, Source
@@ -21,6 +22,8 @@ class Feeder:
     profile: Profile
     preprocessing: Mapping[str, Preprocessing]
     tokenizer: Tokenizer | None
+    #: What the recipe does to the samples in an npz.
+    array_options: ImageOptions
 
     def photos(self, paths: Sequence[Path], root: Path | None = None) -> Source:
         if not self.preprocessing:
@@ -39,7 +42,7 @@ class Feeder:
         return TextSource(sentences, self.tokenizer, self.inputs)
 
     def arrays(self, path: Path) -> Source:
-        return load_arrays(path, self.inputs, self.preprocessing)
+        return load_arrays(path, self.inputs, self.preprocessing, self.array_options)
 
     @property
     def _described(self) -> str:

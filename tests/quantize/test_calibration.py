@@ -60,16 +60,18 @@ def test_memory_does_not_grow_with_the_samples():
     assert peak(60) < 1.2 * peak(6)
 
 
-def test_a_rare_outlier_is_clipped_unless_the_method_is_max():
+def test_an_outlier_is_clipped_only_if_the_output_hardly_depends_on_it():
     batches = [normal(2048, 64, seed=seed) for seed in range(4)]
     for batch in batches:
         batch[0, 0] = 40
-    reach = {
-        method: 127 * fit(LINEAR, batches, method=method, equalize=False)[0].activation.scale
-        for method in ("mse", "max")
-    }
-    assert 4 < reach["mse"] < 30
-    assert reach["max"] == pytest.approx(40, rel=1e-3)
+
+    def reach(gain, method):
+        weights = np.concatenate([W[:1] * np.float32(gain), W[1:]])
+        model = graph(("N", 64), "y = MatMul(x, w)", w=weights)
+        return 127 * fit(model, batches, method=method, equalize=False)[0].activation.scale
+
+    assert 4 < reach(0.01, "mse") < 10
+    assert [reach(1, "mse"), reach(0.01, "max")] == pytest.approx([40, 40], rel=1e-3)
 
 
 @pytest.mark.parametrize("type_name", GRIDS)

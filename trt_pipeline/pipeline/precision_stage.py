@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,7 +16,11 @@ from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Graph, Job, graph_path, passed
 from trt_pipeline.precision.judge import Goal
 from trt_pipeline.records.precision import PrecisionRecord
-from trt_pipeline.samples.cases import Batches, Case
+from trt_pipeline.samples.cases import Batches, Case, corner_cases
+from trt_pipeline.samples.source import spread
+
+#: The FP16 graph under a quantised one is tried on the corners and this many input elements. The search tries more.
+_FLOAT_ELEMENTS = 1 << 20
 
 
 def precision(job: Job, edited: Edited, *, every_case: bool = False) -> Done[Graph]:
@@ -97,8 +102,12 @@ def _quantise(job: Job, edited: Edited, inputs: Mapping[str, str]) -> tuple[Mode
         key=key | {"tools": job.tools},
         force=job.force,
     )
-    with blaming_shapes(reference.cases[0]):
-        return quantise(edited.graph.load(), options, float_goal(reference, reference.cheap_cases), request)
+    corners = len(corner_cases(reference.profiles))
+    others = reference.cases[corners:]
+    elements = sum(map(math.prod, reference.cases[0].shapes.values()))
+    cases = reference.cases[:corners] + [others[n] for n in spread(len(others), _FLOAT_ELEMENTS // max(elements, 1))]
+    with blaming_shapes(cases[0]):
+        return quantise(edited.graph.load(), options, float_goal(reference, cases), request)
 
 
 def float_goal(reference: Reference, cases: Sequence[Case]) -> Goal:

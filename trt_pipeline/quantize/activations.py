@@ -28,11 +28,14 @@ _CLIPS = 2.0 ** (np.arange(-12, 5) / 4)
 _LEAST_RANGE = 1 / 8
 _LARGEST_FACTOR = 1024.0
 #: Factors and shifts are more arithmetic, so each must leave at most this share of the squared error.
-_WORTHWHILE = 0.8
+_WORTHWHILE = 0.95
 #: FP8 loses nothing by leaving room above the samples.
 _FP8_HEADROOM = 2.0
 #: What is left of the weights' squared rounding error once `weights.py` has compensated for it.
 _COMPENSATED = 0.5
+#: Rounding errors are independent, and later layers average them away. Clipping errors all point one way, and fall
+#: on the strongest responses, which decide the answers. So their squares count this many times.
+_CLIPPING_WEIGHT = 32.0
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,8 @@ class _Errors:
             factors, shifts, peak = _transform(fitted.low, fitted.high, strength, centred)
             reach = peak * self._clips[:, None] / factors
             rounding = np.square(reach / self._grid.largest) / 12 * (1 if centred else tried.nonzero)
-            errors += (rounding + tried.beyond(shifts - reach, shifts + reach)) @ self._gains / len(self._pairs)
+            clipping = _CLIPPING_WEIGHT * tried.beyond(shifts - reach, shifts + reach)
+            errors += (rounding + clipping) @ self._gains / len(self._pairs)
         errors += self._weight_error(factors)
         return _Choice(strength, centred, float(self._clips[errors.argmin()]), float(errors.min()))
 

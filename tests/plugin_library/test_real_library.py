@@ -11,7 +11,10 @@ import pytest
 from tests.command import as_json, trt_pipeline
 from tests.plugin_library.nodes import headers_or_skip, one_node
 from tests.plugin_library.plans import all_plugins, assert_has_all_outputs, build_plan, rtx_or_skip
+from tests.surgery.passes import edit
+from tests.surgery.test_nms_extras import HEADS
 from trt_pipeline.errors import InputError
+from trt_pipeline.graph.proto import to_proto
 from trt_pipeline.ops import DOMAIN
 from trt_pipeline.plugin_library import ensure_library
 from trt_pipeline.plugin_library.headers import Release
@@ -132,3 +135,10 @@ def test_yolov5n(library, test_data, tmp_path):
         "precision": "fp16",
     }
     assert run_recipe(recipe, library, tmp_path) == ["BatchedNms"]
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_extras_build_around_the_plugin(library, tmp_path, head):
+    make, kind, _ = HEADS[head]
+    model = edit(make(), "yolo_split", {"nms": {"method": "plugin"}}).model
+    assert build_plan(to_proto(model), tmp_path, [library]).outputs[-1].name == f"detection_{kind}"

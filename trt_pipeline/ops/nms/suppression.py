@@ -91,9 +91,9 @@ def _rule(g: Builder, overlap: Value, candidates: Candidates, settings: NmsSetti
     valid = g.unsqueeze(candidates.valid.astype(np.float32), 1)
 
     def step(alive: Value) -> Value:
-        # `Where` reads the matrix at a byte an entry. A product would have TensorRT keep it as floats.
+        # `And` reads the matrix at a byte an entry. A product would have TensorRT keep it as floats.
         inner = alive.builder
-        struck = inner.reduce("Max", inner.where(threats, alive, 0), 2)
+        struck = inner.reduce("Max", ((alive > 0.5) & threats).astype(np.float32), 2)
         return (1 - inner.unsqueeze(struck, 1)) * valid
 
     return step, valid

@@ -56,6 +56,13 @@ def test_names_the_key_if_nothing_shows_an_objectness():
     assert (split.active, nms.active, "set layout: v8" in split.why) == (False, False, True)
 
 
+def test_reads_keypoints_from_the_metadata():
+    model = head(9, names=1)
+    model.header.metadata_props.add(key="kpt_shape", value="[2, 2]")
+    _, split, nms = plan_recipe(model, RTX).suggestions
+    assert (split.options["keypoint_shape"], nms.active) == ([2, 2], True)
+
+
 def with_samples(folder, model, **arrays):
     np.savez(folder / "samples.npz", **arrays)
     return plan_recipe(model, RTX, samples=SampleOptions(npz=folder / "samples.npz"))

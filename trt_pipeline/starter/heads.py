@@ -62,11 +62,11 @@ def decode_head(draft: Draft, feeds: Tensors, *, real: bool) -> None:
 
 
 def _hints(model: Model, outputs: Tensors, size: tuple[int, int] | None) -> yolo_head.Hints:
-    maps = [values.shape[1] for values in outputs.values() if values.ndim == 4]
+    maps = [each.shape[1] for each in outputs.values() if each.ndim == 4]
     keypoint_shape = None
     match literal(model.metadata.get("kpt_shape", "")):
-        case [int(points), int(size)]:
-            keypoint_shape = (points, size)
+        case [int(points), int(values)]:
+            keypoint_shape = (points, values)
     return yolo_head.Hints(
         image_size=size,
         classes=len(class_names(model.metadata) or ()) or None,

@@ -55,7 +55,8 @@ def _beaten(seen: Detections, wanted: Detections, layout: DetectionOutputs, tole
     if "angles" in wanted.extras:  # a rotated box may be suppressed by one that did not survive either
         return seen
     dropped = seen[~_among(seen, wanted)]
-    return seen[_same_box(seen, dropped[_may_be_suppressed(dropped, wanted, layout, tolerance)]).any(axis=1)]
+    suppressed = dropped[_may_be_suppressed(dropped, wanted, layout, tolerance)]
+    return seen[np.asarray(_same_box(seen, suppressed).any(axis=1))]
 
 
 def _same_box(first: Detections, second: Detections) -> Array:
@@ -130,7 +131,8 @@ def with_runners_up(candidates: Detections, scores: Array, limit: int) -> Detect
     second = Detections(candidates.boxes, others.max(axis=1), others.argmax(axis=1))
     second = second[second.scores >= candidates.scores - _CLOSE_SECOND][: max(limit - 1 - len(candidates), 0)]
     parts = ((each.boxes, each.scores, each.classes) for each in (candidates, second))
-    return Detections(*map(np.concatenate, zip(*parts, strict=True)))
+    boxes, best, classes = map(np.concatenate, zip(*parts, strict=True))
+    return Detections(boxes, best, classes)
 
 
 def _tied(

@@ -114,11 +114,12 @@ def _misreading(rows: Array, options: YoloSplitOptions, found: HeadLayout) -> st
             f"is not a decoded YOLO {found.layout} head: its scores run from {low:.3g} to {high:.3g}, not from 0 "
             "to 1. Check layout and transposed, and set extras if masks, keypoints or angles follow the scores."
         )
-    if rows.shape[1] < _TELLING or not np.isfinite(rows).all():
+    if rows.shape[1] < _TELLING or not np.isfinite([low, high, rows[..., :4].sum()]).all():
         return None
     if options.box_format is None and yolo_head.box_format(rows[..., :4]) == "corners":
         return "seems to hold corners, not centres and sizes. Set box_format to corners, or to centre if it does not."
-    if found.by_shape and (seen := yolo_head.has_objectness(scores)) not in (None, found.layout == "v5"):
+    some = scores[:, :: 1 + rows.shape[1] // 1024]  # enough for a median
+    if found.by_shape and (seen := yolo_head.has_objectness(some)) not in (None, found.layout == "v5"):
         return (
             f"has the shape of a {found.layout} head, but its scores show {'an' if seen else 'no'} objectness. "
             f"Set layout: {'v5' if seen else 'v8'} and transposed: true, or layout: {found.layout} if they mislead."

@@ -18,7 +18,8 @@ def test_a_probability_beside_a_price_is_kept_right(tmp_path):
     """Its logit is a small difference of large numbers, which FP16 rounds by up to 0.5."""
     graph = """g (float[B,8] x) => (float[B,2] y) {
         h = MatMul(x, w) raw = MatMul(h, a) price = Add(raw, base)
-        z = MatMul(h, b) up = Add(z, offset) logit = Sub(up, offset) p = Sigmoid(logit) y = Concat<axis=1>(price, p) }"""
+        z = MatMul(h, b) up = Add(z, offset) logit = Sub(up, offset) p = Sigmoid(logit)
+        y = Concat<axis=1>(price, p) }"""
     rng = np.random.default_rng(0)
     w, a, b = (rng.normal(scale=0.35, size=shape).astype(np.float32) for shape in [(8, 8), (8, 1), (8, 1)])
     model = write(tmp_path / "m.onnx", graph, w=w, a=a * 500, b=b, base=np.float32(5000), offset=np.float32(1500))

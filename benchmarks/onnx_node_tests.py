@@ -156,7 +156,8 @@ def classify(test: Test, scratch: Path) -> tuple[str, str]:
     except trt_pipeline.InputError as error:
         return "refused" if has_reference(scratch / "model.onnx", feeds) else "no reference", str(error)
     if problem := difference(test, feeds, final, shapes):
-        return "disputed" if difference(test, feeds, load_model(scratch / "model.onnx"), shapes) else "wrong", problem
+        original, any_shapes = load_model(scratch / "model.onnx"), [(-1,) * y.ndim for y in flatten(test.outputs)]
+        return "disputed" if difference(test, feeds, original, any_shapes) else "wrong", problem
     steps = yaml.safe_load(recipe.read_text()).get("surgery") or []
     if "legalize" in steps:
         if find_unsupported(load_model(scratch / "model.onnx"), BACKEND):  # which stops a run

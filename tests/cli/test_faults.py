@@ -92,6 +92,7 @@ def test_a_suggested_command_can_be_pasted(tmp_path):
         ("batch.max=2147483647", 2, "limit of 4,194,304"),
         ("batch.max=100000", 2, "limit of 2,147,483,647 elements"),
         ("batch.max=40000", 3, "out of memory"),
+        ("surgery.nms.unroll=1000000", 2, "less than or equal to"),
         ("check.threads=1000000", 2, "less than or equal to"),
     ],
 )

@@ -97,7 +97,7 @@ ACCEPTED = {
     "double": case("y = Relu(x)", "double[4] x", "double"),
     "stft": case("y = STFT(x, step, w)", "float[1,32,1] x", step=np.int64(4), w=np.ones(8, np.float32)),
     "rms": case("y = RMSNormalization(x, w)", opset=23, w=floats(1, 1, 1, 1)),
-    "attention": case("y = Attention(x, x, x, m)", HEADS, "float16", 23, m=EYE),
+    "attention": case("k = Neg(x) v = Abs(x) y = Attention<is_causal=1>(x, k, v)", HEADS, "float16", 23),
     "picked end": case("k = ArgMax<axis=1, keepdims=0>(x) y = Slice(x, z, k, a)", LONG, z=ints(0), a=ints(1)),
     "uint8 table": case("t = Gather(w, k) y = Cast<to=1>(t)", "int64[2] k", w=np.uint8([1, 2])),
     "other domain": case("y = local.Relu(x)"),

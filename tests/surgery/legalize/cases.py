@@ -297,6 +297,7 @@ WINDOWS = {
         )
         for include in (0, 1)
     },
+    "last window": case(IMAGE, "y = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)"),
     "p of 3": case(IMAGE, 'y = LpPool<kernel_shape=[2,2], p=3, auto_pad="SAME_LOWER">(x)'),
     "unread indices": case(IMAGE, "y, i = MaxPool<kernel_shape=[2,2]>(x)"),
     "indices": case(

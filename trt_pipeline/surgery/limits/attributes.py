@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -42,8 +43,25 @@ def _scatter(node: gs.Node, target: Target) -> Iterator[Limit]:
 def _pool(node: gs.Node, target: Target) -> Iterator[Limit]:
     if node.op in ("AveragePool", "LpPool", "MaxPool") and set(node.attrs.get("dilations", ())) - {1}:
         yield Limit(f"TensorRT has no dilated {node.op}.")
+    if node.op in ("AveragePool", "LpPool", "MaxPool") and drops_last_window(node):
+        yield Limit(f"TensorRT would give this {node.op} one more window, which ceil_mode starts in the padding.")
     if node.op == "LpPool" and node.attrs.get("p", 2) not in (1, 2):
         yield Limit("TensorRT's LpPool needs a p of 1 or 2.")
+
+
+def drops_last_window(node: gs.Node) -> bool:
+    """Whether `ceil_mode` leads to a window that starts beyond the input, which ONNX leaves out."""
+    kernel = node.attrs.get("kernel_shape", ())
+    if not node.attrs.get("ceil_mode", 0) or node.attrs.get("auto_pad", "NOTSET").startswith("SAME"):
+        return False
+    pads, strides = node.attrs.get("pads") or [0] * 2 * len(kernel), node.attrs.get("strides") or [1] * len(kernel)
+    return any(
+        math.ceil((before + size + after - taps) / stride) * stride >= before + size
+        for axis, (taps, stride, before, after) in enumerate(
+            zip(kernel, strides, pads, pads[len(kernel) :], strict=False)
+        )
+        if (size := static_size(node.inputs[0], axis + 2))
+    )
 
 
 def _attention(node: gs.Node, target: Target) -> Iterator[Limit]:

@@ -1,4 +1,4 @@
-"""A dilated pool is a maximum or a sum of strided slices, along one axis at a time."""
+"""A pool is a maximum or a sum of strided slices, along one axis at a time."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from trt_pipeline.surgery.legalize.axes import cut, pad
 from trt_pipeline.surgery.legalize.integers import bounds
 from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
 from trt_pipeline.surgery.legalize.windows import Window, read_windows
+from trt_pipeline.surgery.limits.attributes import drops_last_window
 
 
 def rewrite(site: Site) -> None:
     g, op, x = site.g, site.node.op, site.input(0)
-    if site.is_read(1) or (op != "LpPool" and not set(site.attr("dilations", ())) - {1}):
+    if site.is_read(1) or not (op == "LpPool" or set(site.attr("dilations", ())) - {1} or drops_last_window(site.node)):
         raise Declined
     windows, p = read_windows(site, site.attr("kernel_shape")), site.attr("p", 2)
     rank = len(windows) + 2

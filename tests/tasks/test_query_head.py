@@ -28,3 +28,11 @@ def test_recognises(outputs, head):
 
 def test_class_names_settle_the_activation():
     assert [recognise({"l": LOGITS + 3, "b": CENTRES}, count).activation for count in (3, 4)] == ["softmax", "sigmoid"]
+
+
+def test_a_few_corners_in_the_wrong_order_are_still_corners():
+    rows = ROWS.copy()
+    rows[0, :8, :4] = rows[0, :8][:, [2, 3, 0, 1]]
+    assert recognise({"y": rows}).box_format == "corners"
+    rows[..., :4] = CENTRES * 200
+    assert recognise({"y": rows}).box_format == "centre"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from trt_pipeline.errors import InputError
@@ -108,6 +109,8 @@ def _decode_yolo(draft: Draft, name: str, head: yolo_head.YoloHead) -> None:
 
 
 def _decode_queries(draft: Draft, head: query_head.QueryHead, size: list[int] | str | None) -> None:
+    if draft.model.metadata.get("task") == "obb":  # a rotated box has no corners until it is turned
+        head = replace(head, box_format="centre")
     options: dict[str, Any] = {"boxes": head.boxes}
     if head.scores != head.boxes:
         options |= {"scores": head.scores} | ({"classes": head.classes} if head.classes else {})

@@ -50,6 +50,11 @@ def recognise(outputs: Tensors, classes: int = 0) -> QueryHead | None:
     return None
 
 
+def mostly_ordered(boxes: Array) -> bool:
+    """Whether most of `[...,4]` could be corners. With centres, few boxes are larger than their place on both axes."""
+    return bool((boxes[..., 2:] >= boxes[..., :2]).all(axis=-1).mean() >= 0.7)
+
+
 def is_labelled(rows: Array) -> bool:
     """Whether `[B,K,6 or more]` has a probability and then a whole number after each box."""
     if rows.shape[2] < 6 or not _fractions(rows[..., 4]):
@@ -91,7 +96,7 @@ def _head(name: str, scores: str, values: Array, labelled: bool = False, classes
     boxes = values[..., :4]
     normalised = bool(np.abs(boxes).max() <= _NORMALISED)
     # An untrained or unsure head may give corners in the wrong order, but no head gives negative sizes.
-    ordered = (boxes[..., 2:] >= boxes[..., :2]).mean() > 0.98
+    ordered = mostly_ordered(boxes)
     form: BoxFormat = "corners" if (boxes[..., 2:] < 0).any() or (ordered and not normalised) else box_format(boxes)
     return QueryHead(name, scores, form, normalised, labelled, classes)
 

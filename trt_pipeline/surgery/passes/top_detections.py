@@ -258,8 +258,7 @@ def _misreading(rows: Array, scores: Array, options: TopDetectionsOptions, head:
         return f'the sixth column of "{name}" seems to hold class labels. Set labelled, and keypoint_shape if needed.'
     if options.box_format is None and (boxes[..., 2:] >= 0).all():
         seen = yolo_head.box_format(boxes)
-        ordered = (boxes[..., 2:] >= boxes[..., :2]).all(axis=-1).mean()
-        if (head.centres and seen == "corners") or (not head.centres and ordered < 0.7):
+        if (head.centres and seen == "corners") or not (head.centres or query_head.mostly_ordered(boxes)):
             return f'"{head.boxes}" seems to hold {seen} boxes. Set box_format, and image_size if they are fractions.'
     return None
 

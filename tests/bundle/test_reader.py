@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from trt_pipeline import InputError, Recipe, compare, load_recipe, open_bundle, run
+from trt_pipeline import InputError, Recipe, compare, infer, load_recipe, open_bundle, run
 from trt_pipeline.bundle.golden import read_case
 
 
@@ -82,3 +82,15 @@ def test_a_wrong_manifest(bundle, change, message):
 def test_a_folder_that_is_no_bundle(tmp_path):
     with pytest.raises(InputError, match="is not a bundle"):
         open_bundle(tmp_path)
+
+
+def test_the_second_release_opens_whole_and_its_recipe_gives_its_answers(released_bundle, tmp_path):
+    """It has frames, INT8, class names and an evaluation, in the same format version."""
+    folder = released_bundle.parents[1] / "2"
+    old = open_bundle(folder / "bundle")
+    assert_holds(old.manifest.model_dump(mode="json"), json.loads((old.path / "manifest.json").read_text()))
+    new = run(folder / "recipe.yaml", tmp_path / "out", until="check")
+    assert new.manifest.evaluation.final == old.manifest.evaluation.final
+    for bundle in (old, new):
+        answers = [result["classes"][0]["name"] for result in infer(bundle, folder / "photos", cpu=True)]
+        assert answers == ["blue"] * 3 + ["green"] * 3 + ["red"] * 3

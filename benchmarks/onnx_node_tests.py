@@ -7,7 +7,7 @@ numeric operators that build in no test without `legalize` build with it.
 
 - Every test is used but the `_expanded` ones, which repeat a test with its operator written out.
 - The tests feed every operand. Those that exporters write as constants (axes, shapes, scales and zero points) become
-  constants. A test whose opset is newer than ONNX Runtime's is converted down, where ONNX can.
+  constants. A test that ONNX Runtime cannot load is converted to an older opset, where ONNX can.
 - Each goes through `init`, with the test's inputs as samples, and `run --until check --set precision=fp32`. The final
   graph is then built for sm_89 and the recipe's profiles, in the same process, as starting the builder for each test
   would take longer than all the rest.
@@ -55,6 +55,7 @@ from trt_pipeline.engine.backends import import_tensorrt
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import is_random, specs
 from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.proto import from_proto
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.recipe.profiles import resolve_profiles
 from trt_pipeline.records.engine import Backend
@@ -62,8 +63,8 @@ from trt_pipeline.shapes import POINTS
 from trt_pipeline.surgery.limits.operands import SHAPE_OPERANDS
 from trt_pipeline.surgery.support import find_unsupported
 
-#: ONNX Runtime 1.32's.
-NEWEST_OPSET = 28
+#: The opsets that a test may be converted to. ONNX Runtime 1.32 stops at 28.
+OLDEST_OPSET, NEWEST_OPSET = 21, 28
 CPU_SECONDS_EACH = 60
 BACKEND = Backend(name="rtx", version="1.7")
 CONSTANT_OPERANDS = SHAPE_OPERANDS | {
@@ -119,10 +120,19 @@ def prepare(test: Test) -> tuple[onnx.ModelProto, dict[str, Any]]:
         for position in CONSTANT_OPERANDS.get(node.op_type, ()):
             if position < len(node.input) and (name := node.input[position]) in feeds:
                 graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(feeds.pop(name)), name))
-    if any(not entry.domain and entry.version > NEWEST_OPSET for entry in model.opset_import):
-        with suppress(RuntimeError, onnx.version_converter.ConvertError):
-            model = onnx.version_converter.convert_version(model, NEWEST_OPSET)
-    return model, feeds
+    return runnable(model), feeds
+
+
+def runnable(model: onnx.ModelProto) -> onnx.ModelProto:
+    """At the newest opset that ONNX Runtime has kernels for, or as it is if ONNX cannot convert it to one."""
+    older = model
+    with suppress(RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
+        for version in range(min(from_proto(model).opset, NEWEST_OPSET + 1) - 1, OLDEST_OPSET - 2, -1):
+            with suppress(trt_pipeline.InputError):
+                Session(from_proto(older), threads=1)
+                return older
+            older = onnx.version_converter.convert_version(older, version)
+    return model
 
 
 def attempt(test: Test, scratch: Path) -> tuple[str, str]:

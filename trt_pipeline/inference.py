@@ -49,13 +49,14 @@ class Result:
 
     @property
     def title(self) -> str:
-        return self.sample.text or (self.sample.id if self.sample.path else f"{self.file}, {self.sample.id}")
+        text = " / ".join(filter(None, [self.sample.text, self.sample.pair]))
+        return text or (self.sample.id if self.sample.path else f"{self.file}, {self.sample.id}")
 
     def lines(self) -> list[str]:
         return [line for answer in self.answers.values() for line in answer.lines(self.names)]
 
     def to_json(self) -> dict[str, JsonValue]:
-        about = {"file": self.file, "text": self.sample.text, "picture": self.picture}
+        about = {"file": self.file, "text": self.sample.text, "text_pair": self.sample.pair, "picture": self.picture}
         found: dict[str, JsonValue] = {key: str(value) for key, value in about.items() if value}
         others: dict[str, JsonValue] = {}
         for name, answer in self.answers.items():

@@ -94,7 +94,6 @@ def _export(kind: str, location: str | Path, bundle: Path) -> Model:
     from trt_pipeline.pipeline.run import run
     from trt_pipeline.recipe.model import Recipe
 
-    print(f"Exporting {location} ({kind})...", file=sys.stderr)
     named = location.absolute() if isinstance(location, Path) else location
     run(Recipe.model_validate({"source": {kind: named}}), bundle, until="export")
     return load_model(graph_path(bundle, "export"))

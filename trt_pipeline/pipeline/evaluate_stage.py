@@ -45,7 +45,7 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
         with _blaming_the_section():
             exam = scoring.Exam.prepare(options, feeder, bundle_tasks(checked), manifest.class_names)
             evaluation = scoring.evaluate(exam, reference.float_model.rows, final.rows, folder)
-        names = list(exam.names) if options.classes else None
+        names = list(exam.names) if options.classes or (options.labels and exam.names) else None
         return _Result(evaluation=evaluation, preprocessing=dict(feeder.preprocessing), class_names=names)
 
     settings = options.model_dump(exclude={"max_drop"})

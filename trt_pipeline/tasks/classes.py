@@ -60,7 +60,7 @@ class Classes(Tensor):
     def measure(self, expected: Array, actual: Array) -> dict[str, float]:
         metrics = super().measure(expected, actual)
         if expected.size:
-            wanted, got = as_rows(expected), as_rows(actual)
+            wanted, got = np.nan_to_num(as_rows(expected), posinf=1e30, neginf=-1e30), as_rows(actual)
             behind = wanted.max(axis=1) - wanted[np.arange(len(got)), got.argmax(axis=1)]
             # Each of two tied classes may be off by the limit. A limit that is loose excuses no more than BF16's.
             tie = 2 * min(self.tolerance.relative or 1e-2, 5e-2) * np.maximum(_leads(wanted), self._settings.lead)

@@ -1,4 +1,4 @@
-"""Holding traced uses to a real TensorRT module, by the signatures that pybind11 writes into its docstrings.
+"""Comparing traced uses with a real TensorRT module, by the signatures that pybind11 writes into its docstrings.
 
 As a script it takes a module's name, reads the uses as JSON on stdin, and prints the problems as JSON.
 """

@@ -1,4 +1,4 @@
-"""Running passes as the pipeline does, and holding them to the same reference."""
+"""Running passes as the pipeline does, and comparing them with the same reference."""
 
 from dataclasses import dataclass
 

@@ -1,1 +1,1 @@
-"""Holding each graph to the oracle."""
+"""Comparing each graph with the user's model."""

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from trt_pipeline.errors import InputError, quoted
+from trt_pipeline.storage import read_text
 
 _ADVICE = "List the model's classes in order, one to a line, and name that file with evaluate.classes."
 
@@ -88,15 +89,6 @@ def match_categories(names: Mapping[int, str], used: Collection[int], classes: M
     if not classes.names:
         raise InputError(f"the labels have {len(names)} categories, and the model {classes.count} classes. {_ADVICE}")
     raise _misfit([names[category] for category in found if category not in named], classes)
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Paths are relative to the recipe.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
 
 
 def _fold(name: str) -> str:

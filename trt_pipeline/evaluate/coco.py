@@ -10,9 +10,10 @@ from pydantic import FiniteFloat, TypeAdapter, ValidationError
 from typing_extensions import NotRequired, TypedDict
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.evaluate.classes import ModelClasses, match_categories, read_text
+from trt_pipeline.evaluate.classes import ModelClasses, match_categories
 from trt_pipeline.evaluate.labels import Labels, pair_by_name
 from trt_pipeline.samples.source import Sample
+from trt_pipeline.storage import read_text
 from trt_pipeline.tasks.scoring import Truth
 from trt_pipeline.text import counted
 

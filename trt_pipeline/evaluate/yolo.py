@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.evaluate.classes import ModelClasses, read_text
+from trt_pipeline.evaluate.classes import ModelClasses
 from trt_pipeline.evaluate.labels import Labels, pair_by_name
 from trt_pipeline.samples.source import Sample
 from trt_pipeline.shapes import Array
+from trt_pipeline.storage import read_text
 from trt_pipeline.tasks.scoring import Truth
 from trt_pipeline.text import counted
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.samples.source import Sample
+from trt_pipeline.storage import read_text
 from trt_pipeline.text import printable
 
 _log = logging.getLogger(__name__)
@@ -60,12 +61,7 @@ def read_sentences(
     labelled: bool = False,
 ) -> list[Sample]:
     """A sample's id is the file's name and its line. `labelled` requires a label for each sentence."""
-    try:
-        content = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Paths are relative to the recipe.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+    content = read_text(path)
     if "\0" in content:
         raise InputError(f"{path} is not UTF-8 text, as it has NUL bytes. Save it as UTF-8.")
     named = [text_column] if isinstance(text_column, str) else text_column

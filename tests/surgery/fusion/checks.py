@@ -1,4 +1,4 @@
-"""Running a fusion on a tiny graph, and holding the result to the original."""
+"""Running a fusion on a tiny graph, and comparing the result with the original."""
 
 import numpy as np
 import onnxruntime

@@ -37,13 +37,13 @@ def test_two_runs_at_once(tiny, tmp_path, empty_cache):
     assert open_bundle(tmp_path / "out").manifest.name in ("a", "b")
 
 
-def test_a_full_disk(tiny, tmp_path, empty_cache):
+def test_a_failed_write_loses_nothing(tiny, tmp_path, empty_cache):
     good = run(tiny, tmp_path / "out", until="precision")
 
     def no_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
     result = trt_pipeline("run", tiny, "-o", tmp_path / "out", "--until", "check", expect=3, preexec_fn=no_room)
-    assert "Free some space" in result.stderr
+    assert "File too large" in result.stderr and "cache" not in result.stderr.partition("error:")[2]
     assert open_bundle(tmp_path / "out").manifest == good.manifest
     assert run(tiny, tmp_path / "out", until="check").manifest.check.passed

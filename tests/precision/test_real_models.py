@@ -59,8 +59,9 @@ def test_yolov5n_with_nms_in_fp16_finds_what_the_reference_found(test_data):
     result, record = lower_precision(model, PrecisionOptions(), goal)
     narrow = [node for node in result.graph.nodes if node.op != "Cast" and node.outputs[0].dtype == np.float16]
     assert sum(node.op == "Conv" for node in narrow) == 60
-    assert not [node.name for node in narrow if node.name.startswith(("nms", "yolo_split"))]
-    assert (record.casts, record.promoted) == (4, [])
+    tail = {node.op for node in narrow if node.name.startswith(("nms", "yolo_split"))}
+    assert tail <= {"GatherElements", "ReduceMax", "Reshape", "Slice", "Transpose"}, "only steps that cannot round"
+    assert (record.casts, record.promoted) == (10, [])
     found = run(result, images=images)
     for slot, detections in enumerate(expected.values()):
         assert found["num_detections"][slot] == len(detections)

@@ -122,4 +122,4 @@ def test_other_kinds_of_output_get_their_pictures(tmp_path, surgery):
     overrides = [f"surgery={surgery}", "precision=fp32", "batch=2", "samples.limit=2"]
     pictures = sample_pictures(run(DEMO_RECIPE, tmp_path / "out", until="check", overrides=overrides))
     assert len(pictures) == 2
-    assert all(bool(picture.oracle) == bool(picture.candidate) == ("nms" in surgery) for picture in pictures)
+    assert all(picture.oracle and bool(picture.candidate) == ("nms" in surgery) for picture in pictures)

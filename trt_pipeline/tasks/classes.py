@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +18,7 @@ from trt_pipeline.tasks.task import Measure
 from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor, as_rows
 
 _TOP = 5
+_NAMES = re.compile("logit|class|prob", re.IGNORECASE)
 #: Masked logits lie at or below this.
 _MASKED = -1e4
 
@@ -26,6 +28,8 @@ class ClassSettings(Record):
     lead: float
     """How far the top class typically lies above the mean of all."""
     classes: int
+    certain: bool = True
+    """If not, the output may be any vector, so `infer` gives its values too."""
 
 
 class Classes(Tensor):
@@ -47,7 +51,9 @@ class Classes(Tensor):
         if (rows := evidence.rows) is None:
             return None
         lead = float(f"{np.nan_to_num(_leads(rows)).mean():.3g}")
-        return ClassSettings(probabilities=_are_probabilities(rows), lead=lead, classes=rows.shape[1]).model_dump()
+        width, probabilities = rows.shape[1], _are_probabilities(rows)
+        certain = probabilities or evidence.classes == width or bool(_NAMES.search(evidence.name))
+        return ClassSettings(probabilities=probabilities, lead=lead, classes=width, certain=certain).model_dump()
 
     @property
     def _settings(self) -> ClassSettings:
@@ -77,7 +83,8 @@ class Classes(Tensor):
                 rows = np.exp(rows - rows.max(axis=1, keepdims=True))
             rows /= rows.sum(axis=1, keepdims=True)
         order = np.argsort(-rows, axis=1, kind="stable")[:, :_TOP]
-        return [TopClasses(best, row[best]) for row, best in zip(rows, order, strict=True)]
+        raw = [None] * len(rows) if self._settings.certain else super().answers(outputs, len(rows))
+        return [TopClasses(best, row[best], own) for row, best, own in zip(rows, order, raw, strict=True)]
 
     def scorer(self) -> Scorer:
         return _TopK()
@@ -87,13 +94,17 @@ class Classes(Tensor):
 class TopClasses(Answer):
     classes: Array
     scores: Array
+    #: The output as it is, if it may not be a classifier's.
+    raw: Answer | None = None
 
     def to_json(self, names: ClassNames) -> dict[str, JsonValue]:
         pairs = zip(self.classes.tolist(), self.scores.tolist(), strict=True)
-        return {"classes": [{"class": index, "name": class_name(index, names), "score": p} for index, p in pairs]}
+        top: JsonValue = [{"class": index, "name": class_name(index, names), "score": p} for index, p in pairs]
+        return {"classes": top} | (self.raw.to_json(names) if self.raw else {})
 
     def lines(self, names: ClassNames) -> list[str]:
-        return [f"{p:.3f}  {class_name(index, names)}" for index, p in zip(self.classes, self.scores, strict=True)]
+        top = [f"{p:.3f}  {class_name(index, names)}" for index, p in zip(self.classes, self.scores, strict=True)]
+        return [*self.raw.lines(names), "If these are logits:", *top] if self.raw else top
 
     def caption(self, names: ClassNames) -> str:
         return f"{class_name(self.classes[0], names)} {self.scores[0]:.2f}"

@@ -14,6 +14,7 @@ from trt_pipeline.graph.io import save_model
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.recipe.profiles import BatchRange, resolve_profiles
+from trt_pipeline.shapes import ShapeRange
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import compose_reference, run_passes
 from trt_pipeline.surgery.registry import Step
@@ -65,10 +66,12 @@ def rtx():
     return find_backend("rtx") or pytest.skip("TensorRT-RTX is not installed")
 
 
-def build(model, folder):
-    """A real plan, for batches of 1 to 4 if the model takes them."""
+def build(model, folder, shapes=None):
+    """A real plan, for batches of 1 to 4 if the model takes them. `shapes` fixes any other dynamic axes."""
     inputs = specs(model.graph.inputs)
     batch = BatchRange(min=1, opt=2, max=4) if any(spec.shape[:1] == (-1,) for spec in inputs) else None
     save_model(model, folder / "model.onnx")
-    profiles = resolve_profiles(inputs, batch, [])
+    fixed = {spec.name: shapes[spec.name] for spec in inputs if shapes and -1 in spec.shape[1:]}
+    ranges = {name: ShapeRange(min=shape, opt=shape, max=shape) for name, shape in fixed.items()}
+    profiles = resolve_profiles(inputs, batch, [ranges] if ranges else [])
     return build_engine(folder / "model.onnx", folder, rtx(), profiles, BuildOptions(gpus=["sm_89"]))

@@ -49,7 +49,9 @@ def with_efficient_nms(graph):
 
 def with_own_nms(graph):
     boxes, scores = columns(graph, 4), graph.node(f"Transpose<perm=[0,2,1]>({columns(graph, 3)})")
-    spread = graph.node(f"Add({boxes}, {graph.constant(noise(BOXES, 4))})")
+    scores = graph.node(f"Add({scores}, {graph.constant(noise(3, BOXES) / 100)})")  # equal ones have no order
+    corners = np.tile(2 * noise(BOXES, 2), 2) + np.float32([0, 0, 2, 2])  # so that every box has an area
+    spread = graph.node(f"Add({boxes}, {graph.constant(corners)})")
     picks = graph.node(f"NonMaxSuppression({spread}, {scores}, {graph.ints(4)}, {graph.constant(np.float32([0.2]))})")
     graph.lines.append(f"b = GatherND({spread}, {graph.node(f'Gather<axis=1>({picks}, {graph.ints(0, 2)})')})")
     graph.lines.append(f"s = GatherND({scores}, {picks})")
@@ -62,16 +64,17 @@ def with_determinant(graph):
 
 
 def with_blocks(graph):
-    """Something for each pass that needs no options: a norm, an attention and a node that does nothing."""
+    """Something for each pass with no options: a norm, an attention, a node that does nothing and one to fold."""
     shape = (1, BOXES, 8)
     tokens = graph.node(f"Identity({columns(graph, 8)})", shape)
     graph.last = graph.attend(graph.norm(tokens, shape, axis=-1), shape)
+    graph.last = graph.node(f"Add({graph.last}, {graph.node(f'Neg({graph.noise(8)})')})", shape)
     return graph.model(), {}
 
 
-def inner(graph):
+def inner(graph, but=None):
     model = graph.model()
-    return graph.pick([name for name in graph.shapes if name in model.tensors()])
+    return graph.pick([name for name in graph.shapes if name in model.tensors() and name != but])
 
 
 #: From a random graph, a model and the options to try on it. A new pass needs an entry.
@@ -88,7 +91,12 @@ SETUPS = {
     **dict.fromkeys(["dynamic_batch", "fuse_attention", "fuse_layer_norm", "infer_shapes", "simplify"], with_blocks),
     "normalize_input": lambda graph: (
         graph.model(),
-        graph.pick([{"mean": "imagenet", "layout": "nhwc", "channel_order": "bgr"}, {"after": inner(graph), "std": 2}]),
+        graph.pick(
+            [
+                {"mean": "imagenet", "layout": "nhwc", "channel_order": "bgr"},
+                {"after": inner(graph, graph.last), "std": 2},
+            ]
+        ),
     ),
     "prune": lambda graph: (graph.model(), {graph.pick(["inputs", "outputs"]): [inner(graph)]}),
     "rename": lambda graph: (graph.model(), {inner(graph): "x", "x": "renamed"}),

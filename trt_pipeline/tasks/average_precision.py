@@ -24,46 +24,34 @@ _WANTED = np.dtype([("photo", "i4"), ("category", "i2")])
 _BITS = 1 << np.arange(10)[:, None]
 _RECALLS = np.linspace(0, 1, 101)
 #: Resamples are scored in groups that need about this many numbers.
-_CHUNK = 1 << 20
+_CHUNK = 1 << 18
 
 
 @dataclass
 class AveragePrecision:
     iou_type: str
-    _found: list[Array] = field(default_factory=list)
-    _wanted: list[Array] = field(default_factory=list)
+    _photos: int = 0
+    _found: bytearray = field(default_factory=bytearray)
+    _wanted: bytearray = field(default_factory=bytearray)
 
     def add(self, labels: Sequence[Annotation], results: Sequence[Annotation], size: tuple[int, int]) -> None:
-        photo, found, wanted = len(self._found), [np.empty(0, _FOUND)], []
+        photo, wanted = self._photos, []
         for match in self._match(labels, results, size):
             rows = np.empty(len(match["dtScores"]), _FOUND)
             rows["photo"], rows["category"], rows["score"] = photo, match["category_id"], match["dtScores"]
             rows["hits"] = ((match["dtMatches"] > 0) * _BITS).sum(axis=0)
             rows["ignored"] = (match["dtIgnore"] * _BITS).sum(axis=0)
-            found.append(rows)
+            self._found += rows.tobytes()
             wanted += [(photo, match["category_id"])] * int(np.sum(match["gtIgnore"] == 0))
-        self._found.append(np.concatenate(found))
-        self._wanted.append(np.array(wanted, _WANTED))
+        self._wanted += np.array(wanted, _WANTED).tobytes()
+        self._photos += 1
 
     def by_class(self) -> dict[int, Array]:
         """The AP at each IoU threshold from 0.5 to 0.95, for each class that has labels."""
-        precisions = {}
-        for category, found, wanted in self._classes():
-            evaluation = self._evaluation(None, None, [category])
-            evaluation._paramsEval = evaluation.params  # which `evaluate` would have set
-            evaluation.params.maxDets = [len(found)]  # each photo's were limited when they were matched
-            evaluation.evalImgs = [
-                {
-                    "dtScores": found["score"],
-                    "dtMatches": found["hits"] & _BITS > 0,
-                    "dtIgnore": found["ignored"] & _BITS > 0,
-                    "gtIgnore": np.zeros(len(wanted)),
-                }
-            ]
-            with contextlib.redirect_stdout(io.StringIO()):
-                evaluation.accumulate()
-            precisions[category] = evaluation.eval["precision"][:, :, 0, 0, 0].mean(axis=1)
-        return precisions
+        return {
+            category: np.array([self._at_threshold(found, len(wanted), bit) for bit in _BITS[:, 0]])
+            for category, found, wanted in self._classes()
+        }
 
     def resampled(self, counts: Array) -> Array:
         """The mAP with each photo counted as often as a row of `counts` says.
@@ -80,9 +68,21 @@ class AveragePrecision:
             classes += labels > 0
         return np.asarray(totals / np.maximum(classes, 1))
 
+    def _at_threshold(self, found: Array, labels: int, bit: int) -> float:
+        """One class's AP. All thresholds at once would take ten times the memory."""
+        evaluation = self._evaluation(None, None, [0])
+        evaluation._paramsEval = params = evaluation.params  # which `evaluate` would have set
+        # The matches are made, so only the number of thresholds counts, and no limit on results applies.
+        params.iouThrs, params.maxDets = params.iouThrs[:1], [len(found)]
+        hits, ignored = (found[name][None] & bit > 0 for name in ("hits", "ignored"))
+        matches = {"dtScores": found["score"], "dtMatches": hits, "dtIgnore": ignored, "gtIgnore": np.zeros(labels)}
+        evaluation.evalImgs = [matches]
+        with contextlib.redirect_stdout(io.StringIO()):
+            evaluation.accumulate()
+        return float(evaluation.eval["precision"].mean())
+
     def _classes(self) -> Iterator[tuple[int, Array, Array]]:
-        wanted = np.concatenate(self._wanted)
-        found = np.concatenate(self._found)
+        wanted, found = np.frombuffer(self._wanted, _WANTED), np.frombuffer(self._found, _FOUND)
         for category in np.unique(wanted["category"]).tolist():
             rows = found[found["category"] == category]
             yield category, rows[np.argsort(-rows["score"], kind="stable")], wanted[wanted["category"] == category]

@@ -37,7 +37,8 @@ def test_the_result_equals_the_original_and_nothing_is_refused(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_real_builder_takes_the_result(name, tmp_path):
-    assert build(legalized(name).model, tmp_path).size_bytes
+    shapes = {key: values.shape for key, values in CASES[name].feeds().items()}
+    assert build(legalized(name).model, tmp_path, shapes).size_bytes
 
 
 def test_every_rule_has_a_case():

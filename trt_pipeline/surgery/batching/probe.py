@@ -65,7 +65,7 @@ def probe_graph(model: Model, axes: Mapping[str, int], given: Mapping[str, Seque
         if reads_values and any(tensor.name in batched for tensor in dependencies(node)):
             batched.update(tensor.name for tensor in node.outputs if tensor.name)
     watched, shape_outputs, value_outputs = _watch(model, batched)
-    session = Session(watched)
+    session = Session(watched, literal=True)  # the optimiser can drop a tensor that is both watched and used in a body
 
     runs: list[tuple[dict[str, Shape], dict[str, Array]]] = []
     failure = None

@@ -26,6 +26,11 @@ class Observed:
     halves: tuple[Distribution, Distribution]
     moments: dict[Window, Moments]
 
+    @property
+    def used_halves(self) -> list[Distribution]:
+        """A single batch fills only one."""
+        return [half for half in self.halves if half.counts.any()]
+
     def of(self, layer: Layer) -> Moments:
         return self.moments[_window(layer)]
 

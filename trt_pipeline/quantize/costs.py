@@ -17,7 +17,7 @@ from trt_pipeline.quantize.work import Work
 #: Both are estimates from the ratio of arithmetic to memory bandwidth in current GPUs.
 _ELEMENT, _KERNEL = 400, 1 << 15
 #: Layers are left out for their cost only while this share of the multiplications stays quantised.
-_KEPT_SHARE = 0.86
+_KEPT_SHARE = 0.855
 
 
 class Costs:

@@ -18,6 +18,10 @@ class Grid:
     name: str
     dtype: np.dtype[Any]
     largest: float
+    #: The step between values near zero.
+    finest: float = 1.0
+    #: The mean squared error of rounding, over the value's square, where steps grow with the value.
+    relative_noise: float = 0.0
 
     def __str__(self) -> str:
         return self.name.upper()
@@ -25,7 +29,7 @@ class Grid:
     @property
     def is_uniform(self) -> bool:
         """Whether the steps are all alike. FP8's grow with the value, so its scale hardly matters."""
-        return self.dtype.kind == "i"
+        return not self.relative_noise
 
     def round(self, values: Array) -> Array:
         """The nearest values on the grid, as FP32."""
@@ -41,5 +45,5 @@ class Grid:
 
 GRIDS = {
     "int8": Grid("int8", np.dtype(np.int8), 127.0),
-    "fp8": Grid("fp8", np.dtype(ml_dtypes.float8_e4m3fn), 448.0),
+    "fp8": Grid("fp8", np.dtype(ml_dtypes.float8_e4m3fn), 448.0, finest=2.0**-9, relative_noise=7e-4),
 }

@@ -36,6 +36,8 @@ class Layer:
     name: str
     op: str
     source: str
+    #: The operator that computes `source`, apart from any MaxPool after it.
+    source_op: str | None
     weights: Array
     #: The axis of `weights` that has the output's channels.
     axis: int
@@ -75,6 +77,11 @@ class Site:
     def channel_axis(self) -> int:
         return 1 if self.layers[0].is_convolution else -1
 
+    @property
+    def can_shift(self) -> bool:
+        """Whether a bias can undo a shift of the tensor. Padding must be added before the shift, so it must be known."""
+        return not any(x.is_transposed or (x.window.is_padded and not any(x.window.pads)) for x in self.layers)
+
 
 def as_layer(node: gs.Node) -> Layer | str:
     """The layer that a node of `WEIGHTED_OPS` computes, or why it cannot be quantised."""
@@ -85,7 +92,7 @@ def as_layer(node: gs.Node) -> Layer | str:
         return "its weights are not FP32"
     if not weights.size or not np.isfinite(weights).all():
         return "its weights are empty or not finite"
-    source = node.inputs[0].name
+    source = node.inputs[0].name, _source_op(node.inputs[0])
     if node.op.startswith("Conv"):
         ones = (1,) * (weights.ndim - 2)
         window = Window(
@@ -96,12 +103,12 @@ def as_layer(node: gs.Node) -> Layer | str:
             pads=tuple(attrs.get("pads", (0, 0) * len(ones))),
             auto_pad=attrs.get("auto_pad", "NOTSET"),
         )
-        return Layer(node.name, node.op, source, weights, int(node.op == "ConvTranspose"), window)
+        return Layer(node.name, node.op, *source, weights, int(node.op == "ConvTranspose"), window)
     if weights.ndim != 2:
         return "its weights are not a matrix"
     if attrs.get("transA", 0) or attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1:
         return "it transposes its input, or has an alpha or a beta"
-    return Layer(node.name, node.op, source, weights, 0 if attrs.get("transB", 0) else 1, Window())
+    return Layer(node.name, node.op, *source, weights, 0 if attrs.get("transB", 0) else 1, Window())
 
 
 def group_by_source(layers: list[Layer]) -> list[Site]:
@@ -109,6 +116,12 @@ def group_by_source(layers: list[Layer]) -> list[Site]:
     for layer in layers:
         groups.setdefault((layer.source, layer.is_convolution), []).append(layer)
     return [Site(tensor, tuple(members)) for (tensor, _), members in groups.items()]
+
+
+def _source_op(tensor: gs.Tensor) -> str | None:
+    while (node := producer(tensor)) is not None and node.op == "MaxPool":
+        tensor = node.inputs[0]
+    return None if node is None else node.op
 
 
 def _stored(tensor: gs.Tensor) -> Array | None:

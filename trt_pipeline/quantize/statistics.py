@@ -44,6 +44,11 @@ class Distribution:
         found = np.bincount(bins.ravel(order="K"), minlength=self.counts.size)
         self.counts += found.reshape(self.counts.shape).astype(np.float32) * np.float32(positions / values.shape[2])
 
+    @property
+    def nonzero(self) -> Array:
+        """The share of each channel's values that are not zero."""
+        return np.asarray(1 - self.counts[:, CENTRES == 0].sum(axis=1) / self.counts.sum(axis=1))
+
 
 class Moments:
     """The mean and covariance of what one window shows, as `[groups, inputs x taps]` in blocks."""
@@ -79,6 +84,12 @@ class Moments:
     def covariance(self) -> Array:
         offset = self.in_blocks((self._sum / self.count).astype(np.float32)[..., None])
         return np.asarray(self._products / self.count - offset * offset.swapaxes(1, 2))
+
+    def by_channel(self) -> tuple[Array, Array]:
+        """The mean and the variance of each input channel, averaged over the taps."""
+        variances = self.from_blocks(np.einsum("bii->bi", self.covariance)[..., None])
+        taps = math.prod(self._window.kernel)
+        return self.mean.reshape(-1, taps).mean(axis=1), variances.reshape(-1, taps).mean(axis=1)
 
     def in_blocks(self, values: Array) -> Array:
         """From `[groups, width, n]` to `[groups x blocks, block, n]`, with zeros to fill the last block."""

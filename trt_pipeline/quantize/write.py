@@ -50,14 +50,18 @@ def write_sites(
     products = {node.outputs[0].name for node in layers if node.op == "Conv"}
     equalisers: list[gs.Node] = []
     for fitted in chosen:
-        restored: dict[str, Value] = {}
+        restored: dict[tuple[str, tuple[int, ...]], Value] = {}
         for layer, weights in zip(fitted.site.layers, fitted.weights, strict=True):
             node, g = nodes[layer.name], Builder(result, layer.name)
-            source = node.inputs[0]  # siblings read different tensors if only some of them are FP16
-            if source.name not in restored:
-                restored[source.name] = _quantise(g, source, fitted, grid, equalisers)
-                _share_with_residuals(source, restored[source.name], fitted, products)
-            node.inputs[0] = restored[source.name].tensor
+            # A convolution's own padding would be zero after the shift, where it should be zero before it.
+            moves_padding = fitted.activation.shifts is not None and layer.window.is_padded
+            source, pads = node.inputs[0], tuple(node.attrs.pop("pads")) if moves_padding else ()
+            key = source.name, pads  # siblings read different tensors if only some of them are FP16
+            if key not in restored:
+                restored[key] = _quantise(g, _padded(g, source, pads), fitted, grid, equalisers)
+                if not pads:
+                    _share_with_residuals(source, restored[key], fitted, products)
+            node.inputs[0] = restored[key].tensor
             if scale_outputs and node.op == "Conv":
                 _write_with_one_scale(g, node, fitted, weights, grid)
             else:
@@ -69,8 +73,13 @@ def write_sites(
     return result
 
 
-def _quantise(g: Builder, source: gs.Tensor, fitted: Fitted, grid: Grid, equalisers: list[gs.Node]) -> Value:
-    x, activation = g.wrap(source), fitted.activation
+def _padded(g: Builder, source: gs.Tensor, pads: tuple[int, ...]) -> Value:
+    x, spatial = g.wrap(source), len(pads) // 2
+    return g.op("Pad", x, g.ints([0, 0, *pads[:spatial], 0, 0, *pads[spatial:]])) if pads else x
+
+
+def _quantise(g: Builder, x: Value, fitted: Fitted, grid: Grid, equalisers: list[gs.Node]) -> Value:
+    activation = fitted.activation
     for op, values in (("Sub", activation.shifts), ("Mul", activation.factors)):
         if values is not None:
             x = g.op(op, x, g.like(fitted.per_channel(values), x))

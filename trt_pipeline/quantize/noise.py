@@ -1,0 +1,73 @@
+"""The squared error that quantising a site's tensor in some way is expected to cause in its layers' outputs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trt_pipeline.quantize.calibrate import Observed
+from trt_pipeline.quantize.grid import Grid
+from trt_pipeline.quantize.layers import Site
+from trt_pipeline.quantize.statistics import CENTRES, Distribution
+from trt_pipeline.shapes import Array
+
+#: What is left of the weights' squared rounding error once `weights.py` has compensated for it.
+_COMPENSATED = 0.5
+#: Rounding errors are independent, and later layers average them away. Clipping errors all point one way, and fall
+#: on the strongest responses, which decide the answers. So their squares count this many times.
+_CLIPPING_WEIGHT = 32.0
+
+
+class Noise:
+    """Errors are summed over the outputs' channels."""
+
+    def __init__(self, site: Site, observed: Observed, grid: Grid) -> None:
+        self._grid = grid
+        #: How much of each input channel's squared error reaches the outputs.
+        self._gains = sum(np.square(layer.matrix).sum(axis=(1, 3)).ravel() for layer in site.layers)
+        #: For each layer: its largest tap as `[groups, outputs, inputs]`, and its inputs' variance over all taps.
+        self._layers = [
+            (np.abs(layer.matrix).max(axis=3), observed.of(layer).by_channel()[1] * layer.matrix.shape[3])
+            for layer in site.layers
+        ]
+        self._nonzero = np.mean([half.nonzero for half in observed.used_halves], axis=0)
+        mean, variance = observed.of(site.layers[0]).by_channel()
+        #: The mean of each channel's values. Zeros, of which a ReLU makes many, stay exact, so they do not count.
+        self.centres = mean / np.maximum(self._nonzero, np.finfo(np.float32).eps)
+        self._spread = np.maximum(variance + mean * (mean - self.centres), 0)
+
+    def of_values(self, tails: Tails, shifts: Array, reach: Array) -> Array:
+        """For each row of `[choices, channels]`, where the grid covers `reach` on either side of `shifts`."""
+        grid = self._grid
+        rounding = np.square(reach * grid.finest / grid.largest) / 12 * self._nonzero
+        rounding += grid.relative_noise * (self._spread + self._nonzero * np.square(self.centres - shifts))
+        return np.asarray((rounding + _CLIPPING_WEIGHT * tails.beyond(shifts - reach, shifts + reach)) @ self._gains)
+
+    def of_weights(self, factors: Array) -> float:
+        """Only the part that depends on `factors`."""
+        total = 0.0
+        for peaks, variances in self._layers:
+            grouped = factors.reshape(len(peaks), 1, -1)
+            steps = (peaks / grouped).max(axis=2) * self._grid.finest / self._grid.largest
+            total += float(np.square(steps).sum(axis=1) @ (variances * factors**2).reshape(len(peaks), -1).sum(axis=1))
+        return _COMPENSATED * total / 12
+
+
+class Tails:
+    """A distribution's running sums, from which the error of any clip follows at once."""
+
+    def __init__(self, seen: Distribution) -> None:
+        shares = seen.counts / seen.counts.sum(axis=1, keepdims=True, dtype=np.float64)
+        values = np.clip(CENTRES, seen.low[:, None], seen.high[:, None])
+        self._low, self._high = seen.low, seen.high
+        self._sums = np.zeros((3, len(shares), len(CENTRES) + 1))
+        np.cumsum([shares, shares * values, shares * values**2], axis=2, out=self._sums[..., 1:])
+
+    def beyond(self, low: Array, high: Array) -> Array:
+        """Each channel's mean squared distance from `[low, high]`, which are `[clips, channels]`."""
+        channels = np.arange(len(self._low))
+        under = self._sums[:, channels, np.searchsorted(CENTRES, low)]
+        over = self._sums[:, None, :, -1] - self._sums[:, channels, np.searchsorted(CENTRES, high, "right")]
+        below, above = (
+            squares - 2 * end * sums + end**2 * share for end, (share, sums, squares) in ((low, under), (high, over))
+        )
+        return np.asarray(below * (self._low < low) + above * (self._high > high))

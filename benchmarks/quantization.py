@@ -65,10 +65,10 @@ def subjects(data: Path, models: Path, vit_photos: int) -> list[Subject]:
     found = [Subject("yolov5n", data / "yolov5n/yolov5n.onnx", square, coco | {"limit": 32}, coco)]
     photos = {part: {"images": str(data / "imagenet" / part)} for part in ("calibration", "val")}
     for name, limit in (("resnet18", 437), ("mobilenetv3_small", 437), ("vit_base", vit_photos)):
-        path = models / name / "graphs/model.onnx"
+        path = models / name / "graphs/export.onnx"
         shapes = {"pixel_values" if name == "vit_base" else "images": (3, 224, 224)}
         found.append(Subject(name, path, shapes, photos["calibration"], photos["val"] | {"limit": limit}))
-    path, shapes = models / "distilbert_sst2/graphs/model.onnx", {"input_ids": tokens, "attention_mask": tokens}
+    path, shapes = models / "distilbert_sst2/graphs/export.onnx", {"input_ids": tokens, "attention_mask": tokens}
     return [*found, Subject("distilbert_sst2", path, shapes, text | {"limit": 64}, text | {"limit": 872})]
 
 

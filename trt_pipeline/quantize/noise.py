@@ -12,9 +12,9 @@ from trt_pipeline.shapes import Array
 
 #: What is left of the weights' squared rounding error once `weights.py` has compensated for it.
 _COMPENSATED = 0.5
-#: Rounding errors are independent, and later layers average them away. Clipping errors all point one way, and fall
-#: on the strongest responses, which decide the answers. So their squares count this many times.
-_CLIPPING_WEIGHT = 32.0
+#: Most rounding errors are independent, and later layers average them away. Those of values that are clipped, or
+#: that round to zero, follow the signal and add up. So their squares count this many times.
+_COHERENT_WEIGHT = 16.0
 
 
 class Noise:
@@ -37,10 +37,11 @@ class Noise:
 
     def of_values(self, tails: Tails, shifts: Array, reach: Array) -> Array:
         """For each row of `[choices, channels]`, where the grid covers `reach` on either side of `shifts`."""
-        grid = self._grid
-        rounding = np.square(reach * grid.finest / grid.largest) / 12 * self._nonzero
-        rounding += grid.relative_noise * (self._spread + self._nonzero * np.square(self.centres - shifts))
-        return np.asarray((rounding + _CLIPPING_WEIGHT * tails.beyond(shifts - reach, shifts + reach)) @ self._gains)
+        steps = reach * self._grid.finest / self._grid.largest
+        rounding = np.square(steps) / 12 * self._nonzero
+        rounding += self._grid.relative_noise * (self._spread + self._nonzero * np.square(self.centres - shifts))
+        lost = tails.beyond(shifts - reach, shifts + reach) + tails.below(steps / 2)
+        return np.asarray((rounding + _COHERENT_WEIGHT * lost) @ self._gains)
 
     def of_weights(self, factors: Array) -> float:
         """Only the part that depends on `factors`."""
@@ -62,12 +63,17 @@ class Tails:
         self._sums = np.zeros((3, len(shares), len(CENTRES) + 1))
         np.cumsum([shares, shares * values, shares * values**2], axis=2, out=self._sums[..., 1:])
 
+    def below(self, size: Array) -> Array:
+        """What the values that are smaller than `size`, which is `[clips, channels]`, add to each mean square."""
+        first, last = self._sums[2, np.arange(len(self._low)), np.searchsorted(CENTRES, [-size, size])]
+        return np.asarray(last - first)
+
     def beyond(self, low: Array, high: Array) -> Array:
         """Each channel's mean squared distance from `[low, high]`, which are `[clips, channels]`."""
         channels = np.arange(len(self._low))
         under = self._sums[:, channels, np.searchsorted(CENTRES, low)]
         over = self._sums[:, None, :, -1] - self._sums[:, channels, np.searchsorted(CENTRES, high, "right")]
-        below, above = (
+        lower, upper = (
             squares - 2 * end * sums + end**2 * share for end, (share, sums, squares) in ((low, under), (high, over))
         )
-        return np.asarray(below * (self._low < low) + above * (self._high > high))
+        return np.asarray(lower * (self._low < low) + upper * (self._high > high))

@@ -11,6 +11,8 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.quantize.calibrate import calibrate
 from trt_pipeline.quantize.grid import GRIDS
 from trt_pipeline.quantize.layers import as_layer, group_by_source
+from trt_pipeline.quantize.noise import Tails
+from trt_pipeline.quantize.statistics import Distribution
 
 W = normal(64, 16)
 LINEAR = graph(("N", 64), "y = MatMul(x, w)", w=W)
@@ -60,6 +62,17 @@ def test_memory_does_not_grow_with_the_samples():
     assert peak(60) < 1.2 * peak(6)
 
 
+def test_the_histogram_tells_what_is_clipped_and_what_rounds_to_zero():
+    values, seen = normal(1, 4, 2000) ** 3, Distribution(4)
+    seen.add(values, np.random.default_rng(0))
+    ends = np.float32([[0.25] * 4, [2] * 4])
+    sizes, limits = np.abs(values), ends[..., None]
+    np.testing.assert_allclose(Tails(seen).below(ends), np.mean(sizes**2 * (sizes < limits), axis=2), rtol=0.05)
+    np.testing.assert_allclose(
+        Tails(seen).beyond(-ends, ends), np.mean((sizes - limits).clip(0) ** 2, axis=2), rtol=0.1
+    )
+
+
 def test_an_outlier_is_clipped_only_if_the_output_hardly_depends_on_it():
     batches = [normal(2048, 64, seed=seed) for seed in range(4)]
     for batch in batches:
@@ -83,6 +96,16 @@ def test_weights_are_rounded_better_than_to_the_nearest(type_name):
         np.linalg.norm(x[1000:] @ (q.astype(np.float32) * weights.scales - W)) for q in (weights.values, nearest)
     )
     assert ours < 0.6 * plain
+
+
+def test_fp8_finds_the_scale_that_suits_a_channel():
+    exact = GRIDS["fp8"].round(np.clip(W, -1.25, 1.25))  # scaled to reach 448, these would no longer be on the grid
+    model, x = graph(("N", 64), "y = MatMul(x, w)", w=exact), normal(2000, 64)
+    [[weights]] = [one.weights for one in fit(model, [x], type="fp8", equalize=False)]
+    usual = np.abs(exact).max(axis=0) / 448
+    rounded = weights.values.astype(np.float32) * weights.scales, GRIDS["fp8"].round(exact / usual) * usual
+    ours, plain = (np.linalg.norm(values - exact) for values in rounded)
+    assert ours < 0.7 * plain
 
 
 def test_the_bias_takes_back_the_mean_error():

@@ -4,6 +4,7 @@ import pytest
 from tests.graphs import ops, run
 from tests.precision.lowering import normal
 from tests.quantize.quantising import error, graph, quantised, uneven
+from trt_pipeline.oracle.session import Session
 from trt_pipeline.quantize.work import measure_work
 
 IMAGE, TOKENS = (2, 8, 9, 9), (2, 20, 8)
@@ -86,6 +87,28 @@ def test_a_norm_takes_the_factors_and_shifts_of_its_outliers():
     result = quantised(model, seen)
     assert not {"Mul", "Sub"} & set(ops(result))
     assert error(model, result, new) < error(model, quantised(model, seen, equalize=False), new) / 10
+
+
+@pytest.mark.parametrize("type_name", ["int8", "fp8"])
+def test_an_input_far_from_zero_is_centred_whatever_its_readers_padding(type_name):
+    body = "a = Conv<pads=[1,1,1,1]>(x, w)  b = Conv<pads=[2,0,0,2]>(x, w)  c = Conv(x, v)  y = Sum(a, b, c)"
+    model = graph(IMAGE, body, w=normal(6, 8, 3, 3), v=normal(6, 8, 1, 1))
+    *seen, new = (x + 8 for x in samples(IMAGE, 9))
+    result, plain = (quantised(model, seen, type=type_name, equalize=equalize) for equalize in (True, False))
+    assert ops(result).count("Pad") == 2
+    assert error(model, result, new) < 0.7 * error(model, plain, new)
+
+
+@pytest.mark.parametrize("type_name", ["int8", "fp8"])
+def test_zeros_stay_exact_when_centred(type_name):
+    model = graph(TOKENS, "y = MatMul(x, w)", w=normal(8, 6))
+    seen = [np.where(x > 1, x + 4, 0) for x in samples(TOKENS)]
+    result = quantised(model, seen, type=type_name)
+    assert "Sub" in ops(result)
+    restored = next(node.inputs[0].name for node in result.graph.nodes if node.op == "MatMul")
+    rounded = next(node.inputs[0].name for node in result.graph.nodes if node.op == "QuantizeLinear")
+    found = Session(result, [rounded, restored], literal=True).run({"x": np.zeros(TOKENS, np.float32)})
+    np.testing.assert_allclose(found[restored], found[rounded], rtol=1e-3)  # shifts are stored in FP16
 
 
 def test_an_input_that_is_always_zero_stays_finite():

@@ -79,7 +79,7 @@ class Site:
 
     @property
     def can_shift(self) -> bool:
-        """Whether a bias can undo a shift of the tensor. Padding must be added before the shift, so it must be known."""
+        """Whether a bias can undo a shift of the tensor. Padding goes before the shift, so it must be known."""
         return not any(x.is_transposed or (x.window.is_padded and not any(x.window.pads)) for x in self.layers)
 
 

@@ -59,6 +59,16 @@ def test_symmetric_quantisation_stays_quantised():
     assert ("precision: int8" in edited.record.notes[0], edited.record.requantised) == (True, False)
 
 
+def test_quantised_operators_are_checked_within_the_limits_of_int8(tmp_path):
+    save_model(CASES["operators np.int8(0)"].model(), tmp_path / "model.onnx")
+    (tmp_path / "recipe.yaml").write_text(
+        "source: {onnx: model.onnx}\nbatch: {min: 1, opt: 2, max: 2}\nsurgery: [legalize]"
+    )
+    check = trt_pipeline.run(tmp_path / "recipe.yaml", tmp_path / "out", until="check").manifest.check
+    assert check.quantised_criteria.default.relative == 0.15
+    assert {trial.subject for trial in check.trials} == {"quantised"}
+
+
 def test_an_input_that_decides_a_shape_is_refused_until_it_is_fixed():
     (refusal,) = find_unsupported(RATIO.model(), RTX)
     assert refusal.cure is None

@@ -55,6 +55,11 @@ def test_the_margin_is_given_up_before_the_share():
     assert 0.7 < trial.error < 1
 
 
+def test_a_lower_aim_leaves_more_out():
+    errors = {3: 0.3, 11: 0.2}
+    assert [left_out(search(errors)[0].best(aim)) for aim in (1, 0.4, 0.1)] == [set(), {3}, {3, 11}]
+
+
 def test_a_limit_that_needs_too_small_a_share_says_which():
     found, _ = search(dict.fromkeys(range(20), 0.4))
     assert found.best().error > 1

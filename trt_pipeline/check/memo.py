@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trt_pipeline.samples.cases import batch_size
+from trt_pipeline.samples.cases import sample_count
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.answers import Row, rows_of
 
@@ -47,7 +47,7 @@ class Memo:
 
 def _digests(feeds: Tensors) -> tuple[bytes, ...]:
     """One for each sample. An input that has no batch axis belongs to all of them."""
-    slots = max(batch_size({name: values.shape for name, values in feeds.items()}), 1)
+    slots = sample_count(feeds)
     hashes = [hashlib.sha256() for _ in range(slots)]
     for name, values in sorted(feeds.items()):
         for slot, digest in enumerate(hashes):

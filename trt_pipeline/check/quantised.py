@@ -19,7 +19,8 @@ from trt_pipeline.tasks.outputs import compare_outputs, context_names
 
 #: The default limits are meant for about this drop in a metric, which grows with the square of the error.
 _USUAL_DROP = 0.01
-_LEAST_FACTOR, _LARGEST_FACTOR = 0.25, 2.0
+#: A metric may not cover every output, so `max_drop` loosens the limits only this far.
+_LARGEST_FACTOR = 4.0
 #: The effect of ties is measured on the corners of the profiles, and on further batches up to this many samples.
 _TIE_SAMPLES = 8
 
@@ -29,13 +30,21 @@ def split(reference: Reference) -> Split:
 
 
 def limit_factor(recipe: Recipe) -> float:
-    """`max_drop` sets the limit without any label being read, so its metric stays a fair test of the result."""
-    if recipe.precision.limit is not None:
-        return recipe.precision.limit
-    evaluate = recipe.evaluate
-    if not recipe.precision.is_quantised or evaluate is None or evaluate.max_drop is None:
+    """The error that fails a quantised graph, as a multiple of the limits."""
+    return recipe.precision.limit or max(_drop_factor(recipe), 1.0)
+
+
+def aim_factor(recipe: Recipe) -> float:
+    """The share of that error which the search aims for. Only labels can show that a small `max_drop` was missed."""
+    return min(_drop_factor(recipe), 1.0)
+
+
+def _drop_factor(recipe: Recipe) -> float:
+    """No label is read, so the metric stays a fair test of the result."""
+    drop = recipe.evaluate.max_drop if recipe.evaluate else None
+    if drop is None or not recipe.precision.is_quantised or recipe.precision.limit or recipe.check.sets_limits:
         return 1.0
-    return min(max(math.sqrt(evaluate.max_drop / _USUAL_DROP), _LEAST_FACTOR), _LARGEST_FACTOR)
+    return min(math.sqrt(drop / _USUAL_DROP), _LARGEST_FACTOR)
 
 
 def default_limits(reference: Reference) -> Criteria:

@@ -13,7 +13,7 @@ from trt_pipeline.nightly.findings import Finding, Verdict
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import CheckRecord
 from trt_pipeline.records.comparison import Comparison, Criteria
-from trt_pipeline.samples.cases import batch_size
+from trt_pipeline.samples.cases import sample_count
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.outputs import compare_outputs, pool
 
@@ -54,7 +54,7 @@ def _compare(holder: Bundle, runner: Bundle, limits: Criteria, samples: str) -> 
     except OracleError as error:
         yield finding("", "inconclusive", f"the other bundle cannot take them: {error}")
         return
-    sizes = [batch_size({name: values.shape for name, values in feeds.items()}) for feeds, _ in batches]
+    sizes = [sample_count(feeds) for feeds, _ in batches]
     references = [expected for _, expected in batches]
     finals = [
         reference | {name: np.load(holder.file(file)) for name, file in case.actual.items()}

@@ -11,6 +11,7 @@ from trt_pipeline.bundle.manifest import StageRecord
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.bundle.usage import bundle_feeder, bundle_tasks, known_keys
 from trt_pipeline.check.memo import Memo
+from trt_pipeline.check.quantised import limit_factor
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate import run as scoring
 from trt_pipeline.evaluate.data_set import hash_data_set
@@ -57,7 +58,7 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
     if problem := evaluation.excessive_drop("the final graph", evaluation.final):
         low, high = evaluation.drop_interval
         noise = " That may be the noise of a small set." if low <= 0 else ""
-        reason = f"{problem} The drop's 95% interval is {low:.4f} to {high:.4f}.{noise}"
+        reason = f"{problem} The drop's 95% interval is {low:.4f} to {high:.4f}.{noise}{_advice(job, checked)}"
         record = StageRecord(status="failed", cached=result.cached, reason=reason)
     sections = {
         "evaluation": evaluation,
@@ -65,6 +66,16 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
         "class_names": manifest.class_names or found.class_names,
     }
     return Done(record, None, sections, result.files, inputs)
+
+
+def _advice(job: Job, checked: Bundle) -> str:
+    details = checked.manifest.precision and checked.manifest.precision.quantization
+    if not details or not details.error:
+        return ""
+    reached = details.error * limit_factor(job.recipe)
+    return (
+        f" To leave more layers in FP16, set precision.limit below {reached:.2g}, and min_share as low as you accept."
+    )
 
 
 def score_engine(bundle: Bundle) -> Metrics | str:

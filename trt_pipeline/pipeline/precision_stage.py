@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from trt_pipeline.check.quantised import default_limits, limit_factor, quantised_limits, split
+from trt_pipeline.check.quantised import aim_factor, default_limits, limit_factor, quantised_limits, split
 from trt_pipeline.check.reference import Reference, blaming_shapes
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.graph.io import save_model
@@ -40,7 +40,7 @@ def precision(job: Job, edited: Edited, *, every_case: bool = False) -> Done[Gra
         return record
 
     key = (edited.key if runs else {"graph": edited.graph.files}) | {"options": options, "inputs": inputs}
-    key |= {"every_case": every_case, "limit": limit_factor(job.recipe)}
+    key |= {"every_case": every_case, "limit": limit_factor(job.recipe), "aim": aim_factor(job.recipe)}
     result = job.cached("precision", key, PrecisionRecord, produce)
     graph = Graph(graph_path(job.folder, "precision"), result.files, *made)
     summary = _summary(result.record) if runs else "left as it is"
@@ -98,6 +98,7 @@ def _quantise(job: Job, edited: Edited, inputs: Mapping[str, str]) -> tuple[Mode
         samples=parts.samples,
         held_out=parts.held_out,
         criteria=quantised_limits(reference),
+        aim=aim_factor(job.recipe),
         defaults=default_limits(reference),
         key=key | {"tools": job.tools},
         force=job.force,

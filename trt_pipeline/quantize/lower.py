@@ -25,7 +25,7 @@ from trt_pipeline.quantize.work import Work, measure_work, share_by_type
 from trt_pipeline.quantize.write import OPSET, write_sites
 from trt_pipeline.records.comparison import Comparison, Criteria
 from trt_pipeline.records.precision import FloatLayer, PrecisionRecord, QuantizationRecord
-from trt_pipeline.samples.cases import batch_size
+from trt_pipeline.samples.cases import sample_count
 from trt_pipeline.samples.source import spread
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.outputs import compare_outputs, excess, pool
@@ -46,6 +46,8 @@ class Request:
     held_out: int
     #: The limits, over all samples together.
     criteria: Criteria
+    #: The share of them to stay within, where `min_share` allows.
+    aim: float
     #: The default limits. Layers are ranked by these, so that the ranking outlasts a change of limit.
     defaults: Criteria
     #: Stands for the graph and the batches in the cache.
@@ -60,7 +62,7 @@ def quantise(model: Model, options: PrecisionOptions, goal: Goal, request: Reque
     candidates = find_candidates(source, options, record.rescaled)
     feeds = request.batches[0]
     work = measure_work(source, feeds, goal.threads)
-    slots = max(batch_size({name: values.shape for name, values in feeds.items()}), 1)
+    slots = sample_count(feeds)
     costs = Costs(source, candidates.sites, work, slots)
     _require_enough_layers(candidates, costs, work, options)
 
@@ -76,7 +78,7 @@ def quantise(model: Model, options: PrecisionOptions, goal: Goal, request: Reque
     search = Search(
         calibration.errors, costs, candidates.forced, options.min_share, lambda names: _try(write(names), judged, slots)
     )
-    trial = search.best()
+    trial = search.best(request.aim)
     if trial.error > 1:
         raise CheckFailed(_explain(trial, search.attainable(), options), key=("precision",))
 

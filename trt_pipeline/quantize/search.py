@@ -14,7 +14,7 @@ from trt_pipeline.quantize.costs import Costs
 from trt_pipeline.records.comparison import Comparison
 
 #: The search leaves this margin where it can, as the samples that calibration has not seen do a little worse.
-_AIM = 0.7
+_MARGIN = 0.7
 #: Once a selection passes, the search stops after this many trials, or when no more than this share is at stake.
 _ENOUGH_TRIALS, _CLOSE_SHARE = 4, 0.02
 
@@ -44,11 +44,11 @@ class Search:
         self._selections: dict[int, frozenset[str]] = {}
         self._trials: dict[frozenset[str], tuple[float, list[Comparison]]] = {}
 
-    def best(self) -> Trial:
+    def best(self, aim: float = 1.0) -> Trial:
         """The selection to use, which has at least `min_share` unless none has. It may still miss the limit."""
         counts = range(len(self._ranked) + 1)
         worthwhile = [count for count in counts if (chosen := self._chosen(count)) and self._is_enough(chosen)]
-        return self._first_within(_AIM, max(worthwhile, default=0))
+        return self._first_within(_MARGIN * aim, max(worthwhile, default=0))
 
     def attainable(self) -> Trial:
         """The largest selection that meets the limit, however small."""

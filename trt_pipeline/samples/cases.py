@@ -32,6 +32,10 @@ def batch_size(shapes: Mapping[str, Shape]) -> int:
     return longest[0] if longest else 1
 
 
+def sample_count(feeds: Tensors) -> int:
+    return max(batch_size({name: values.shape for name, values in feeds.items()}), 1)
+
+
 def corner_cases(profiles: Sequence[Profile]) -> list[Case]:
     """Each profile's distinct optimal, smallest and largest shapes, each going on with the next samples."""
     cases: list[Case] = []

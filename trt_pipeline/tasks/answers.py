@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
-from trt_pipeline.samples.cases import batch_size
+from trt_pipeline.samples.cases import sample_count
 from trt_pipeline.shapes import Array, Tensors
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Row:
 
 
 def rows_of(feeds: Tensors, outputs: Tensors) -> list[Row]:
-    slots = max(batch_size({name: values.shape for name, values in feeds.items()}), 1)
+    slots = sample_count(feeds)
     return [Row(outputs, slot, slots) for slot in range(slots)]
 
 

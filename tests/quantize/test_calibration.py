@@ -73,7 +73,7 @@ def test_the_histogram_tells_what_is_clipped_and_what_rounds_to_zero():
     )
 
 
-def test_an_outlier_is_clipped_only_if_the_output_hardly_depends_on_it():
+def test_an_outlier_is_clipped_hard_only_if_the_output_hardly_depends_on_it():
     batches = [normal(2048, 64, seed=seed) for seed in range(4)]
     for batch in batches:
         batch[0, 0] = 40
@@ -84,7 +84,8 @@ def test_an_outlier_is_clipped_only_if_the_output_hardly_depends_on_it():
         return 127 * fit(model, batches, method=method, equalize=False)[0].activation.scale
 
     assert 4 < reach(0.01, "mse") < 10
-    assert [reach(1, "mse"), reach(0.01, "max")] == pytest.approx([40, 40], rel=1e-3)
+    assert reach(1, "mse") == pytest.approx(40 * 2**-0.25, rel=1e-3)  # the next clip down rounds fewer values to zero
+    assert reach(0.01, "max") == pytest.approx(40, rel=1e-3)
 
 
 @pytest.mark.parametrize("type_name", GRIDS)

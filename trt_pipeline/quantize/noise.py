@@ -14,7 +14,7 @@ from trt_pipeline.shapes import Array
 _COMPENSATED = 0.5
 #: Most rounding errors are independent, and later layers average them away. Those of values that are clipped, or
 #: that round to zero, follow the signal and add up. So their squares count this many times.
-_COHERENT_WEIGHT = 32.0
+_COHERENT_WEIGHT = 16.0
 
 
 class Noise:

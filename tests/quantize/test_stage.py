@@ -177,3 +177,29 @@ def test_a_reference_tells_a_ruined_model_from_a_good_one(folder):
     assert not good.manifest.check.warnings
     with pytest.raises(CheckFailed, match="quantised graph differs"):
         quantise(folder, quantised_elsewhere(folder, 3), *options)
+
+
+@pytest.mark.parametrize(
+    ("tail", "output"),
+    [
+        ("y = Add(p, offset)", "float[B,4,32] y"),
+        ("m = ReduceMean<axes=[2]>(x)  o = Mul(m, offset)  y = Add(p, o)", "float[B,4,32] y"),
+        ("m = ReduceMean<axes=[1], keepdims=0>(p)  y = Add(m, offset)", "float[B,32] y"),
+        ("m = ReduceMean<axes=[1], keepdims=0>(p)  embedding = Add(m, offset)", "float[B,32] embedding"),
+        ("m = ReduceMean<axes=[1,2], keepdims=0>(p)  y = Add(m, offset)", "float[B] y"),
+    ],
+)
+def test_a_large_offset_does_not_hide_a_ruined_model(folder, tail, output):
+    def save(name, first, **weights):
+        body = f"g (float[B,4,32] x) => ({output}) {{ {first}  {tail} }}"
+        write(folder / name, body, 17, u=WEIGHTS["u"], offset=np.float32(-100 if "Mul" in tail else -20), **weights)
+
+    def check(scale):
+        first = "q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  p = MatMul(d, u)"
+        save("theirs.onnx", first, s=np.float32(scale), z=np.int8(0))
+        return quantise(folder, "source.onnx=theirs.onnx", "precision=fp32", "check.reference=model.onnx")
+
+    save("model.onnx", "p = MatMul(x, u)")
+    assert check(0.03).manifest.stages["check"].status == "passed"
+    with pytest.raises(CheckFailed, match="quantised graph differs"):
+        check(30)  # every input rounds to zero

@@ -48,7 +48,7 @@ def _drop_factor(recipe: Recipe) -> float:
 
 
 def default_limits(reference: Reference) -> Criteria:
-    return quantised_criteria(Tolerances(), _fp16_limits(reference))
+    return quantised_criteria(Tolerances(), _fp16_limits(reference), reference.quantised_defaults)
 
 
 def quantised_limits(reference: Reference) -> Criteria:

@@ -18,7 +18,7 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import CannotRun
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.profiles import resolve_profiles
-from trt_pipeline.records.comparison import Criteria
+from trt_pipeline.records.comparison import Criteria, Limits
 from trt_pipeline.records.source import ExportRecord
 from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.samples.cases import Case, all_cases, corner_cases
@@ -27,7 +27,7 @@ from trt_pipeline.samples.source import spread
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Profile, Tensors, TensorSpec, format_shape
 from trt_pipeline.surgery.driver import compose_reference
-from trt_pipeline.tasks.criteria import float_criteria, quantised_criteria
+from trt_pipeline.tasks.criteria import float_criteria, quantised_criteria, quantised_defaults
 from trt_pipeline.tasks.outputs import context_names, recognise_kinds, tasks_for
 from trt_pipeline.tasks.promises import Promises, collect_promises
 
@@ -107,7 +107,7 @@ class Reference:
     def criteria(self) -> Criteria:
         criteria = recognise_kinds(
             self.limits,
-            self._examples(),
+            self._examples(self.expected),
             [case.shapes for case in self.cheap_cases],
             stated=self.recipe.check.kinds,
             classes=len(self.class_names or ()),
@@ -120,7 +120,11 @@ class Reference:
 
     @cached_property
     def quantised_criteria(self) -> Criteria:
-        return quantised_criteria(self.recipe.check.tolerances, self.criteria)
+        return quantised_criteria(self.recipe.check.tolerances, self.criteria, self.quantised_defaults)
+
+    @cached_property
+    def quantised_defaults(self) -> dict[str, Limits]:
+        return quantised_defaults(self.criteria, self._examples(self.float_model))
 
     @property
     def class_names(self) -> list[str] | None:
@@ -161,13 +165,13 @@ class Reference:
 
         return Memo(run)
 
-    def _examples(self) -> list[Tensors]:
+    def _examples(self, run: Memo) -> list[Tensors]:
         found: list[Tensors] = []
         room = _MOST_EXAMPLE_ELEMENTS
         for case in progress.track(self.cheap_cases[:_MOST_EXAMPLES], "running the reference"):
             if room > 0:
                 with blaming_shapes(case):
-                    found.append(self.expected(case.feeds(self.samples)))
+                    found.append(run(case.feeds(self.samples)))
                 room -= sum(values.size for values in found[-1].values())
         return found
 

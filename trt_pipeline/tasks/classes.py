@@ -63,6 +63,10 @@ class Classes(Tensor):
     def class_count(self) -> int:
         return self._settings.classes
 
+    @property
+    def judges_answers(self) -> bool:
+        return self._settings.certain
+
     def measure(self, expected: Array, actual: Array) -> dict[str, float]:
         metrics = super().measure(expected, actual)
         if expected.size:

@@ -19,7 +19,7 @@ _ODDS = 1e-3
 #: More columns than this are a vocabulary, whose scales would swell the manifest.
 _MOST_SCALES = 4096
 #: More columns than this are features or classes, and not separate quantities.
-_WIDE = 16
+WIDE = 16
 #: The tails of a sigmoid, a softmax or an activation magnify rounding errors that change no answer.
 _TAIL = 0.02
 _MOST_ROWS = 4096
@@ -35,7 +35,7 @@ def find_scales(batches: Sequence[Array]) -> tuple[int | None, dict[int, float]]
         for axis in dict.fromkeys((first.ndim - 1, min(1, first.ndim - 1)))
         if first.shape[axis] > 1 and all(batch.shape[axis] == first.shape[axis] for batch in batches)
     ]
-    found = {axis: _small_columns(_table(batches, axis)) for axis in axes if first.shape[axis] <= _MOST_SCALES}
+    found = {axis: _small_columns(distinct_rows(batches, axis)) for axis in axes if first.shape[axis] <= _MOST_SCALES}
     if not any(found.values()):
         return min(axes, key=lambda axis: first.shape[axis], default=None), {}
     return min(found.items(), key=lambda entry: min(entry[1].values(), default=math.inf))
@@ -63,12 +63,12 @@ def column_limit(relative: float, columns: int) -> float:
     return relative * max(2.0, math.log2(columns))
 
 
-def _table(batches: Sequence[Array], axis: int) -> Array:
-    """Distinct rows, with one value for each column."""
+def distinct_rows(batches: Sequence[Array], axis: int, limit: int = _MOST_ROWS) -> Array:
+    """About `limit` at most, with one value for each column."""
     count, parts = batches[0].shape[axis], []
     for batch in batches:
         rows = np.moveaxis(batch, axis, -1).reshape(-1, count)
-        if len(rows) > (most := _MOST_ROWS // len(batches) + 1):
+        if len(rows) > (most := min(limit, _MOST_ROWS) // len(batches) + 1):
             rows = rows[np.random.default_rng(0).integers(len(rows), size=most)]
         parts.append(comparable(rows, rows)[0])
     table = np.nan_to_num(np.concatenate(parts))
@@ -85,7 +85,7 @@ def _small_columns(table: Array) -> dict[int, float]:
         own |= spreads < spread * min(0.25, (_ODDS / count) ** (1 / (rows - 1)))
     own &= np.mean(table == 0, axis=0) < 0.5  # a unit that a ReLU mostly turns off flickers with any rounding
     floor = np.full(count, min(_TAIL, whole / 10))
-    if count <= _WIDE:
+    if count <= WIDE:
         floor = np.where((table >= 0).all(axis=0), np.minimum(floor, 10 * sizes + 1e-3), 0)
     scales = np.maximum(sizes, floor)
     return {int(column): float(f"{scales[column]:.3g}") for column in np.flatnonzero(own & (scales < whole / 2))}

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.records.comparison import Comparison, Criteria, DetectionLimits, Limits
+from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.detections import DetectionsTask
-from trt_pipeline.tasks.outputs import declared_tasks, excess, known_kinds, task_named
+from trt_pipeline.tasks.outputs import declared_tasks, excess, task_named
 from trt_pipeline.tasks.promises import Promises
+from trt_pipeline.tasks.tensor import Tensor
+from trt_pipeline.tasks.variation import variation
 
 _RELATIVE = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2}
 #: An engine may differ from its quantised graph by this many times what moving the ties changed.
 _TIE_MARGIN = 2.0
+#: By default, quantising may cause at most this share of the error of an answer that ignores the input.
+_OF_VARIATION = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -65,17 +71,29 @@ def surgery_criteria(final: Criteria) -> Criteria:
     )
 
 
-def quantised_criteria(asked: Tolerances, final: Criteria) -> Criteria:
+def quantised_defaults(final: Criteria, examples: Sequence[Tensors]) -> dict[str, Limits]:
+    """Each output's limits in INT8 or FP8. `examples` are the float model's outputs."""
+    found = {}
+    for name in final.kinds:
+        task = task_named(final, name)
+        assert isinstance(task, Tensor)
+        found[name] = limits = task.quantised
+        if not task.judges_answers and (spread := variation([outputs[name] for outputs in examples])):
+            allowed = limits.relative or math.sqrt((1 - (limits.cosine or 0)) / 2)
+            found[name] = _scaled(limits, float(f"{min(_OF_VARIATION * spread / allowed, 1):.2g}"))
+    return found
+
+
+def quantised_criteria(asked: Tolerances, final: Criteria, outputs: Mapping[str, Limits]) -> Criteria:
     """For an INT8 or FP8 graph against FP32. Single answers may change, so the limits are on all samples together."""
-    outputs = {name: known_kinds()[found.kind].quantised for name, found in final.kinds.items()}
     default = asked.default
     if not _is_set(default):
-        default = Limits(relative=known_kinds()["tensor"].quantised.relative, agreement=min(default.agreement, 0.9))
+        default = Limits(relative=Tensor.quantised.relative, agreement=min(default.agreement, 0.9))
     own = asked.detections.model_dump(exclude_defaults=True)
     return final.model_copy(
         update={
             "default": default,
-            "outputs": ({} if _is_set(asked.default) else outputs)
+            "outputs": ({} if _is_set(asked.default) else dict(outputs))
             | {name: final.outputs[name] for name in asked.outputs},
             "detection_tolerance": DetectionsTask.quantised.model_copy(update=own),
             "pooled": True,

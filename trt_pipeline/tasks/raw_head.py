@@ -50,6 +50,10 @@ class RawHead(Tensor):
     def _head(self) -> YoloHead:
         return TypeAdapter(YoloHead).validate_python(self.found.settings)
 
+    @property
+    def judges_answers(self) -> bool:
+        return True
+
     def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
         if self._head.extras != "none":
             return super().answers(outputs, samples)

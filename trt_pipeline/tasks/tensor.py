@@ -70,6 +70,11 @@ class Tensor(Task):
         """What to store for later comparisons, or `None` if the output cannot be of this kind."""
         return {}
 
+    @property
+    def judges_answers(self) -> bool:
+        """Whether it has a measure that an offset shared by all samples cannot flatter."""
+        return False
+
     def compare(self, expected: Tensors, actual: Tensors) -> Comparison:
         wanted, got = expected[self.name], actual[self.name]
         if problem := incomparable(wanted, got):

@@ -91,7 +91,7 @@ def plan_steps(folder: Path, data: Path | None) -> list[Step]:
         if gpu and int(gpu.architecture[3:]) < since:
             skip = f"it needs sm_{since} or later"
         settings = f"precision={precision}", f"samples.images={photos}"
-        return yolo(f"YOLOv5n, {precision}", "surgery.nms.method=portable", *settings, skip=skip, seconds=180)
+        return yolo(f"YOLOv5n, {precision}", "surgery.nms.method=portable", *settings, skip=skip, seconds=300)
 
     return [
         Step("doctor", (*CLI, "doctor"), 30),

@@ -21,7 +21,7 @@ from trt_pipeline.tasks.outputs import compare_outputs
 
 #: All the trials together get about this many multiplications, and their batches this much memory.
 _MULTIPLICATIONS, _BYTES = 200e9, 256 << 20
-_FEWEST_BATCHES, _MOST_BATCHES = 2, 16
+_FEWEST_BATCHES, _MOST_BATCHES = 2, 24
 #: What an output that is not finite counts for.
 _RUINED = 1e3
 

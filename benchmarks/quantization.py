@@ -28,12 +28,13 @@ from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.quantize.work import measure_work, share_by_type
+from trt_pipeline.records.engine import Kernel
 from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.shapes import ShapeRange
 
 TOOLS = ("ours-fp16", "ours-int8", "ours-fp8", "modelopt-int8", "modelopt-fp8", "onnxruntime-int8")
-#: Kernels and bytes are counted at this batch size, on this architecture.
+#: Kernels and bytes are counted at this batch size, on this architecture. Kernels also for any batch up to it.
 BATCH, GPU = 8, "sm_89"
 #: A child's peak memory starts at its parent's, so each tool is started by this small one.
 _METER = (
@@ -100,13 +101,18 @@ def structure(subject: Subject, graph: Path) -> dict[str, Any]:
     infer_shapes(model)
     work = measure_work(model, subject.samples(subject.calibration).batch(subject.at(1), 0), 1)
     shares = share_by_type(model, work)
-    profile = {name: ShapeRange(min=shape, opt=shape, max=shape) for name, shape in subject.at(BATCH).items()}
-    engine = build_engine(
-        graph, graph.parent.parent / "built", preferred_backend(), [profile], BuildOptions(gpus=[GPU])
-    )
-    moved = sum((kernel.bytes_read or 0) + (kernel.bytes_written or 0) for kernel in engine.kernels)
+
+    def kernels(least: int) -> list[Kernel]:
+        smallest = subject.at(least)
+        profile = {name: ShapeRange(min=smallest[name], opt=most, max=most) for name, most in subject.at(BATCH).items()}
+        folder = graph.parent.parent / f"built-{least}"
+        return build_engine(graph, folder, preferred_backend(), [profile], BuildOptions(gpus=[GPU])).kernels
+
+    fixed = kernels(BATCH)
+    moved = sum((kernel.bytes_read or 0) + (kernel.bytes_written or 0) for kernel in fixed)
     share = shares.get("int8", 0) + shares.get("fp8", 0)
-    return {"share": round(share, 3), "kernels": len(engine.kernels), "moved_mb": round(moved / 1e6)}
+    counts = {"kernels": len(fixed), "dynamic_kernels": len(kernels(1))}
+    return {"share": round(share, 3), **counts, "moved_mb": round(moved / 1e6)}
 
 
 def accuracy(subject: Subject, graph: Path, data: Path, work: Path) -> dict[str, Any]:

@@ -95,7 +95,7 @@ def test_an_input_far_from_zero_is_centred_whatever_its_readers_padding(type_nam
     model = graph(IMAGE, body, w=normal(6, 8, 3, 3), v=normal(6, 8, 1, 1))
     *seen, new = (x + 8 for x in samples(IMAGE, 9))
     result, plain = (quantised(model, seen, type=type_name, equalize=equalize) for equalize in (True, False))
-    assert ops(result).count("Pad") == 2
+    assert not any("pads" in node.attrs for node in result.graph.nodes)
     assert error(model, result, new) < 0.7 * error(model, plain, new)
 
 

@@ -74,8 +74,15 @@ def write_sites(
 
 
 def _padded(g: Builder, source: gs.Tensor, pads: tuple[int, ...]) -> Value:
+    """By Concat, which TensorRT-RTX fuses with the Q node. With a dynamic batch, a Pad gets a kernel of its own."""
     x, spatial = g.wrap(source), len(pads) // 2
-    return g.op("Pad", x, g.ints([0, 0, *pads[:spatial], 0, 0, *pads[spatial:]])) if pads else x
+    for axis, widths in enumerate(zip(pads[:spatial], pads[spatial:], strict=True), start=2):
+        if any(widths):
+            outer = g.op("Shape", x, end=axis, dtype=np.int64)
+            inner = [g.op("Shape", x, start=axis + 1, dtype=np.int64)] if axis <= spatial else []
+            before, after = ([g.expand(g.like(0, x), [outer, width, *inner])] if width else [] for width in widths)
+            x = g.concat([*before, x, *after], axis)
+    return x
 
 
 def _quantise(g: Builder, x: Value, fitted: Fitted, grid: Grid, equalisers: list[gs.Node]) -> Value:

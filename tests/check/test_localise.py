@@ -123,3 +123,9 @@ def test_a_fault_planted_in_a_real_model_is_traced_to_its_node(test_data, tmp_pa
     assert ops(part) == [op]
     [actual] = run(part, **load_tensors(tmp_path / "fault/inputs.json")).values()
     assert not np.allclose(actual, load_tensors(tmp_path / "fault/expected.json")[fault.tensor], rtol=1e-2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_masks_in_an_fp16_reference_are_skipped_without_a_warning():
+    expected, actual = np.float16([-np.inf, 2]), np.float16([-65504, 3])
+    assert divergence.inner_error(expected, actual) == pytest.approx(0.5)

@@ -22,8 +22,8 @@ Compute = Callable[[Sequence[str]], Tensors]
 
 #: All of a graph's tensors together can be many times its working memory, so they are compared in groups.
 _GROUP_BYTES = 256 << 20
-#: Below these, the oracle's value and the candidate's both only say "masked".
-_MASKED, _MASKED_WHEN_NARROW = -1e8, -4096.0
+#: Below these, the oracle's value and the candidate's both only say "masked". A plain -1e8 would overflow FP16.
+_MASKED, _MASKED_WHEN_NARROW = np.float32(-1e8), -4096.0
 #: An error is made by a node, rather than handed on by it, if it is this many times that of its inputs.
 _JUMP = 4.0
 

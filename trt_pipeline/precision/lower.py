@@ -42,7 +42,7 @@ def lower_precision(model: Model, options: PrecisionOptions, goal: Goal) -> tupl
         return work, measure_coverage(work, "fp32")
     narrow = Format(options.type, options.headroom)
     if _is_lowered_already(work, narrow):
-        warning = f"the graph is {narrow} already, so it was left as it is, with no FP32 graph to compare it to."
+        warning = f"the graph is {narrow} already, so it was left as it is. Only check.reference compares it with FP32."
         return work, measure_coverage(work, narrow.name).model_copy(update={"warnings": [warning]})
 
     _raise_opset_if_useful(work, narrow)

@@ -1,9 +1,7 @@
 #include <algorithm>
-#include <map>
-#include <set>
 #include <utility>
 
-#include "executor.h"
+#include "launcher.h"
 #include "trt_pipeline/engine.h"
 
 namespace trt_pipeline {
@@ -13,26 +11,7 @@ using detail::Buffers;
 using detail::check_cuda;
 using detail::concat;
 using detail::DeviceScope;
-using detail::Executor;
 using detail::in_quotes;
-
-// How many shapes that came only once are remembered.
-constexpr std::size_t kMaxSeen = 1024;
-
-// A profile's number, and the shape of each input.
-using ShapeKey = std::pair<int, Shapes>;
-
-// A graph is void once its execution context takes another shape, so each has its own.
-struct Replay {
-  std::unique_ptr<Executor> executor;
-  detail::CudaGraph graph;
-};
-
-bool is_capturing(cudaStream_t stream) {
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  check_cuda(cudaStreamIsCapturing(stream, &status), "cannot use the stream");
-  return status != cudaStreamCaptureStatusNone;
-}
 
 const DeviceTensor& find(const Buffers& buffers, const char* role, const std::string& name) {
   if (const auto found = buffers.find(name); found != buffers.end()) return found->second.tensor;
@@ -48,10 +27,7 @@ void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cu
 struct Context::State {
   ~State() {
     const DeviceScope scope(plan->device);
-    if (executor) kernels->save();
-    replays.clear();
-    executor.reset();
-    kernels.reset();
+    launcher.reset();
     memory.reset();
   }
 
@@ -59,55 +35,11 @@ struct Context::State {
     if (!bound) throw InputError("the context has no shapes yet. Call set_shapes first.");
   }
 
-  // A graph holds addresses, and an output moves when a larger shape makes it grow.
-  void drop_stale_graphs() {
-    std::size_t total = 0;
-    for (const auto& output : memory->outputs) total += output.second.moves;
-    if (std::exchange(moves, total) != total) replays.clear();
-  }
-
-  // Nothing is evicted, since a capture costs far more than one graph saves.
-  bool deserves_a_graph() {
-    if (!fallback.empty() || replays.size() >= max_graphs) return false;
-    if (seen.size() >= kMaxSeen) seen.clear();
-    return !seen.insert(*bound).second;
-  }
-
-  // The batch has been queued on `stream`, so running it once more changes no output.
-  void capture(cudaStream_t stream) {
-    if (executor->data_dependent()) {
-      fallback = "the shape of an output depends on the data";
-    } else if (const char* reason = executor->why_not_capturable(stream)) {
-      fallback = reason;
-    }
-    if (!fallback.empty()) return;
-    std::unique_ptr<Executor> own;
-    try {
-      own = std::make_unique<Executor>(*plan, *memory, *kernels, /*specialised=*/true);
-      own->bind(bound->second, bound->first, stream);
-      own->enqueue(stream);  // the first run allocates, which a capture does not allow
-      check_cuda(cudaStreamSynchronize(stream), "the engine failed on the GPU");
-      detail::CudaGraph graph = own->capture();
-      replays.emplace(*bound, Replay{std::move(own), std::move(graph)});
-    } catch (const HostError& error) {
-      fallback = error.what();
-      cudaStreamSynchronize(stream);  // before `own` goes
-      cudaGetLastError();             // or the caller would find it after a launch of its own
-    }
-    kernels->save();
-  }
-
   std::shared_ptr<detail::LoadedPlan> plan;
   std::optional<detail::Memory> memory;
-  std::optional<detail::KernelCache> kernels;
-  std::unique_ptr<Executor> executor;
+  std::unique_ptr<detail::Launcher> launcher;
   // Empty unless every input and output is bound for it.
-  std::optional<ShapeKey> bound;
-
-  std::size_t max_graphs = 0, moves = 0;
-  std::map<ShapeKey, Replay> replays;
-  std::set<ShapeKey> seen;
-  std::string fallback;
+  std::optional<detail::ShapeKey> bound;
 };
 
 Context::Context(const Engine& engine, std::size_t cuda_graphs) {
@@ -116,7 +48,6 @@ Context::Context(const Engine& engine, std::size_t cuda_graphs) {
   scope.require();
   state_ = std::make_unique<State>();
   state_->plan = engine.plan_;
-  state_->max_graphs = cuda_graphs;
   detail::Memory& memory = state_->memory.emplace();
   for (const TensorSpec& spec : plan.info.inputs) {
     std::size_t bytes = 0;
@@ -131,9 +62,7 @@ Context::Context(const Engine& engine, std::size_t cuda_graphs) {
   memory.activation_bytes = plan.engine->getDeviceMemorySizeV2();
   check_cuda(memory.activations.reserve(static_cast<std::size_t>(memory.activation_bytes)),
              "cannot allocate the engine's working memory");
-  const detail::KernelCache& kernels = state_->kernels.emplace(plan);
-  state_->executor = std::make_unique<Executor>(plan, memory, kernels, /*specialised=*/false);
-  kernels.save();  // now as well, since a service is often killed rather than closed
+  state_->launcher = detail::make_launcher(plan, memory, cuda_graphs);
 }
 
 Context::Context(Context&&) noexcept = default;
@@ -144,15 +73,14 @@ void Context::set_shapes(const Shapes& shapes, cudaStream_t stream, std::optiona
   State& state = *state_;
   const EngineInfo& info = state.plan->info;
   if (profile) require_fit(info, *profile, shapes);
-  ShapeKey key{profile ? *profile : select_profile(info, shapes), shapes};
+  detail::ShapeKey key{profile ? *profile : select_profile(info, shapes), shapes};
   // Setting them again would make TensorRT repeat its shape calculations.
   if (state.bound == key) return;
 
   const DeviceScope scope(state.plan->device);
   scope.require();
   state.bound.reset();
-  state.executor->bind(shapes, key.first, stream);
-  state.drop_stale_graphs();
+  state.launcher->bind(shapes, key.first, stream);
   state.bound = std::move(key);
 }
 
@@ -166,17 +94,10 @@ void Context::enqueue(cudaStream_t stream) {
   state.require_shapes();
   const DeviceScope scope(state.plan->device);
   scope.require();
-  // A caller who captures a graph of their own gets the kernels themselves.
-  if (state.max_graphs == 0 || is_capturing(stream)) return state.executor->enqueue(stream);
-  if (const auto found = state.replays.find(*state.bound); found != state.replays.end()) {
-    return check_cuda(cudaGraphLaunch(found->second.graph.get(), stream),
-                      "the engine failed on the GPU");
-  }
-  state.executor->enqueue(stream);
-  if (state.deserves_a_graph()) state.capture(stream);
+  state.launcher->enqueue(stream);
 }
 
-const std::string& Context::cuda_graph_fallback() const { return state_->fallback; }
+const std::string& Context::cuda_graph_fallback() const { return state_->launcher->fallback; }
 
 DeviceTensor Context::output(const std::string& name) const {
   state_->require_shapes();

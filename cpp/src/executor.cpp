@@ -1,11 +1,7 @@
 #include "executor.h"
 
-#include "runtime_cache.h"
-
 namespace trt_pipeline::detail {
 namespace {
-
-constexpr auto kOurMemory = nvinfer1::ExecutionContextAllocationStrategy::kUSER_MANAGED;
 
 nvinfer1::Dims to_dims(const Shape& shape) {
   if (shape.size() > nvinfer1::Dims::MAX_DIMS) {
@@ -19,61 +15,13 @@ nvinfer1::Dims to_dims(const Shape& shape) {
 
 }  // namespace
 
-#ifdef TRT_MAJOR_RTX
-
-KernelCache::KernelCache(LoadedPlan& plan) : path_(plan.runtime_cache) {
-  const std::lock_guard lock(plan.creating_context);
-  owner_.reset(plan.engine->createRuntimeConfig());
-  native_.reset(owner_ ? owner_->createRuntimeCache() : nullptr);
-  const std::string stored = read_runtime_cache(path_);
-  if (native_ && !stored.empty()) native_->deserialize(stored.data(), stored.size());
-}
-
-void KernelCache::save() const {
-  const std::unique_ptr<nvinfer1::IHostMemory> bytes(native_ ? native_->serialize() : nullptr);
-  if (bytes) write_runtime_cache(path_, {static_cast<const char*>(bytes->data()), bytes->size()});
-}
-
-nvinfer1::IExecutionContext* Executor::create(LoadedPlan& plan, const KernelCache& kernels,
-                                              bool specialised) {
-  config_.reset(plan.engine->createRuntimeConfig());
-  if (!config_) return nullptr;
-  config_->setExecutionContextAllocationStrategy(kOurMemory);
-  if (kernels.native_) config_->setRuntimeCache(*kernels.native_);
-  if (specialised) {
-    config_->setDynamicShapesKernelSpecializationStrategy(
-        nvinfer1::DynamicShapesKernelSpecializationStrategy::kEAGER);
-  }
-  return plan.engine->createExecutionContext(config_.get());
-}
-
-const char* Executor::why_not_capturable(cudaStream_t stream) const {
-  return context_->isStreamCapturable(stream) ? nullptr
-                                              : "TensorRT says that this engine cannot be captured";
-}
-
-#else
-
-KernelCache::KernelCache(LoadedPlan&) {}
-
-void KernelCache::save() const {}
-
-nvinfer1::IExecutionContext* Executor::create(LoadedPlan& plan, const KernelCache&, bool) {
-  return plan.engine->createExecutionContext(kOurMemory);
-}
-
-const char* Executor::why_not_capturable(cudaStream_t) const {
-  // They cannot ask for specialised kernels, so a graph would hold the general ones for good.
-  return TRT_PIPELINE_RTX ? "this library was compiled with classic TensorRT's headers" : nullptr;
-}
-
-#endif
-
-Executor::Executor(LoadedPlan& plan, Memory& memory, const KernelCache& kernels, bool specialised)
+Executor::Executor(LoadedPlan& plan, Memory& memory,
+                   const std::function<nvinfer1::IExecutionContext*()>& create)
     : memory_(memory) {
   const std::lock_guard lock(plan.creating_context);
-  context_.reset(check_tensorrt("TensorRT cannot create an execution context",
-                                [&] { return create(plan, kernels, specialised); }));
+  context_.reset(check_tensorrt("TensorRT cannot create an execution context", create));
+  // It would inherit the plan's kDETAILED, which slows every launch.
+  context_->setNvtxVerbosity(nvinfer1::ProfilingVerbosity::kLAYER_NAMES_ONLY);
   context_->setDeviceMemoryV2(memory.activations.tensor.data, memory.activation_bytes);
 }
 
@@ -117,26 +65,6 @@ void Executor::bind_output(const char* name, Buffer& buffer) {
 
 void Executor::enqueue(cudaStream_t stream) {
   check_tensorrt("TensorRT could not run the engine", [&] { return context_->enqueueV3(stream); });
-}
-
-CudaGraph Executor::capture() {
-  // Capturing the caller's stream could fail other threads' work on the default stream.
-  cudaStream_t created = nullptr;
-  check_cuda(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "cannot create a stream");
-  const Owned<cudaStream_t> stream(created, cudaStreamDestroy);
-  check_cuda(cudaStreamBeginCapture(created, cudaStreamCaptureModeThreadLocal),
-             "cannot start a capture");
-  forget_logged_error();
-  const bool enqueued = context_->enqueueV3(created);
-  cudaGraph_t recorded = nullptr;
-  const cudaError_t status = cudaStreamEndCapture(created, &recorded);
-  const Owned<cudaGraph_t> graph(recorded, cudaGraphDestroy);
-  constexpr char kFailed[] = "the capture failed, as it does for loops and branches";
-  if (!enqueued) throw tensorrt_error(kFailed);
-  check_cuda(status, kFailed);
-  cudaGraphExec_t executable = nullptr;
-  check_cuda(cudaGraphInstantiateWithFlags(&executable, recorded, 0), "cannot make a CUDA graph");
-  return {executable, cudaGraphExecDestroy};
 }
 
 }  // namespace trt_pipeline::detail

@@ -1,8 +1,9 @@
-// Uses of Engine and Context that the example does not make: engine_cases CASE BUNDLE.
+// Uses of Engine and Context that the example does not make: rtx_cases CASE BUNDLE.
 #include <trt_pipeline/engine.h>
 #include <trt_pipeline/golden.h>
 
 #include <algorithm>
+#include <cstring>
 #include <future>
 #include <iostream>
 #include <set>
@@ -103,8 +104,36 @@ void graphs(const tp::Bundle& bundle) {
     pass_self_test(bundle, context);
     std::cout << graph_launches << ' ';
   }
-  std::cout << '\n' << context.cuda_graph_fallback() << '\n' << compilations << '\n';
+  std::cout << '\n' << context.cuda_graph_fallback() << '\n';
 }
+
+// One case four times: the graph launches, contexts, events and compilations, and any fallback.
+void repeat(const tp::Bundle& bundle, cudaStream_t stream, std::size_t cuda_graphs = 8) {
+  tp::Context context(tp::Engine(bundle), cuda_graphs);
+  const tp::GoldenCase& first = bundle.manifest().golden[0];
+  const tp::Golden golden = tp::read_golden(bundle, first);
+  const tp::Array& expected = golden.outputs.at("y");
+  for (int round = 0; round < 4; ++round) {
+    const tp::Array y = context.run(golden.inputs, stream, first.profile).at("y");
+    if (std::memcmp(y.data(), expected.data(), expected.size_bytes())) std::cout << "wrong ";
+  }
+  std::cout << graph_launches << ' ' << contexts_made << ' ' << events_recorded << ' '
+            << compilations << '\n'
+            << context.cuda_graph_fallback() << '\n';
+}
+
+void default_stream(const tp::Bundle& bundle) { repeat(bundle, nullptr); }
+
+void blocking_stream(const tp::Bundle& bundle) { repeat(bundle, cudaStreamPerThread); }
+
+void non_blocking_stream(const tp::Bundle& bundle) {
+  cudaStream_t stream = nullptr;
+  cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  repeat(bundle, stream);
+  cudaStreamDestroy(stream);
+}
+
+void no_graphs(const tp::Bundle& bundle) { repeat(bundle, nullptr, 0); }
 
 // The smallest case gets its graph before the largest makes the output grow.
 void growth(const tp::Bundle& bundle) {
@@ -119,7 +148,7 @@ void growth(const tp::Bundle& bundle) {
   }
 }
 
-// A service that captures the engine into a graph of its own, as it could before we did.
+// A service that captures the engine into a graph of its own.
 void own_graph(const tp::Bundle& bundle) {
   tp::Context context{tp::Engine(bundle)};
   const cudaStream_t stream = cudaStreamPerThread;
@@ -136,7 +165,16 @@ void own_graph(const tp::Bundle& bundle) {
 
 int main(int, char** argv) {
   const std::map<std::string, void (*)(const tp::Bundle&)> cases{
-      {"threads", threads}, {"steps", steps},   {"mistakes", mistakes},  {"reload", reload},
-      {"graphs", graphs},   {"growth", growth}, {"own_graph", own_graph}};
+      {"threads", threads},
+      {"steps", steps},
+      {"mistakes", mistakes},
+      {"reload", reload},
+      {"graphs", graphs},
+      {"growth", growth},
+      {"own_graph", own_graph},
+      {"default_stream", default_stream},
+      {"blocking_stream", blocking_stream},
+      {"non_blocking_stream", non_blocking_stream},
+      {"no_graphs", no_graphs}};
   cases.at(argv[1])(tp::Bundle(argv[2]));
 }

@@ -13,9 +13,9 @@ from trt_pipeline.records.engine import Gpu
 pytestmark = pytest.mark.slow
 
 
-def for_the_double(bundle):
+def for_the_double(bundle, backend="rtx"):
     with editing(bundle) as manifest:
-        manifest["engine"] |= {"backend": "rtx", "tensorrt_version": "1.2.3.4", "gpus": ["sm_89"], "built_on": None}
+        manifest["engine"] |= {"backend": backend, "tensorrt_version": "1.2.3.4", "gpus": ["sm_89"], "built_on": None}
     return bundle
 
 
@@ -42,7 +42,11 @@ def self_test(programs):
 
 @pytest.fixture
 def case(programs, served):
-    return lambda name, mode="": programs.run("engine_cases", name, served, DOUBLE_BUNDLE=served, DOUBLE_MODE=mode)
+    def run(name, mode="", backend="rtx"):
+        for_the_double(served, "rtx" if backend == "rtx" else "tensorrt")
+        return programs.run(f"{backend}_cases", name, served, DOUBLE_BUNDLE=served, DOUBLE_MODE=mode)
+
+    return run
 
 
 @pytest.mark.parametrize("mode", ["", "data_dependent"])
@@ -105,8 +109,9 @@ def test_a_self_test_without_evidence_does_not_pass(self_test, served):
     assert "no golden outputs" in self_test(served, expect=2)
 
 
-def test_threads_share_an_engine_and_keep_their_device(case):
-    assert case("threads").stdout == "device 0\n" * 4
+@pytest.mark.parametrize("backend", ["rtx", "classic"])
+def test_threads_share_an_engine_and_keep_their_device(case, backend):
+    assert case("threads", backend=backend).stdout == "device 0\n" * 4
 
 
 @pytest.mark.parametrize("mode", ["", "data_dependent"])
@@ -143,33 +148,48 @@ def test_a_replaced_plugin_is_never_mistaken_for_the_loaded_one(case, served, pl
     ("mode", "launches", "fallback"),
     [
         ("", "0 0 4 4 4", ""),
-        ("known_loop", "0 0 0 0 0", "TensorRT says"),
-        ("hidden_loop", "0 0 0 0 0", "the capture failed"),
+        ("loop", "0 0 0 0 0", "the capture failed"),
         ("data_dependent", "0 0 0 0 0", "the shape of an output depends"),
         ("one_context", "0 0 0 0 0", "TensorRT cannot create an execution context: out of memory"),
     ],
 )
-def test_shapes_that_recur_are_replayed_up_to_the_limit_or_launched_plainly(case, mode, launches, fallback):
-    counts, reason, _ = case("graphs", mode).stdout.splitlines()
+def test_a_classic_engine_is_replayed_up_to_the_limit_or_launched_plainly(case, mode, launches, fallback):
+    counts, reason = case("graphs", mode, "classic").stdout.splitlines()
     assert counts.strip() == launches and reason.startswith(fallback) and bool(reason) == bool(fallback)
 
 
 def test_graphs_are_captured_again_after_an_output_has_grown(case):
-    assert case("growth").stdout == "001112"
+    assert case("growth", backend="classic").stdout == "001112"
 
 
-def test_a_service_can_still_capture_its_own_graph(case):
-    assert case("own_graph").stdout == "no error"
+@pytest.mark.parametrize(("stream", "events"), [("default", 8), ("blocking", 8), ("non_blocking", 0)])
+def test_rtx_captures_by_itself_in_one_context_whatever_the_callers_stream(case, stream, events):
+    assert case(f"{stream}_stream").stdout == f"3 1 {events} 2\n\n"
+
+
+def test_a_classic_engine_is_replayed_on_the_default_stream(case):
+    assert case("default_stream", backend="classic").stdout == "2 2 0 0\n\n"
+
+
+@pytest.mark.parametrize("mode", ["loop", "data_dependent"])
+def test_what_rtx_cannot_capture_runs_on_the_callers_stream(case, mode):
+    assert case("default_stream", mode).stdout.startswith("0 1 0 2\nTensorRT-RTX says")
+
+
+@pytest.mark.parametrize("backend", ["rtx", "classic"])
+def test_graphs_can_be_turned_off_or_left_to_the_service(case, backend):
+    assert case("no_graphs", backend=backend).stdout.startswith("0 1 0 ")
+    assert case("own_graph", backend=backend).stdout == "no error"
 
 
 def test_compiled_kernels_are_kept_and_a_bad_cache_costs_only_time(case, served, empty_cache, monkeypatch):
     def compilations(mode=""):
-        return int(case("graphs", mode).stdout.splitlines()[-1])
+        return int(case("default_stream", mode).stdout.split()[-1])
 
-    assert [compilations(), compilations()] == [5, 0]
+    assert [compilations(), compilations()] == [2, 0]
     [file] = (empty_cache / "kernels").iterdir()
     assert file.name == cache_name(open_bundle(served).engine, Gpu(name="L4", architecture="", cuda_driver="13.0"))
     file.write_bytes(file.read_bytes()[:-1])
-    assert [compilations(), compilations(), compilations("new_driver")] == [5, 0, 5]
+    assert [compilations(), compilations(), compilations("new_driver")] == [2, 0, 2]
     monkeypatch.setenv("TRT_PIPELINE_CACHE", str(file / "not a folder"))
-    assert [compilations(), compilations()] == [5, 5]
+    assert [compilations(), compilations()] == [2, 2]

@@ -44,12 +44,13 @@ def test_the_real_example_passes_on_a_gpu(real, demo):
     assert "matches the reference" in real(demo, 0).stdout
 
 
-def test_the_engine_compiles_for_classic_tensorrt(tmp_path):
-    headers, nvcc = [each for each in available_headers() if each.release.backend == "tensorrt"], shutil.which("nvcc")
+@pytest.mark.parametrize(("backend", "launcher"), [("tensorrt", "launcher_classic"), ("rtx", "launcher_rtx")])
+def test_the_engine_compiles_with_nvidias_headers(tmp_path, backend, launcher):
+    headers, nvcc = [each for each in available_headers() if each.release.backend == backend], shutil.which("nvcc")
     if not (headers and nvcc):
-        pytest.skip("needs nvcc, and TensorRT's headers under TENSORRT_ROOT or on the system")
-    sources = [LIBRARY / f"src/{name}.cpp" for name in ("engine", "context", "executor")]
-    flags = ["-std=c++17", "-DTRT_PIPELINE_RTX=0", "-Xcompiler=-fsyntax-only,-Wall,-Wextra,-Werror"]
+        pytest.skip(f"needs nvcc, and the headers of {backend} under TENSORRT_ROOT or on the system")
+    sources = [LIBRARY / f"src/{name}.cpp" for name in ("engine", "context", "executor", launcher)]
+    flags = ["-std=c++17", f"-DTRT_PIPELINE_RTX={backend == 'rtx':d}", "-Xcompiler=-fsyntax-only,-Wall,-Wextra,-Werror"]
     for source in sources:
         command = [nvcc, "-c", *flags, "-I", LIBRARY / "include", "-isystem", headers[0].folder, source]
         subprocess.run(command, check=True, cwd=tmp_path)

@@ -51,12 +51,13 @@ struct DeviceTensor {
 };
 
 // An execution context and its buffers, for one thread at a time. It keeps its engine alive.
-// Work goes on the caller's stream, which must be on the engine's device. Synchronise before
+// Work is ordered on the caller's stream, which must be on the engine's device. Synchronise before
 // moving to another stream and before destroying the context.
 class Context {
  public:
-  // The first `cuda_graphs` input shapes to come twice are each captured as a CUDA graph. The
-  // enqueue that captures one waits for its stream.
+  // Input shapes that recur are replayed as CUDA graphs, unless `cuda_graphs` is 0. With classic
+  // TensorRT that is the most shapes to get one, and the enqueue that captures waits for its
+  // stream.
   explicit Context(const Engine& engine, std::size_t cuda_graphs = 8);
   Context(Context&&) noexcept;
   Context& operator=(Context&&) noexcept;
@@ -74,7 +75,7 @@ class Context {
   // Valid until the next set_shapes or enqueue.
   DeviceTensor output(const std::string& name) const;
 
-  // Why the engine is launched kernel by kernel, if a capture was tried and failed.
+  // Why the engine is launched kernel by kernel, if a CUDA graph was wanted and cannot hold it.
   const std::string& cuda_graph_fallback() const;
 
  private:

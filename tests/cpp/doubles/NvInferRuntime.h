@@ -13,8 +13,6 @@
 
 #include "trt_pipeline/golden.h"
 
-#define TRT_MAJOR_RTX 1
-
 int getInferLibMajorVersion();
 int getInferLibMinorVersion();
 int getInferLibPatchVersion();
@@ -46,7 +44,8 @@ struct IOutputAllocator {
 };
 
 enum class ExecutionContextAllocationStrategy { kSTATIC, kUSER_MANAGED };
-enum class DynamicShapesKernelSpecializationStrategy { kLAZY, kEAGER };
+enum class CudaGraphStrategy { kDISABLED, kWHOLE_GRAPH_CAPTURE };
+enum class ProfilingVerbosity { kLAYER_NAMES_ONLY, kNONE, kDETAILED };
 
 struct IHostMemory {
   const void* data() const { return bytes.data(); }
@@ -64,17 +63,22 @@ struct IRuntimeCache {
 struct IRuntimeConfig {
   IRuntimeCache* createRuntimeCache() const { return new IRuntimeCache; }
   bool setRuntimeCache(const IRuntimeCache& chosen) { return (cache = &chosen); }
-  void setExecutionContextAllocationStrategy(ExecutionContextAllocationStrategy) {}
-  void setDynamicShapesKernelSpecializationStrategy(DynamicShapesKernelSpecializationStrategy way) {
-    eager = way == DynamicShapesKernelSpecializationStrategy::kEAGER;
+  void setExecutionContextAllocationStrategy(ExecutionContextAllocationStrategy way) {
+    memory = way;
+  }
+  bool setCudaGraphStrategy(CudaGraphStrategy way) {
+    own_graphs = way == CudaGraphStrategy::kWHOLE_GRAPH_CAPTURE;
+    return true;
   }
   const IRuntimeCache* cache = nullptr;
-  bool eager = false;
+  ExecutionContextAllocationStrategy memory = ExecutionContextAllocationStrategy::kSTATIC;
+  bool own_graphs = false;
 };
 
 struct IExecutionContext {
   ~IExecutionContext();
   void setDeviceMemoryV2(void* memory, std::int64_t bytes);
+  bool setNvtxVerbosity(ProfilingVerbosity level);
   bool isStreamCapturable(cudaStream_t stream) const;
   bool setOptimizationProfileAsync(int number, cudaStream_t stream);
   bool setInputShape(const char* name, const Dims& dims);
@@ -88,6 +92,7 @@ struct IExecutionContext {
   void compile(const std::string& kernels) const;
   struct ICudaEngine& engine;
   const IRuntimeConfig& config;
+  ProfilingVerbosity nvtx = ProfilingVerbosity::kDETAILED;  // inherited from the plan
   void* activations = nullptr;
   bool warm = false;
   int changes = 0;  // of what a CUDA graph relies on
@@ -106,6 +111,7 @@ struct ICudaEngine {
   std::int64_t getDeviceMemorySizeV2() const { return 100; }
   IRuntimeConfig* createRuntimeConfig() { return new IRuntimeConfig; }
   IExecutionContext* createExecutionContext(IRuntimeConfig* config);
+  IExecutionContext* createExecutionContext(ExecutionContextAllocationStrategy memory);
 
   struct IRuntime& runtime;
   trt_pipeline::Manifest manifest;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <iostream>
 #include <mutex>
@@ -66,7 +67,7 @@ nvinfer1::Dims to_dims(const tp::Shape& shape) {
 
 }  // namespace
 
-thread_local int graph_launches = 0, compilations = 0;
+thread_local int graph_launches = 0, compilations = 0, contexts_made = 0, events_recorded = 0;
 
 struct Graph {
   std::vector<std::function<void()>> work;
@@ -74,9 +75,28 @@ struct Graph {
 
 struct Stream {
   ~Stream() { require(queue.empty(), "queued work is waited for"); }
-  std::vector<std::function<void()>> queue;
+
+  // Work may wait for another stream, which may have waited for this one.
+  void run_until(std::size_t count) {
+    while (queued - queue.size() < count) {
+      const auto work = std::move(queue.front());
+      queue.pop_front();
+      work();
+    }
+  }
+
+  bool blocking = true;
+  std::deque<std::function<void()>> queue{};
+  std::size_t queued = 0;
+  // How much of each other stream's work it has been told to wait for.
+  std::map<const Stream*, std::size_t> waits{};
   Graph* capture = nullptr;
   bool invalidated = false;
+};
+
+struct Event {
+  Stream* stream = nullptr;
+  std::size_t count = 0;
 };
 
 cudaStream_t stream_of_this_thread() {
@@ -84,10 +104,22 @@ cudaStream_t stream_of_this_thread() {
   return &stream;
 }
 
-static void submit(cudaStream_t stream, std::function<void()> work) {
-  if (stream->capture) return stream->capture->work.push_back(std::move(work));
-  require(stream == stream_of_this_thread(), "work goes on the caller's stream");
-  stream->queue.push_back(std::move(work));
+// Null means the default stream.
+static Stream& resolve(cudaStream_t stream) {
+  thread_local Stream default_stream;
+  return stream ? *stream : default_stream;
+}
+
+static void submit(cudaStream_t handle, std::function<void()> work) {
+  Stream& stream = resolve(handle);
+  if (stream.capture) return stream.capture->work.push_back(std::move(work));
+  for (const Stream* callers : {stream_of_this_thread(), &resolve(nullptr)}) {
+    require(
+        callers == &stream || callers->queue.empty() || stream.waits[callers] == callers->queued,
+        "work comes after what the caller has queued");
+  }
+  stream.queue.push_back(std::move(work));
+  ++stream.queued;
 }
 
 const char* cudaGetErrorString(cudaError_t status) {
@@ -140,10 +172,10 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  require(!stream->capture, "a stream is not waited for during its capture");
-  for (const auto& work : stream->queue) work();
-  stream->queue.clear();
+cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
+  Stream& stream = resolve(handle);
+  require(!stream.capture, "a stream is not waited for during its capture");
+  stream.run_until(stream.queued);
   return mode("crash") ? cudaErrorLaunchFailure : cudaSuccess;
 }
 
@@ -156,7 +188,7 @@ cudaError_t cudaDriverGetVersion(int* version) {
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   require(flags == cudaStreamNonBlocking, "a stream of ours leaves the default stream alone");
-  *stream = new Stream;
+  *stream = new Stream{/*blocking=*/false};
   return cudaSuccess;
 }
 
@@ -166,12 +198,41 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) {
+  require(!resolve(stream).capture, "a stream's flags are not asked for during its capture");
+  *flags = resolve(stream).blocking ? 0 : cudaStreamNonBlocking;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+  resolve(stream).waits[event->stream] = event->count;
+  submit(stream, [then = *event] { then.stream->run_until(then.count); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+  *event = new Event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  ++events_recorded;
+  *event = {&resolve(stream), resolve(stream).queued};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
-  *status = stream->capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  *status = resolve(stream).capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  require(stream, "the default stream is not captured");
   require(stream_of_this_thread()->queue.empty(), "earlier runs have finished before a capture");
   stream->capture = new Graph;
   return cudaSuccess;
@@ -273,13 +334,22 @@ bool IRuntimeCache::deserialize(const void* blob, std::size_t bytes) {
 IExecutionContext* ICudaEngine::createExecutionContext(IRuntimeConfig* config) {
   require_device(runtime);
   if (mode("one_context") && contexts && !fail(runtime, "out of memory")) return nullptr;
+  require(config->memory == ExecutionContextAllocationStrategy::kUSER_MANAGED,
+          "a plan built with kREQUIRE_USER_ALLOCATION gets a context that takes the user's memory");
   ++contexts;
+  ++contexts_made;
   auto* context = new IExecutionContext{*this, *config};
   context->compile("general\n");
   return context;
 }
 
+IExecutionContext* ICudaEngine::createExecutionContext(ExecutionContextAllocationStrategy memory) {
+  static IRuntimeConfig ours{nullptr, ExecutionContextAllocationStrategy::kUSER_MANAGED}, theirs;
+  return createExecutionContext(memory == ours.memory ? &ours : &theirs);
+}
+
 void IExecutionContext::compile(const std::string& kernels) const {
+  if (!TRT_PIPELINE_RTX) return;
   if (config.cache && config.cache->kernels.find(kernels) != std::string::npos) return;
   ++compilations;
   if (config.cache) config.cache->kernels += kernels;
@@ -290,7 +360,15 @@ void IExecutionContext::setDeviceMemoryV2(void* memory, std::int64_t bytes) {
   activations = memory;
 }
 
-bool IExecutionContext::isStreamCapturable(cudaStream_t) const { return !mode("known_loop"); }
+bool IExecutionContext::setNvtxVerbosity(ProfilingVerbosity level) {
+  nvtx = level;
+  return true;
+}
+
+bool IExecutionContext::isStreamCapturable(cudaStream_t stream) const {
+  require(matching_case(), "shapes are set before asking about the next run");
+  return stream && !mode("loop") && !mode("data_dependent");
+}
 
 IExecutionContext::~IExecutionContext() {
   require_device(engine.runtime);
@@ -349,12 +427,18 @@ bool IExecutionContext::enqueueV3(cudaStream_t stream) {
   require(golden, "shapes are set");
   if (mode("no_launch")) return fail(engine.runtime, "the first cause");
   heap.require_ours(activations);
-  if (config.eager) compile(tp::to_string(shapes.begin()->second) + "\n");
-  if (stream->capture) {
+  require(nvtx != ProfilingVerbosity::kDETAILED, "detailed NVTX markers do not slow each launch");
+  // TensorRT-RTX compiles a shape's kernels in the background of that shape's first run.
+  if (warm) compile(tp::to_string(shapes.begin()->second) + "\n");
+  if (resolve(stream).capture) {
     require(warm, "the shapes have run once before a capture");
-    require(config.eager || stream == stream_of_this_thread(), "our graphs hold special kernels");
-    stream->invalidated = mode("hidden_loop") || mode("data_dependent");
+    require(!TRT_PIPELINE_RTX || stream == stream_of_this_thread(),
+            "only TensorRT-RTX knows when its kernels are final");
+    stream->invalidated = !isStreamCapturable(stream);
     if (stream->invalidated) return fail(engine.runtime, "not permitted when capturing");
+  } else if (config.own_graphs && warm && isStreamCapturable(stream)) {
+    require(!stream->blocking, "a capture leaves the default stream to other threads");
+    ++graph_launches;
   }
   warm = true;
   submit(stream, [this, then = changes] {

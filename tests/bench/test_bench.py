@@ -41,9 +41,8 @@ def test_compute_transfer_and_end_to_end_are_timed_apart(pretend_gpu, bundle):
     assert medians(case) == {"compute": 60, "transfer": 4, "end_to_end": 64, "overlapped": 60}
     assert case.timings["compute"].throughput.value == pytest.approx(2 / 0.060, rel=1e-4)
     assert [len(samples) for samples in case.timings["overlapped"].rounds] == [5, 5, 5]
-    assert {layer.name: layer.milliseconds for layer in case.layers} == dict.fromkeys(
-        ["project", "squash", "gate", "mix", "finish"], 12
-    )
+    assert [layer.name for layer in case.layers] == [kernel.name for kernel in open_bundle(bundle).engine.kernels]
+    assert sum(layer.milliseconds for layer in case.layers) == pytest.approx(60, rel=1e-4)
     assert record == open_bundle(bundle).manifest.bench and not record.warnings
 
 
@@ -63,17 +62,19 @@ def test_every_profile_is_timed_and_the_best_batch_fits_the_budget(pretend_gpu, 
     assert bench(bundle, latency_budget_ms=1).best.case is None
 
 
-def test_a_cuda_graph_is_what_is_timed_unless_it_is_turned_off(pretend_gpu, bundle):
+@pytest.mark.parametrize("backend", ["bundle", "classic_bundle"])
+def test_a_cuda_graph_is_what_is_timed_unless_it_is_turned_off(pretend_gpu, request, backend):
+    bundle = request.getfixturevalue(backend)
     pretend_gpu.launch_penalty = 2
     assert medians(bench(bundle).cases[0])["compute"] == 60
     [direct] = bench(bundle, cuda_graph=False).cases
     assert (medians(direct)["compute"], direct.cuda_graph, direct.cuda_graph_fallback) == (120, False, None)
 
 
-def test_without_the_optional_packages_bench_runs_and_says_what_it_lacked(pretend_gpu, bundle, monkeypatch):
+def test_without_the_optional_packages_bench_runs_and_says_what_it_lacked(pretend_gpu, classic_bundle, monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
     monkeypatch.setitem(sys.modules, "pynvml", None)
-    record = bench(bundle)
+    record = bench(classic_bundle)
     assert not record.cases[0].cuda_graph and "cuda-bindings" in record.cases[0].cuda_graph_fallback
     assert record.telemetry is None
     assert "without a CUDA graph" in record.warnings[0] and "nvidia-ml-py" in record.warnings[1]
@@ -147,5 +148,5 @@ def test_the_command_prints_a_table_or_only_json(pretend_gpu, bundle):
 
 
 def test_the_command_exits_3_without_a_gpu(no_gpu, bundle):
-    result = invoke(bundle, "--require-gpu")
+    result = invoke(bundle)
     assert result.exit_code == 3 and "Not run: bench" in result.stdout

@@ -11,6 +11,7 @@ from trt_pipeline.pipeline.on_gpu import benchmark
 
 VERSION_10 = "--noDataTransfers --useSpinWait --useCudaGraph"
 VERSION_11 = f"{VERSION_10} --includeDataTransfers --noSpinWait --noCudaGraph"
+RTX = f"{VERSION_10} --includeDataTransfers --noSpinWait --rtxCudaGraphStrategy=spec --specializeStrategyDS"
 SCRIPT = """#!{python} -IS
 import os, sys
 if "--help" in sys.argv:
@@ -43,7 +44,9 @@ def bench(bundle, **options):
         (VERSION_10, False, ["--noDataTransfers", "--useSpinWait"]),
         (VERSION_11, True, []),
         (VERSION_11, False, ["--noCudaGraph"]),
-        (f"{VERSION_11} --specializeStrategyDS", True, ["--specializeStrategyDS=eager"]),
+        (f"{VERSION_11} --allocationStrategy=spec", True, ["--allocationStrategy=profile"]),
+        (RTX, True, ["--rtxCudaGraphStrategy=wholeGraph", "--specializeStrategyDS=eager"]),
+        (RTX, False, ["--rtxCudaGraphStrategy=disable", "--specializeStrategyDS=eager"]),
     ],
 )
 def test_settings_match_ours_in_every_version(pretend_gpu, bundle, trtexec, usage, cuda_graph, flags):

@@ -42,6 +42,8 @@ class PretendGpu(cuda.Device):
         #: How often TensorRT-RTX had to compile kernels, and how many contexts there is memory for.
         self.compilations, self.max_contexts = 0, 1000
         self.standard_plugins = False
+        #: As for the TensorRT-RTX plans in `tests/released/`, which refuse a context that allocates for itself.
+        self.plans_require_user_allocation = False
         self.plans = {}
         self.nvml_users = 0
 

@@ -22,6 +22,7 @@ _DATA_DEPENDENT = ("NonZero", "NonMaxSuppression")
 _ALIGNMENT = 512
 _ACTIVATION_BYTES = 100
 _USER_MANAGED = rtx.ExecutionContextAllocationStrategy.USER_MANAGED
+_EAGER = rtx.DynamicShapesKernelSpecializationStrategy.EAGER
 
 
 def tensorrt_module(gpu):
@@ -89,7 +90,7 @@ class Engine(Strict):
             num_io_tensors=len(specs),
             num_optimization_profiles=len(record.profiles),
             session=Session(model, threads=1),
-            nodes=[node.name for node in model.graph.nodes],
+            layers=[kernel.name for kernel in record.kernels] or [node.name for node in model.graph.nodes],
             capturable=not any(node.op in ("Loop", "If", *_DATA_DEPENDENT) for node in all_nodes(model.graph)),
             data_dependent={spec.name for spec in record.outputs if spec.name in unknown and -1 in spec.shape},
             last=(None, None),
@@ -121,6 +122,8 @@ class Engine(Strict):
         if sum(isinstance(item, ExecutionContext) for item in gpu.alive) >= gpu.max_contexts:
             return self.runtime.fail("Error Code 2: OutOfMemory", None)
         settings = settings if isinstance(settings, IRuntimeConfig) else IRuntimeConfig(gpu, strategy=settings)
+        if gpu.plans_require_user_allocation and settings.strategy != _USER_MANAGED:
+            return self.runtime.fail("Engine was built with BuilderFlag::kREQUIRE_USER_ALLOCATION", None)
         return ExecutionContext(self, settings)
 
     def compute(self, shapes, contents):
@@ -137,6 +140,7 @@ class Engine(Strict):
 class IRuntimeConfig(Strict):
     def __init__(self, gpu, strategy=None):
         super().__init__(gpu, dynamic_shapes_kernel_specialization_strategy=None, strategy=strategy, cache=None)
+        vars(self).update(cuda_graph_strategy=rtx.CudaGraphStrategy.DISABLED)
 
     def set_execution_context_allocation_strategy(self, strategy):
         self.strategy = strategy
@@ -171,6 +175,7 @@ class ExecutionContext(Strict):
         vars(self).update(profile=0, shapes={}, output_shapes=None, addresses={}, allocators={}, warm=False)
         #: `changes` counts what would void a CUDA graph.
         vars(self).update(settings=settings, activations=None, changes=0)
+        vars(self).update(nvtx_verbosity=rtx.ProfilingVerbosity.DETAILED)  # inherited from the plan
         self._compile("general")
 
     def set_device_memory(self, memory, size):
@@ -222,7 +227,8 @@ class ExecutionContext(Strict):
 
     def is_stream_capturable(self, stream):
         self.require(self.engine.record.backend == "rtx", "only TensorRT-RTX has is_stream_capturable")
-        return self.engine.capturable
+        self.require(not self.infer_shapes(), "is_stream_capturable is about the next run, whose shapes are unset")
+        return self.engine.capturable and stream in self.gpu.streams
 
     def execute_async_v3(self, handle):
         gpu, engine = self.gpu, self.engine
@@ -233,12 +239,17 @@ class ExecutionContext(Strict):
         self.require(engine.data_dependent <= set(self.allocators), "a data-dependent output has no allocator")
         stream, self.stream = gpu.streams[handle], handle
         self.require(self.activations or self.settings.strategy != _USER_MANAGED, "the context has no device memory")
-        strategy = self.settings.dynamic_shapes_kernel_specialization_strategy
-        specialised = engine.record.backend != "rtx" or strategy == rtx.DynamicShapesKernelSpecializationStrategy.EAGER
-        if specialised:
+        self.require(self.nvtx_verbosity != rtx.ProfilingVerbosity.DETAILED, "detailed NVTX markers slow every launch")
+        # Unless it is eager, TensorRT-RTX compiles a shape's kernels in the background of that shape's first run.
+        if self.warm or self.settings.dynamic_shapes_kernel_specialization_strategy == _EAGER:
             self._compile(str(self.shapes))
+        own_graph = self.settings.cuda_graph_strategy == rtx.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE and engine.capturable
+        self.require(not (own_graph and self.profiler), "a profiler sees nothing inside TensorRT-RTX's CUDA graph")
+        self.require(not (own_graph and stream.blocking), "a capture keeps other threads from the default stream")
+        replayed = own_graph and self.warm  # it never captures a shape's first run
+        gpu.graph_launches += replayed
         if stream.captured is not None:
-            self.require(specialised, "a CUDA graph would hold the general kernels")
+            self.require(engine.record.backend != "rtx", "only TensorRT-RTX knows when its kernels are final")
             self.require(self.warm, "a capture starts before the shapes have run once")
             if not engine.capturable:
                 stream.invalidated = True
@@ -274,11 +285,12 @@ class ExecutionContext(Strict):
 
         milliseconds = gpu.latency_ms(shapes)
         used = [self, *filter(None, (self.activations, *sources.values(), *targets.values()))]
-        stream.submit(run, used, "compute", milliseconds * (gpu.launch_penalty if stream.captured is None else 1))
+        in_graph = replayed or stream.captured is not None
+        stream.submit(run, used, "compute", milliseconds * (1 if in_graph else gpu.launch_penalty))
         gpu.runs.append((self.profile, shapes))
         if self.profiler:
-            for node in engine.nodes:
-                self.profiler.report_layer_time(node, milliseconds / len(engine.nodes))
+            for layer in engine.layers:
+                self.profiler.report_layer_time(layer, milliseconds / len(engine.layers))
         return True
 
     def _change(self, what):

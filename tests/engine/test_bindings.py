@@ -117,12 +117,13 @@ def drive(folder, backend, levels=("none",)):
         for text in (GRAPH, GRAPH, "g (float[n, 2] x) => (int64[2, k] y) { y = NonZero(x) }"):  # cold, then warm
             with (
                 pretend_engine(folder, text, backend, profiles=2, x=([1, 2], [4, 2])) as engine,
-                closing(Execution(engine, specialised=text == GRAPH)) as execution,
+                closing(Execution(engine, specialised=text == GRAPH, cuda_graph=True)) as execution,
             ):
                 execution.infer({"x": np.ones((3, 2))}, profile=1)
                 if text == GRAPH:
-                    with captured(execution):
-                        execution.time_layers(1)
+                    with captured(execution), closing(Execution(engine)) as profiled:
+                        profiled.infer({"x": np.ones((3, 2))})
+                        profiled.time_layers(1)
     return trace
 
 
@@ -172,6 +173,13 @@ def test_the_check_catches_a_callback_that_tensorrt_would_never_call():
     trace = Trace()
     trace.watch(Mock()).Runtime(Logger())
     assert "calls no log with 1 arguments" in signatures.problems(rtx, trace.uses.items())[0]
+
+
+def test_a_plan_takes_the_ordinary_execution_context_of_nvidias_samples(tmp_path, monkeypatch):
+    configs, configure = [], worker.configure
+    monkeypatch.setattr(worker, "configure", lambda *given: configs.append(configure(*given)) or configs[-1])
+    build(Trace(), tmp_path, "rtx")
+    assert not configs[0].get_flag(rtx.BuilderFlag.REQUIRE_USER_ALLOCATION)
 
 
 def test_the_classic_branch_keeps_timings_and_reads_kernels_from_the_inspector(tmp_path):

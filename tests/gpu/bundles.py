@@ -10,13 +10,15 @@ import yaml
 
 import trt_pipeline
 from tests import graphs
+from tests.bundle.editing import variant
+from trt_pipeline.engine.backends import find_backend
 from trt_pipeline.engine.targets import RTX_DEFAULT_ARCHITECTURES
 from trt_pipeline.errors import HostError
 from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.gpu.engine import open_engine
 from trt_pipeline.gpu.execution import Execution
 from trt_pipeline.graph.lookups import specs
-from trt_pipeline.records.engine import EngineRecord
+from trt_pipeline.records.engine import Backend, EngineRecord
 
 #: Named, so that a bundle for the pretend GPU does not depend on the real one.
 RTX_DEFAULT_GPUS = list(RTX_DEFAULT_ARCHITECTURES)
@@ -97,6 +99,17 @@ def built_bundle(tmp_path_factory):
 def bundle(built_bundle, tmp_path):
     """A copy, as on another host: the model, the recipe and the first folder are not beside it."""
     return shutil.copytree(built_bundle, tmp_path / "copy")
+
+
+@pytest.fixture
+def classic_bundle(built_bundle, tmp_path, monkeypatch):
+    """The same, on a host with classic TensorRT. Only the pretend GPU takes its plan for a classic one."""
+    backend = Backend(name="tensorrt", version="10.3.0.26")
+    monkeypatch.setattr(
+        "trt_pipeline.bundle.compatibility.find_backend",
+        lambda name: backend if name == "tensorrt" else find_backend(name),
+    )
+    return variant(built_bundle, tmp_path / "classic", backend=backend.name, tensorrt_version=backend.version)
 
 
 @pytest.fixture

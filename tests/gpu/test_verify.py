@@ -155,7 +155,7 @@ def test_without_a_gpu_the_stage_is_not_run_and_nothing_is_written(no_gpu, bundl
     before = snapshot(bundle.parent)
     with pytest.raises(HostError, match="no GPU"):
         verify(bundle)
-    text, as_json = invoke(bundle), invoke(bundle, "--require-gpu", "--json")
+    text, as_json = invoke(bundle), invoke(bundle, "--json")
     assert text.exit_code == as_json.exit_code == 3
     assert "not_run" in text.stderr and "Not run: verify (this host has no GPU)" in text.stdout
     stage = json.loads(as_json.stdout)["stages"]["verify"]

@@ -9,7 +9,6 @@ from time import perf_counter
 
 from trt_pipeline.bench.cases import Workload, real_inputs
 from trt_pipeline.bundle.reader import Bundle
-from trt_pipeline.gpu.driver import open_cuda
 from trt_pipeline.gpu.engine import open_engine
 from trt_pipeline.gpu.execution import Execution
 from trt_pipeline.records.bench import FirstResult
@@ -18,7 +17,6 @@ from trt_pipeline.records.bench import FirstResult
 def time_first_result(bundle: Bundle, workload: Workload) -> FirstResult:
     """In a cache of its own, so that the first load is cold whatever ran before, and the user's cache is kept."""
     feeds = real_inputs(bundle, workload)
-    open_cuda()
 
     def start(cache: Path) -> float:
         started = perf_counter()
@@ -26,5 +24,10 @@ def time_first_result(bundle: Bundle, workload: Workload) -> FirstResult:
             execution.infer(feeds, workload.profile)
             return round(1000 * (perf_counter() - started), 1)
 
-    with tempfile.TemporaryDirectory(prefix="trt-pipeline-") as cache:
-        return FirstResult(case=workload.name, cold_ms=start(Path(cache)), warm_ms=start(Path(cache)))
+    with tempfile.TemporaryDirectory(prefix="trt-pipeline-") as scratch:
+        # A process starts CUDA, imports TensorRT and loads plugins once, so neither time may include those.
+        # Nothing is compiled until there is an execution context.
+        with open_engine(bundle.path, bundle.engine, Path(scratch, "unused")):
+            pass
+        cache = Path(scratch, "kernels")
+        return FirstResult(case=workload.name, cold_ms=start(cache), warm_ms=start(cache))

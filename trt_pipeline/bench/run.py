@@ -65,7 +65,10 @@ def best_batch(cases: Sequence[BenchCase], budget_ms: float) -> BestBatch:
 
 def _time(engine: Engine, workload: Workload, feeds: Tensors, options: BenchOptions, monitor: Monitor) -> BenchCase:
     with ExitStack() as stack:
-        executions = [stack.enter_context(_primed(engine, workload, feeds)) for _ in range(options.streams)]
+        executions = [
+            stack.enter_context(_primed(engine, workload, feeds, cuda_graph=options.cuda_graph))
+            for _ in range(options.streams)
+        ]
         lanes, fallback = [Lane(execution, execution.enqueue) for execution in executions], None
         if options.cuda_graph:
             try:
@@ -73,8 +76,6 @@ def _time(engine: Engine, workload: Workload, feeds: Tensors, options: BenchOpti
             except NotCapturable as reason:
                 fallback = str(reason)
         timings = measure(samplers(lanes), workload.batch, options, monitor.read)
-        # Last, since a context that has been profiled stays slow.
-        runs = executions[0].time_layers(_PROFILED_RUNS) if options.layers else [{}]
     return BenchCase(
         name=workload.name,
         profile=workload.profile,
@@ -83,17 +84,23 @@ def _time(engine: Engine, workload: Workload, feeds: Tensors, options: BenchOpti
         timings=timings,
         cuda_graph=options.cuda_graph and fallback is None,
         cuda_graph_fallback=fallback,
-        layers=[
-            LayerTime(name=name, milliseconds=round(statistics.median(run.get(name, 0) for run in runs), 5))
-            for name in runs[-1]
-        ],
+        layers=_time_layers(engine, workload, feeds) if options.layers else [],
     )
 
 
+def _time_layers(engine: Engine, workload: Workload, feeds: Tensors) -> list[LayerTime]:
+    with _primed(engine, workload, feeds, cuda_graph=False) as execution:
+        runs = execution.time_layers(_PROFILED_RUNS)
+    return [
+        LayerTime(name=name, milliseconds=round(statistics.median(run.get(name, 0) for run in runs), 5))
+        for name in runs[-1]
+    ]
+
+
 @contextmanager
-def _primed(engine: Engine, workload: Workload, feeds: Tensors) -> Iterator[Execution]:
+def _primed(engine: Engine, workload: Workload, feeds: Tensors, *, cuda_graph: bool) -> Iterator[Execution]:
     """An execution that has run once, so that its inputs are on the GPU and all its memory is allocated."""
-    with closing(Execution(engine, specialised=True)) as execution:
+    with closing(Execution(engine, specialised=True, cuda_graph=cuda_graph)) as execution:
         execution.infer(feeds, workload.profile)
         yield execution
 

@@ -89,12 +89,16 @@ def _by_name(flag: str, values: dict[str, str]) -> list[str]:
 
 
 def _matching_flags(usage: str, cuda_graph: bool) -> list[str]:
-    """No transfers, spin-wait, and a CUDA graph if we used one. Version 11 made these the defaults."""
+    """Our own settings, in the words of this program's `--help`. Version 11 changed the defaults."""
     flags = [] if "--includeDataTransfers" in usage else ["--noDataTransfers"]
     flags += [] if "--noSpinWait" in usage else ["--useSpinWait"]
-    if cuda_graph != ("--noCudaGraph" in usage):
+    if "--rtxCudaGraphStrategy" in usage:
+        flags.append(f"--rtxCudaGraphStrategy={'wholeGraph' if cuda_graph else 'disable'}")
+    elif cuda_graph != ("--noCudaGraph" in usage):
         flags.append("--useCudaGraph" if cuda_graph else "--noCudaGraph")
-    return flags + (["--specializeStrategyDS=eager"] if "--specializeStrategyDS" in usage else [])
+    # The first gives the context its memory as we do, without which a plan built with REQUIRE_USER_ALLOCATION fails.
+    optional = {"--allocationStrategy": "profile", "--specializeStrategyDS": "eager"}
+    return flags + [f"{flag}={value}" for flag, value in optional.items() if flag in usage]
 
 
 def _plugin_flags(bundle: Bundle) -> list[str]:

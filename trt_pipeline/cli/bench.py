@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trt_pipeline.cli.options import AsJson, BundlePath
-from trt_pipeline.cli.verify import AlwaysRequireGpu, show_stage
+from trt_pipeline.cli.verify import show_stage
 
 if TYPE_CHECKING:
     from trt_pipeline.records.bench import BenchRecord, Estimate
@@ -29,7 +29,6 @@ def bench(
     cuda_graph: CudaGraph = None,
     streams: Streams = None,
     trtexec: Trtexec = None,
-    require_gpu: AlwaysRequireGpu = False,
     as_json: AsJson = False,
 ) -> None:
     """Time a bundle's engine on this host's GPU. Options default to the recipe's bench section."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -14,12 +14,8 @@ if TYPE_CHECKING:
     from trt_pipeline.bundle.reader import Bundle
     from trt_pipeline.pipeline.job import Observer
 
-AlwaysRequireGpu = Annotated[
-    bool, typer.Option("--require-gpu", help='As for "run". Without a GPU this command exits 3 either way.')
-]
 
-
-def verify(bundle: BundlePath, require_gpu: AlwaysRequireGpu = False, as_json: AsJson = False) -> None:
+def verify(bundle: BundlePath, as_json: AsJson = False) -> None:
     """Run a bundle's engine on this host's GPU, and compare it with the oracle."""
     from trt_pipeline.pipeline import on_gpu
 

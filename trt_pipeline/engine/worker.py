@@ -119,8 +119,6 @@ def configure(trt: Any, builder: Any, network: Any, request: dict[str, Any]) -> 
         config.builder_optimization_level = request["optimization_level"]
     if request["embed_plugins"]:
         config.plugins_to_serialize = request["plugins"]
-    if request["backend"] == "rtx":
-        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # without it, CUDA graphs cannot capture the plan
     if request["compute_capabilities"]:
         config.num_compute_capabilities = len(request["compute_capabilities"])
         for index, name in enumerate(request["compute_capabilities"]):

@@ -1,4 +1,7 @@
-"""Replaying an engine as a CUDA graph, which spares launching each kernel. pycuda has no API for that."""
+"""Replaying an engine as a CUDA graph, which spares launching each kernel.
+
+TensorRT-RTX does that by itself. A classic engine is captured through cuda-bindings, as pycuda has no API for it.
+"""
 
 from __future__ import annotations
 
@@ -15,30 +18,22 @@ class NotCapturable(Exception):
     """Says why the engine has to be launched kernel by kernel."""
 
 
-def require_capturable(execution: Execution) -> Any:
-    """cuda-bindings' driver module, unless `execution`, which has run, is known not to fit a graph."""
+@contextmanager
+def captured(execution: Execution) -> Iterator[Callable[[], None]]:
+    """A stand-in for `execution.enqueue`, good for as long as the shapes and addresses stay as they are bound."""
+    if execution.graph_obstacle:
+        raise NotCapturable(execution.graph_obstacle)
+    if execution.captures_itself:
+        yield execution.enqueue
+        return
     try:
         cu = import_module("cuda.bindings.driver")
     except ImportError as error:
         raise NotCapturable(f"cuda-bindings is not installed. {INSTALL_HINT}") from error
-    engine = execution.engine
-    if names := execution.data_dependent:
-        raise NotCapturable(f'the shape of "{names[0]}" depends on the data, so TensorRT waits for the GPU midway')
-    if names := [spec.name for spec in engine.outputs if engine.is_on_host(spec.name)]:
-        raise NotCapturable(f'TensorRT computes "{names[0]}" on the host, which a graph would not repeat')
-    if not execution.is_capturable():
-        raise NotCapturable("TensorRT says that this engine cannot be captured")
-    return cu
 
-
-@contextmanager
-def captured(execution: Execution) -> Iterator[Callable[[], None]]:
-    """A stand-in for `execution.enqueue`, good for as long as the shapes and addresses stay as they are bound."""
     # The first run after a change of shape allocates memory, which a capture does not allow.
     execution.enqueue()
     execution.stream.synchronize()
-    cu = require_capturable(execution)
-
     stream = cu.CUstream(execution.stream.handle)
     try:
         executable = _capture(cu, stream, execution)

@@ -66,12 +66,14 @@ class Engine:
     def is_on_host(self, name: str) -> bool:
         return bool(self._engine.get_tensor_location(name) == self.trt.TensorLocation.HOST)
 
-    def create_context(self, *, specialised: bool) -> tuple[Any, Any]:
+    def create_context(self, *, specialised: bool, captures_itself: bool) -> tuple[Any, Any]:
         """An execution context with no memory for activations yet, and the settings that must outlive it.
 
-        TensorRT-RTX meets a new shape with general kernels, and swaps in special ones once they are compiled.
-        With `specialised` it waits for those, so that what is measured is what a service settles into.
+        Both options are TensorRT-RTX's. It meets a new shape with general kernels, and swaps in special ones once
+        they are compiled. With `specialised` it waits for those, so that what is measured is what a service settles
+        into. With `captures_itself` it then replays them as a CUDA graph.
         """
+        # Contexts that take turns share this memory, and a plan built with REQUIRE_USER_ALLOCATION takes no other.
         our_memory = self.trt.ExecutionContextAllocationStrategy.USER_MANAGED
         if self.record.backend == "rtx":
             settings = self._engine.create_runtime_config()
@@ -81,11 +83,15 @@ class Engine:
             if specialised:
                 strategy = self.trt.DynamicShapesKernelSpecializationStrategy.EAGER
                 settings.dynamic_shapes_kernel_specialization_strategy = strategy
+            if captures_itself:
+                settings.cuda_graph_strategy = self.trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
             context = self._engine.create_execution_context(settings)
         else:
             settings, context = None, self._engine.create_execution_context(our_memory)
         if context is None:
             raise HostError(f"TensorRT cannot create an execution context: {self.last_errors()}")
+        # It would inherit the plan's DETAILED, which the list of kernels needs and which slows every launch.
+        context.nvtx_verbosity = self.trt.ProfilingVerbosity.LAYER_NAMES_ONLY
         return context, settings
 
     def last_errors(self) -> str:

@@ -20,11 +20,18 @@ from trt_pipeline.shapes import Array, Shape, format_shape
 class Execution:
     """`bind`, then `upload`, `enqueue` and `download` as often as wanted. The CUDA context must be current.
 
-    With `beside` it works in that execution's stream and memory, and must be closed first.
+    With `cuda_graph`, TensorRT-RTX captures and replays the engine inside `enqueue`. Classic TensorRT has no such
+    setting, and leaves that to `cuda_graph.captured`. With `beside` it works in that execution's stream and memory,
+    and must be closed first.
     """
 
-    def __init__(self, engine: Engine, *, specialised: bool = False, beside: Execution | None = None) -> None:
+    def __init__(
+        self, engine: Engine, *, specialised: bool = False, cuda_graph: bool = False, beside: Execution | None = None
+    ) -> None:
         self.engine = engine
+        self.captures_itself = cuda_graph and engine.record.backend == "rtx"
+        #: Why no CUDA graph can hold the engine at the shapes that are bound, if that is known without trying.
+        self.graph_obstacle: str | None = None
         self._owns_memory = beside is None
         self.memory: Memory = beside.memory if beside else Memory(engine)
         self._inputs, self._outputs = self.memory.inputs, self.memory.outputs
@@ -35,7 +42,9 @@ class Execution:
         self._addresses: dict[str, int] = {}
         self._allocators: dict[str, Any] = {}
         try:
-            self._context, self._settings = engine.create_context(specialised=specialised)
+            self._context, self._settings = engine.create_context(
+                specialised=specialised, captures_itself=self.captures_itself
+            )
             size = engine.activation_bytes
             self._context.set_device_memory(self.memory.activations.reserve(size), size)
         except BaseException:
@@ -45,11 +54,6 @@ class Execution:
     @property
     def stream(self) -> Any:
         return self.memory.stream
-
-    @property
-    def data_dependent(self) -> list[str]:
-        """The outputs whose shapes are known only once the engine has run."""
-        return list(self._allocators)
 
     def infer(self, feeds: Mapping[str, ArrayLike], profile: int | None = None) -> dict[str, Array]:
         return self.serve(make_request(feeds, self.engine.inputs, self.engine.record.profiles, profile), self.enqueue)
@@ -69,7 +73,7 @@ class Execution:
     def bind_request(self, request: Request) -> None:
         """Put the batch into pinned memory, and give TensorRT the profile, the shapes and every address."""
         self.stream.synchronize()  # an interrupted call may have left work that reads what changes here
-        if request.key != self._key:
+        if reshaped := request.key != self._key:
             self._key, self._addresses = None, {}
             if request.profile != self._profile:
                 self._context.set_optimization_profile_async(request.profile, self.stream.handle)
@@ -88,6 +92,8 @@ class Execution:
                 self._context.set_output_allocator(name, self._allocators[name])
             else:
                 self._place(name, buffer, self._output_shapes[name])
+        if reshaped:
+            self.graph_obstacle = self._find_graph_obstacle()
 
     def upload(self) -> None:
         for buffer in self._inputs.values():
@@ -109,12 +115,11 @@ class Execution:
         """Some of the last run's outputs, for when all of them together would not fit in host memory."""
         return {name: self._outputs[name].fetch() for name in names}
 
-    def is_capturable(self) -> bool:
-        """False if TensorRT knows that a CUDA graph cannot hold this engine. Only TensorRT-RTX can tell."""
-        return self.engine.record.backend != "rtx" or bool(self._context.is_stream_capturable(self.stream.handle))
-
     def time_layers(self, runs: int) -> list[dict[str, float]]:
-        """Milliseconds by layer for each run. A profiler cannot be taken off, so this context stays slow."""
+        """Milliseconds by layer for each run. It needs a context of its own, made without `cuda_graph`.
+
+        A profiler cannot be taken off again, and sees nothing inside a CUDA graph.
+        """
         times: list[dict[str, float]] = []
 
         class Profiler(self.engine.trt.IProfiler):  # type: ignore[misc,name-defined]
@@ -134,6 +139,16 @@ class Execution:
         self._settings, self._allocators = None, {}
         if self._owns_memory:
             self.memory.close()
+
+    def _find_graph_obstacle(self) -> str | None:
+        if self.captures_itself:
+            capturable = self._context.is_stream_capturable(self.stream.handle)
+            return None if capturable else "TensorRT-RTX says that it cannot be captured, as for loops and branches"
+        if name := next(iter(self._allocators), None):
+            return f'the shape of "{name}" depends on the data, so TensorRT waits for the GPU midway'
+        if name := next(filter(self.engine.is_on_host, self._outputs), None):
+            return f'TensorRT computes "{name}" on the host, which a graph would not repeat'
+        return None
 
     def _set_shapes(self, shapes: Mapping[str, Shape]) -> None:
         fits = all(self._context.set_input_shape(name, shape) for name, shape in shapes.items())

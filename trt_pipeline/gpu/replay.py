@@ -1,4 +1,4 @@
-"""Serving with a CUDA graph for each input shape that recurs."""
+"""Serving a classic engine with a CUDA graph for each input shape that recurs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from numpy.typing import ArrayLike
 
 from trt_pipeline.errors import HostError
-from trt_pipeline.gpu.cuda_graph import NotCapturable, captured, require_capturable
+from trt_pipeline.gpu.cuda_graph import NotCapturable, captured
 from trt_pipeline.gpu.execution import Execution
 from trt_pipeline.gpu.feeds import Request, ShapeKey, make_request
 from trt_pipeline.shapes import Array
@@ -62,15 +62,11 @@ class Replayer:
 
     def _capture(self, request: Request) -> None:
         """`request` has just run, so its inputs are on the GPU."""
-        engine = self._execution.engine
         try:
-            require_capturable(self._execution)
             with ExitStack() as stack:
-                # Specialised, or the graph would hold TensorRT-RTX's general kernels for good.
-                execution = stack.enter_context(closing(Execution(engine, specialised=True, beside=self._execution)))
+                execution = stack.enter_context(closing(Execution(self._execution.engine, beside=self._execution)))
                 execution.bind_request(request)
                 self._graphs[request.key] = execution, stack.enter_context(captured(execution))
                 self._resources.push(stack.pop_all())
         except (NotCapturable, HostError) as reason:  # the latter if there is no memory for another context
             self.fallback = str(reason).rstrip(".")
-        engine.save_kernels()

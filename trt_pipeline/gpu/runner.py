@@ -28,8 +28,9 @@ class Runner:
     A damaged bundle is an `InputError`, and a host that cannot run its plan a `HostError`. Any thread may call
     `run`, and calls take turns; for batches that overlap, give each thread a runner.
 
-    An input shape that comes a second time is captured as a CUDA graph, up to `cuda_graphs` shapes. TensorRT-RTX's
-    compiled kernels are kept for the next start in the folder `kernel_cache`, by default inside our cache.
+    An input shape that recurs is replayed as a CUDA graph, unless `cuda_graphs` is 0. With classic TensorRT, that is
+    the most shapes to get one. TensorRT-RTX's compiled kernels are kept for the next start in the folder
+    `kernel_cache`, by default inside our cache.
     """
 
     def __init__(
@@ -44,8 +45,9 @@ class Runner:
         self._lock = threading.Lock()
         with self._cuda.current(), ExitStack() as resources:
             engine = resources.enter_context(closing(Engine(self._cuda, self.bundle.path, self.bundle.engine, cache)))
-            execution = resources.enter_context(closing(Execution(engine)))
-            self._replayer = resources.enter_context(closing(Replayer(execution, cuda_graphs)))
+            self._execution = resources.enter_context(closing(Execution(engine, cuda_graph=cuda_graphs > 0)))
+            limit = 0 if self._execution.captures_itself else cuda_graphs
+            self._replayer = resources.enter_context(closing(Replayer(self._execution, limit)))
             engine.save_kernels()  # now as well, since a service is often killed rather than closed
             self._resources = resources.pop_all()
         self._closed = False
@@ -54,8 +56,8 @@ class Runner:
 
     @property
     def cuda_graph_fallback(self) -> str | None:
-        """Why the engine is launched kernel by kernel, if a capture was tried and failed."""
-        return self._replayer.fallback
+        """Why the engine is launched kernel by kernel, if a CUDA graph was wanted and cannot hold it."""
+        return self._execution.graph_obstacle if self._execution.captures_itself else self._replayer.fallback
 
     def run(self, feeds: Mapping[str, ArrayLike], *, profile: int | None = None) -> dict[str, Array]:
         """The outputs for one batch, by name, in arrays that are the caller's to keep.

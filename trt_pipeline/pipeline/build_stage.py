@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trt_pipeline import host, progress
 from trt_pipeline.bench.cases import plan_workloads
+from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.engine.build import build_engine
 from trt_pipeline.pipeline.job import Done, Job, graph_path, passed
 from trt_pipeline.recipe.profiles import resolve_profiles
@@ -26,7 +27,7 @@ class Buildable:
     needs_plugin_library: bool
 
 
-def build(job: Job, graph: Buildable) -> Done[None]:
+def build(job: Job, graph: Buildable, manifest: Manifest | None = None) -> Done[None]:
     recipe, backend = job.recipe, job.backend
     assert backend
     profiles = resolve_profiles(graph.inputs, recipe.batch, recipe.profiles)

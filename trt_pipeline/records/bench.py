@@ -99,7 +99,7 @@ class BestBatch(Record):
 
 
 class FirstResult(Record):
-    """From reading the plan to the first outputs in host memory, once each, in a process that has started CUDA."""
+    """From reading the plan to the first outputs in host memory, once each, after CUDA and TensorRT have started."""
 
     case: str
     cold_ms: float

@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+from trt_pipeline.urls import redact
+
 RecipeKey = tuple[str | int, ...]
 
 
@@ -14,7 +16,7 @@ class PipelineError(Exception):
     exit_code = 1
 
     def __init__(self, message: str, *, key: RecipeKey = ()) -> None:
-        super().__init__(message)
+        super().__init__(redact(message))
         #: The recipe key at fault, if one is. The pipeline turns it into a file and line.
         self.key = key
 

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import PydanticCustomError
 
 from trt_pipeline.errors import suggest
+from trt_pipeline.urls import is_url
 
 
 class Options(BaseModel):
@@ -21,6 +22,7 @@ class Options(BaseModel):
         extra="forbid",
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
+        hide_input_in_errors=True,  # it may be a signed URL
         use_attribute_docstrings=True,
         defer_build=True,
     )
@@ -59,6 +61,8 @@ def resolve_path(path: Path, info: ValidationInfo) -> Path:
     base = Path((info.context or {}).get("base", "."))
     if "\0" in str(path):
         raise ValueError("a path cannot contain a NUL character")
+    if is_url(path.as_posix()):
+        raise ValueError("this takes a local path, not a URL. Download the file, and name the copy")
     # Unlike `Path.expanduser`, this leaves a name such as "~backup" alone rather than raising.
     return (base / os.path.expanduser(path)).absolute()  # noqa: PTH111
 

@@ -20,6 +20,11 @@ def cache_root() -> Path:
     return require_utf8(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trt-pipeline")
 
 
+def cache_entry(area: str, kind: str, key: str) -> Path:
+    """The place of one file or folder in the cache. `cache trim` knows our entries by the form of this name."""
+    return cache_root() / area / f"{kind}-{hashlib.sha256(os.fsencode(key)).hexdigest()[:32]}"
+
+
 def require_utf8(path: Path) -> Path:
     """For a path that goes into a recipe or a manifest, or to TensorRT, all of which take only text."""
     try:

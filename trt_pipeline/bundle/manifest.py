@@ -16,6 +16,7 @@ from trt_pipeline.records.precision import PrecisionRecord
 from trt_pipeline.records.source import ExportRecord, Tokenization
 from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.schema import Record
+from trt_pipeline.urls import redact_values
 
 FORMAT_VERSION: Final = 1
 
@@ -45,7 +46,7 @@ class Manifest(Record):
     stages: dict[str, StageRecord]
     """In order. A later release may add some."""
     recipe: dict[str, JsonValue]
-    """The recipe with every default and override filled in."""
+    """The recipe with every default and override filled in. URLs have no user, password, query or fragment."""
     tools: dict[str, str]
     """Versions by package name."""
     inputs: dict[str, str] = {}
@@ -73,6 +74,12 @@ class Manifest(Record):
         if missing := [stage for stage in STAGES if stage not in stages]:
             raise ValueError(f"the {missing[0]} stage is missing")
         return stages
+
+    @field_validator("recipe", mode="before")
+    @classmethod
+    def _without_secrets(cls, recipe: Any) -> Any:
+        """On reading too, so that `rebuild` and `compare` do not pass on what an earlier release stored."""
+        return redact_values(recipe)
 
     @model_validator(mode="before")
     @classmethod

@@ -19,7 +19,8 @@ from trt_pipeline.crashes import explain_crash, last_line, was_killed
 from trt_pipeline.errors import HostError, InputError, PipelineError
 from trt_pipeline.export.exporter.job import FORMAT_VERSION, Job
 from trt_pipeline.export.memo import digest
-from trt_pipeline.storage import cache_root, sha256_file
+from trt_pipeline.storage import cache_entry, sha256_file
+from trt_pipeline.urls import redact, redact_values
 
 PROGRAM = Path(__file__).with_name("exporter")
 
@@ -76,17 +77,21 @@ class Interpreter:
         """Do a job. Its description and log go into `kept`, and what it makes into `scratch`."""
         kept.mkdir(parents=True, exist_ok=True)
         header = {"format_version": FORMAT_VERSION, "task": task, "framework": self.framework}
-        (kept / "job.json").write_text(json.dumps({**header, **job}, indent=2) + "\n", encoding="utf-8")
-        command = [self.path, str(PROGRAM), str(kept / "job.json"), str(scratch)]
         # Unbuffered, so that the log of a crash is whole and in order.
         environment = {**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
-        with (kept / "export.log").open("wb") as log:
+        # A model's arguments and what it prints may hold signed URLs, so only redacted copies are kept.
+        with tempfile.TemporaryDirectory() as private, tempfile.TemporaryFile() as log:
+            Path(private, "job.json").write_text(json.dumps(header | job), encoding="utf-8")
+            command = [self.path, str(PROGRAM), str(Path(private, "job.json")), str(scratch)]
             try:
                 status = subprocess.run(
                     command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, check=False
                 ).returncode
             except OSError as error:
                 raise HostError(f"cannot start {self.path}: {error.strerror}. Name a Python.") from error
+            log.seek(0)
+            (kept / "export.log").write_text(redact(log.read().decode(errors="replace")), encoding="utf-8")
+        (kept / "job.json").write_text(json.dumps(redact_values(header | job), indent=2) + "\n", encoding="utf-8")
         result = _result(scratch)
         # A framework that crashes while it shuts down has still done the job.
         if result is not None and "error" not in result:
@@ -102,8 +107,7 @@ class Interpreter:
 
     def keep_evidence(self, kept: Path) -> str:
         """A failed run leaves no bundle, so save its log and job in the cache, and say where."""
-        name = f"export-{self.framework}-{sha256_file(kept / 'job.json')[:12]}"
-        folder = cache_root() / "logs" / name
+        folder = cache_entry("logs", "export", sha256_file(kept / "job.json"))
         try:
             shutil.copytree(kept, folder / kept.name, dirs_exist_ok=True)
             command = self.leave_command(folder / kept.name)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import unquote, urlsplit
+
+from trt_pipeline.urls import redact_values
 
 _HUB_FILE = re.compile(
     r"hf://(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<early>refs/pr/\d+|[^/]+))?/(?P<name>[^@]*[^@/])(?:@(?P<late>.+))?"
@@ -15,7 +17,7 @@ _FACTORY = re.compile(r"(?P<module>.+\.py|\w+(?:\.\w+)*):(?P<callable>[^\W\d]\w*
 
 @dataclass(frozen=True)
 class Url:
-    text: str
+    text: str = field(repr=False)
 
     @property
     def name(self) -> str:
@@ -25,7 +27,7 @@ class Url:
 
     def __str__(self) -> str:
         """Without the query, which is where signed URLs keep their secret."""
-        return urlsplit(self.text)._replace(query="", fragment="").geturl()
+        return str(redact_values(self.text))
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,20 @@ def parse_location(text: str) -> Path | Url | HubFile:
         return Path(text)
     if scheme == "hf":
         match = _HUB_FILE.fullmatch(text)
-        if not match or (match["early"] and match["late"]) or not stays_inside(match["name"]):
+        if not match or set(text) & set("?#") or (match["early"] and match["late"]) or not stays_inside(match["name"]):
             raise ValueError("a file on the hub is written hf://owner/repo/file, or hf://owner/repo/file@revision")
         return HubFile(match["repo"], match["name"], unquote(match["early"] or match["late"] or "") or None)
     if scheme.lower() not in ("https", "http"):
         raise ValueError(f"cannot read from {scheme}://. Give a path, an https URL or hf://owner/repo/file")
-    parts = urlsplit(text)
-    if not parts.hostname or parts.port == 0:
+    try:
+        parts = urlsplit(text)
+        usable = parts.hostname and parts.port != 0
+    except ValueError:  # whose message quotes what may be half of a password
+        raise ValueError("the URL's host or port cannot be read") from None
+    if not usable:
         raise ValueError("the URL names no host")
     if parts.username is not None:
-        raise ValueError("a password in the URL would end up in the manifest. Download the file yourself")
+        raise ValueError("a URL cannot have a user or a password. Use a signed URL, or download the file yourself")
     return Url(text)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from trt_pipeline.errors import InputError
 from trt_pipeline.export import hub
 from trt_pipeline.export.locations import HubFile, parse_location
+from trt_pipeline.urls import is_url
 
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 #: An architecture, which has a digit or an underscore, and perhaps the tag of its weights.
@@ -27,6 +28,8 @@ def named_source(text: str) -> tuple[str, str | Path]:
             return "onnx", str(parse_location(text))
         except ValueError as error:
             raise InputError(f"{text}: {error}.") from error
+    if is_url(text):
+        raise InputError(f"{text} is a URL. Download the model, or write a recipe with source.onnx and source.sha256.")
     if (path / "config.json").is_file():
         return "huggingface", path
     if path.exists() or path.suffix.lower() in _FILE_ENDINGS:

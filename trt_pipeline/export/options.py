@@ -21,6 +21,7 @@ from trt_pipeline.errors import quoted
 from trt_pipeline.export.locations import HubFile, Url, parse_factory, parse_location
 from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.schema import AnyCase, Options, RecipePath, resolve_path
+from trt_pipeline.urls import is_url
 
 #: File names that say nothing about the model, so that its folder names the bundle instead.
 _GENERIC_NAMES = {"model", "onnx", "inference", "saved_model", "weights", "best", "last"}
@@ -49,6 +50,12 @@ def _axis(size: Any) -> int | str:
 
 def _anchored(text: str, info: ValidationInfo) -> str:
     return str(resolve_path(Path(text), info))
+
+
+def _hub_name(text: str) -> str:
+    if is_url(text):
+        raise ValueError("this takes a model's name, such as owner/repo, and not a URL")
+    return text
 
 
 def _anchored_if_local(text: str, info: ValidationInfo) -> str:
@@ -140,7 +147,7 @@ class TorchOptions(_PyTorchOptions):
 
 
 class TimmOptions(_PyTorchOptions):
-    model: Name
+    model: Annotated[Name, AfterValidator(_hub_name)]
     """A timm name such as `resnet18.a1_in1k`, or a repository on the hub."""
     pretrained: bool = True
     """`false` gives seeded random weights, and downloads nothing."""
@@ -151,7 +158,7 @@ class TimmOptions(_PyTorchOptions):
 
 
 class HuggingFaceOptions(_PyTorchOptions):
-    model: Annotated[Name, AfterValidator(_anchored_if_local)]
+    model: Annotated[Name, AfterValidator(_hub_name), AfterValidator(_anchored_if_local)]
     """A repository on the hub, or a folder from `save_pretrained`."""
     pretrained: bool = True
     """`false` gives seeded random weights, and downloads only the configuration."""

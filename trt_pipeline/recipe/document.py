@@ -19,6 +19,7 @@ from pydantic import BaseModel, ValidationError
 
 from trt_pipeline.errors import InputError, RecipeKey
 from trt_pipeline.storage import require_utf8
+from trt_pipeline.urls import redact_values
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -172,5 +173,5 @@ def _scalar(text: str) -> Any:
 
 
 def _abridge(value: Any) -> str:
-    text = "nothing" if value is None else repr(value)
+    text = "nothing" if value is None else repr(redact_values(value))
     return text if len(text) <= 60 else f"{text[:57]}..."

@@ -7,12 +7,13 @@ from typing import Any
 
 from trt_pipeline.errors import InputError, quoted, suggest
 from trt_pipeline.recipe.document import Document, parse_document
+from trt_pipeline.urls import redact_values
 
 
 def apply_override(document: Document, assignment: str) -> None:
     """Apply `KEY=VALUE`. In KEY, an entry of a list is picked by its index or, for a pass, by its name."""
     dotted, equals, text = assignment.partition("=")
-    label = f"--set {assignment}"
+    label = f"--set {redact_values(dotted)}{equals}{redact_values(text)}"
     if not equals or not dotted.strip():
         raise InputError(f"{label}: expected KEY=VALUE, such as batch.max=16.")
     parts = re.sub(r"\[(\d+)\]", r".\1", dotted.strip()).split(".")

@@ -24,13 +24,16 @@ def test_trimming_removes_the_least_recently_used_and_nothing_foreign(empty_cach
     for entry in cache.list_entries():
         os.utime(entry.path, (0, 0))
     assert store("a", tmp_path).cached
-    (empty_cache / "photos").mkdir()
-    (empty_cache / "photos" / "mine.png").write_text("mine")
+    names = ["photos/a.png", "downloads/set/a.zip", f"downloads/{'a' * 32}/b", "logs/build-20240101.log", "logs/a.lock"]
+    theirs = [empty_cache / name for name in (*names, "plugins/nms/nms.cu", "stages/one.txt", "kernels/add.cu")]
+    for path in theirs:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
 
     assert len(cache.trim(15_000)) == 2
     assert [store(key, tmp_path).cached for key in "abc"] == [True, False, False]
     assert len(cache.trim(0)) == 3 and cache.list_entries() == []
-    assert (empty_cache / "photos" / "mine.png").exists()
+    assert [path.read_text() for path in theirs] == ["mine"] * len(theirs)
 
 
 def test_an_interrupted_stage_leaves_no_entry(empty_cache, tmp_path):

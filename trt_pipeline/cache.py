@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,12 +17,21 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from trt_pipeline.storage import cache_root, sha256_file, writing_to
+from trt_pipeline.storage import cache_entry, cache_root, sha256_file, writing_to
 
 RecordT = TypeVar("RecordT", bound=BaseModel)
 _INDEX = "entry.json"
-#: The cache folder is the user's choice and may hold other things, so only these are ever listed or trimmed.
-_AREAS = ("stages", "downloads", "memo", "plugins", "timings", "kernels", "logs")
+#: The names of our entries, by their folder. The cache may be a folder where the user keeps downloads or logs of
+#: their own, so nothing else is ever listed or trimmed. All but the kernels, which C++ names, come from `cache_entry`.
+_ENTRIES = {
+    "stages": r"[a-z_-]+-[0-9a-f]{32}",
+    "downloads": r"onnx-[0-9a-f]{32}",
+    "memo": r"answer-[0-9a-f]{32}",
+    "plugins": r"library-[0-9a-f]{32}",
+    "timings": r"tactics-[0-9a-f]{32}",
+    "logs": r"(build|export)-[0-9a-f]{32}(\.log)?",
+    "kernels": r"[0-9a-f]{32}-.+-cuda\d+\.\d+",
+}
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ def cached_stage(
 
     An entry that is missing a file, or has a changed one, counts as absent.
     """
-    entry = cache_root() / "stages" / f"{stage}-{_digest([key, _source_digest()])[:32]}"
+    entry = cache_entry("stages", stage, _digest([key, _source_digest()]))
     entry.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):
         result = None if force else _read(entry, record_type)
@@ -69,8 +79,8 @@ def cached_stage(
 def list_entries() -> list[Entry]:
     """Stage results, downloads, built libraries, timings, compiled kernels and logs, most recently used first."""
     entries = []
-    for path in cache_root().glob("*/*"):
-        if path.suffix != ".lock" and path.parent.name in _AREAS:
+    for path in (path for area in _ENTRIES for path in cache_root().glob(f"{area}/*")):
+        if re.fullmatch(_ENTRIES[path.parent.name], path.name) and not path.is_symlink():
             try:
                 size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
                 entries.append(Entry(path, size, path.stat().st_mtime))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import logging
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from trt_pipeline.errors import HostError, InputError, quoted
 from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.oracle.session import Session
+from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.preprocessing.choice import choose_preprocessing
 from trt_pipeline.preprocessing.options import ImageOptions
 from trt_pipeline.samples.feeder import Feeder
@@ -183,19 +183,28 @@ def _why_not_the_engine(bundle: Bundle, cpu: bool) -> str:
 
 
 def _picture_paths(sources: Sequence[tuple[Path | None, Source]], folder: Path) -> dict[Path | None, Path]:
-    """Named after the photos, and never in the place of one."""
+    """Named after the photos, and in the place of nothing but an earlier drawing."""
     photos = [path for _, source in sources for index in range(len(source)) if (path := source.sample(index).path)]
     if not photos:
         raise InputError("only photos can be drawn on. Leave out -o, and use --json to save the results.")
     if folder.resolve() in {photo.resolve().parent for photo in photos}:
         raise InputError(f"{folder} holds the photos, which drawing would overwrite. Choose another folder.")
     paths: dict[Path | None, Path] = {}
-    taken = Counter[str]()
+    free_stems: dict[str, Iterator[str]] = {}
+    taken: set[str] = set()
     for photo in dict.fromkeys(photos):
-        taken[stem := photo.stem.casefold()] += 1
+        stems = free_stems.setdefault(photo.stem, _numbered(photo.stem))
+        stem = next(stem for stem in stems if stem.casefold() not in taken)
+        taken.add(stem.casefold())
         suffix = photo.suffix if photo.suffix.lower() in (".jpg", ".jpeg") else ".png"
-        paths[photo] = folder / f"{photo.stem}{f'~{taken[stem]}' * (taken[stem] > 1)}{suffix}"
+        paths[photo] = folder / f"{stem}{suffix}"
+    require_replaceable(paths.values())
     return paths
+
+
+def _numbered(stem: str) -> Iterator[str]:
+    yield stem
+    yield from (f"{stem}~{number}" for number in itertools.count(2))
 
 
 def _drawn(result: Result, path: Path) -> Result:
@@ -205,4 +214,5 @@ def _drawn(result: Result, path: Path) -> Result:
         picture = draw(picture, answer, result.names)
     with replacing(path) as scratch:
         picture.save(scratch, quality=90)
+    record_written([path])
     return replace(result, picture=path)

@@ -6,6 +6,7 @@ import pytest
 from trt_pipeline.bundle import publish as publishing
 from trt_pipeline.bundle.publish import publish, staging
 from trt_pipeline.errors import InputError
+from trt_pipeline.storage import sha256_file
 
 
 def put(destination, files):
@@ -13,7 +14,8 @@ def put(destination, files):
         for name, text in files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(text)
-        (folder / "manifest.json").write_text(json.dumps({"format_version": 1, "stages": {}, "files": files}))
+        hashes = {name: sha256_file(folder / name) for name in files}
+        (folder / "manifest.json").write_text(json.dumps({"format_version": 1, "stages": {}, "files": hashes}))
         publish(folder, destination)
 
 
@@ -51,6 +53,13 @@ def test_a_stranger_with_one_of_our_names_is_kept_under_another(out):
         "model.plan.kept": "mine",
         "manifest.json.kept": '{"of": "a web app"}',
     }
+
+
+def test_a_file_of_ours_that_someone_replaced_is_kept_too(out):
+    put(out, {"model.plan": "old"})
+    (out / "model.plan").write_text("from trtexec")
+    put(out, {"model.plan": "new"})
+    assert contents(out) == {"model.plan": "new", "model.plan.kept": "from trtexec"}
 
 
 def test_a_kill_between_the_two_renames_is_undone_by_the_next_run(tmp_path):

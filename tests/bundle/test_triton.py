@@ -12,6 +12,7 @@ from tests.bundle.editing import add_file, add_plugin, editing, flip_a_bit, vari
 from tests.command import as_json, trt_pipeline
 from tests.gpu.bundles import make_bundle, snapshot
 from trt_pipeline.bundle.triton import write_triton_model
+from trt_pipeline.bundle.triton_config import _signature
 from trt_pipeline.errors import CheckFailed, InputError
 
 CLASSIC = {"backend": "tensorrt", "tensorrt_version": "10.16.0.72", "gpus": ["sm_89"]}
@@ -245,9 +246,25 @@ def test_an_edited_configuration_is_kept_unless_forced(classic, export):
     assert snapshot(model.path) == before
     assert export(classic, force=True)[1].instance_group[0].count == 1
     assert (model.path / "2/model.plan").read_text() == "theirs"
-    config.unlink()
+
+
+def test_only_our_own_plans_are_replaced_or_removed(classic, export):
+    model, _ = export(classic)
+    (model.path / "1/model.sm_75.plan").write_text("theirs")
+    export(classic)
+    assert (model.path / "1/model.sm_75.plan").read_text() == "theirs"
+    (model.path / "1/model.plan").write_text("theirs")
     with pytest.raises(InputError, match=r"model\.plan was edited, or is not ours"):
         export(classic)
+
+
+def test_a_model_from_a_release_that_listed_no_hashes_is_replaced(classic, export):
+    model, _ = export(classic)
+    body = 'name: "pets"\n'
+    (model.path / "config.pbtxt").write_text(_signature(body) + body)
+    (model.path / "1/model.plan").write_text("older")
+    export(classic)
+    assert (model.path / "1/model.plan").read_bytes() == (classic / "model.plan").read_bytes()
 
 
 def test_a_failed_copy_leaves_the_served_model_as_it_was(classic, export, monkeypatch):

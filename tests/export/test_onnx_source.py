@@ -7,6 +7,7 @@ import pytest
 
 from tests.export.helpers import export, source
 from tests.graphs import parse_proto, run
+from trt_pipeline import cache
 from trt_pipeline.errors import InputError
 from trt_pipeline.export import memo
 from trt_pipeline.export.stage import fingerprint
@@ -93,6 +94,7 @@ def test_url_is_downloaded_once_and_then_works_offline(tmp_path, site):
     site.stop()
     assert factor(tmp_path, **section) == 2
     assert len(site.requests) == 1
+    assert {entry.path.parent.name for entry in cache.trim(0)} == {"downloads", "memo"}
 
 
 def test_https_brings_external_weights_along(tmp_path, secure_site):

@@ -66,7 +66,7 @@ def test_a_bundle_that_stopped_after_check_gets_its_first_plan(tmp_path):
     pytest.importorskip("tensorrt_rtx")
     assert len(rebuild(make_bundle(tmp_path / "b", until="check")).engine.profiles) == 2
     with pytest.raises(InputError, match="no graph that passed check"):
-        rebuild(make_bundle(tmp_path / "b", until="precision"))
+        rebuild(make_bundle(tmp_path / "c", until="precision"))
 
 
 @pytest.fixture
@@ -162,4 +162,4 @@ def test_the_recipes_own_plugins_come_from_the_bundle(tmp_path):
     with pytest.raises(InputError, match=r"libown\.so is damaged"):
         rebuild(path)
     assert not rebuild(path, overrides=["build.plugins=[]"]).engine.plugins
-    assert not (path / "plugins").exists()
+    assert "plugins/libown.so" not in open_bundle(path).manifest.files

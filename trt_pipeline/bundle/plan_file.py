@@ -11,6 +11,7 @@ from typing import BinaryIO
 from pydantic import JsonValue
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.records.engine import BackendName
 from trt_pipeline.schema import Record
 from trt_pipeline.storage import replacing
@@ -52,9 +53,11 @@ def write_raw_plan(path: Path, destination: Path) -> PlanInfo:
         raise InputError(f"{destination} is the file being read, and its metadata would be lost. Choose another name.")
     if (info := describe_plan(path)) is None:
         raise InputError(f"{path} is not a TensorRT plan, with or without Ultralytics' prefix. Check the path.")
+    require_replaceable([destination])
     with path.open("rb") as source, replacing(destination) as scratch, scratch.open("wb") as target:
         source.seek(info.prefix_bytes)
         shutil.copyfileobj(source, target)
+    record_written([destination])
     return info
 
 

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from trt_pipeline.bundle.reader import MANIFEST, REPORT
 from trt_pipeline.errors import InputError
-from trt_pipeline.storage import writing_to
+from trt_pipeline.storage import sha256_file, writing_to
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -67,14 +67,17 @@ def publish(staged: Path, destination: Path) -> None:
         parked.rename(staged)
 
 
-def own_files(folder: Path) -> set[str]:
-    """The files of the bundle in `folder`, if it holds one, read leniently so that a damaged one can be replaced."""
+def own_files(folder: Path) -> dict[str, str | None]:
+    """The files of the bundle in `folder`, if it holds one, with their hashes where the manifest has them.
+
+    It is read leniently, so that a damaged bundle can be replaced.
+    """
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         ours = "format_version" in manifest and "stages" in manifest
-        return {MANIFEST, REPORT, *manifest["files"]} if ours else set()
+        return {MANIFEST: None, REPORT: None, **manifest["files"]} if ours else {}
     except (OSError, ValueError, TypeError, KeyError):
-        return set()
+        return {}
 
 
 def _require_replaceable(destination: Path) -> None:
@@ -95,7 +98,10 @@ def _require_no_mounts(folder: Path) -> None:
 
 
 def _carry_over(old: Path, staged: Path) -> None:
-    """Link other people's files into the new bundle. One that is in the way is kept under another name."""
+    """Link other people's files into the new bundle, and any of ours that they have changed.
+
+    One that is in the way is kept under another name.
+    """
     ours = own_files(old)
     our_folders = {parent.as_posix() for name in ours for parent in Path(name).parents}
 
@@ -103,7 +109,7 @@ def _carry_over(old: Path, staged: Path) -> None:
         for entry in source.iterdir():
             name, twin = entry.relative_to(old).as_posix(), target / entry.name
             folder = entry.is_dir() and not entry.is_symlink()
-            if name in ours and not folder:
+            if name in ours and entry.is_file() and ours[name] in (None, sha256_file(entry)):
                 continue
             while os.path.lexists(twin) and not (folder and twin.is_dir()):
                 twin = twin.with_name(f"{twin.name}.kept")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import combinations
@@ -13,10 +15,10 @@ from pathlib import Path
 
 from trt_pipeline.bundle.reader import PLAN, Bundle, open_bundle
 from trt_pipeline.bundle.triton_batching import plan_batching
-from trt_pipeline.bundle.triton_config import LABELS, is_unedited, render_config
+from trt_pipeline.bundle.triton_config import LABELS, is_unedited, listed_hashes, render_config
 from trt_pipeline.errors import CheckFailed, InputError
 from trt_pipeline.records.engine import Backend, PluginLibrary
-from trt_pipeline.storage import replacing
+from trt_pipeline.storage import replacing, sha256_file
 from trt_pipeline.tasks.outputs import tasks_for
 
 _CONFIG, _VERSION = "config.pbtxt", "1"
@@ -38,7 +40,7 @@ def write_triton_model(
 ) -> TritonModel:
     """Write `<name>/config.pbtxt` and `<name>/1/model.plan`. Several bundles are one model built for several GPUs.
 
-    Other models and versions are left alone, and so is a `config.pbtxt` that someone has edited, unless `force`.
+    Other models and versions are left alone, and so is any file that someone else wrote or changed, unless `force`.
     """
     if not bundles:
         raise InputError("there is no bundle to serve. Name at least one.")
@@ -62,9 +64,16 @@ def write_triton_model(
     backend = Backend(name=engine.backend, version=engine.tensorrt_version)
     notes = [f"Built by {backend} for {', '.join(gpu for bundle in opened for gpu in bundle.engine.gpus)}.", *warnings]
     by_architecture = {gpu: file for file, bundle in plans.items() for gpu in bundle.engine.gpus} if others else {}
-    files[_CONFIG] = render_config(name, engine, batching, by_architecture, labelled, notes)
-    _require_writable(folder, opened, force)
+    hashes = {file: _hash(content) for file, content in files.items()}
+    files[_CONFIG] = render_config(name, engine, batching, by_architecture, labelled, notes, hashes)
+    if any(folder.resolve() == bundle.path.resolve() for bundle in opened):
+        raise InputError(f"the model's folder would be {folder}, which is the bundle itself. Choose another -o.")
+    ours = _own_files(folder)
+    if not force:
+        _require_replaceable(folder, files, ours)
     _write(folder, files)
+    for stale in ours - files.keys():
+        (folder / stale).unlink()
     return TritonModel(folder, backend, _server_command(folder, engine.plugins), warnings)
 
 
@@ -161,16 +170,33 @@ def _server_command(folder: Path, libraries: Sequence[PluginLibrary]) -> str:
     return shlex.join(command)
 
 
-def _require_writable(folder: Path, bundles: Sequence[Bundle], force: bool) -> None:
-    if any(folder.resolve() == bundle.path.resolve() for bundle in bundles):
-        raise InputError(f"the model's folder would be {folder}, which is the bundle itself. Choose another -o.")
+def _hash(content: Path | str) -> str:
+    return sha256_file(content) if isinstance(content, Path) else hashlib.sha256(content.encode()).hexdigest()
+
+
+def _own_files(folder: Path) -> set[str]:
+    """Those that an earlier run wrote, and that nobody has changed since."""
     config = folder / _CONFIG
-    if config.exists():
-        foreign = None if is_unedited(config.read_text(encoding="utf-8", errors="replace")) else config
+    text = config.read_text(encoding="utf-8", errors="replace") if config.is_file() else ""
+    present = {path.relative_to(folder).as_posix(): path for path in (folder / LABELS, *folder.glob(f"{_VERSION}/*"))}
+    if hashes := listed_hashes(text):
+        ours = {
+            name for name, path in present.items() if name in hashes and path.is_file() and _hash(path) == hashes[name]
+        }
+    elif is_unedited(text):  # earlier releases listed no hashes
+        ours = {name for name, path in present.items() if path.name == PLAN or f'value: "{path.name}"' in text}
     else:
-        foreign = next((path for path in (folder / _VERSION / PLAN, folder / LABELS) if path.exists()), None)
-    if foreign and not force:
-        raise InputError(f"{foreign} was edited, or is not ours. Pass --force to replace it, or choose another --name.")
+        ours = set()
+    return ours | ({_CONFIG} if is_unedited(text) else set())
+
+
+def _require_replaceable(folder: Path, files: Mapping[str, Path | str], ours: Collection[str]) -> None:
+    for name, content in files.items():
+        path = folder / name
+        if name not in ours and os.path.lexists(path) and not (path.is_file() and _hash(path) == _hash(content)):
+            raise InputError(
+                f"{path} was edited, or is not ours. Pass --force to replace it, or choose another --name."
+            )
 
 
 def _write(folder: Path, files: Mapping[str, Path | str]) -> None:
@@ -182,6 +208,3 @@ def _write(folder: Path, files: Mapping[str, Path | str]) -> None:
                 shutil.copyfile(content, scratch)
             else:
                 scratch.write_text(content, encoding="utf-8")
-    for plan in (folder / _VERSION).glob("model.sm_*.plan"):
-        if f"{_VERSION}/{plan.name}" not in files:
-            plan.unlink()

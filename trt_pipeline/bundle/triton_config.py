@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -35,8 +36,12 @@ def render_config(
     plans: Mapping[str, str],
     labelled: Sequence[str],
     notes: Iterable[str],
+    hashes: Mapping[str, str],
 ) -> str:
-    """`plans` has file names by architecture, and `labelled` the outputs that score the classes in `LABELS`."""
+    """`plans` has file names by architecture, and `labelled` the outputs that score the classes in `LABELS`.
+
+    `hashes` are those of the model's other files, by which a later run knows them from somebody else's.
+    """
     batched = batching.max_batch_size > 0
     lines = [f"# {line}" for note in notes for line in textwrap.wrap(note, 118, break_long_words=False)]
     lines += [f"name: {_string(name)}", 'platform: "tensorrt_plan"', f"max_batch_size: {batching.max_batch_size}"]
@@ -52,6 +57,7 @@ def render_config(
     for architecture, file in plans.items():
         capability = f"{architecture[3:-1]}.{architecture[-1]}"
         lines += _block("cc_model_filenames", [f"key: {_string(capability)}", f"value: {_string(file)}"])
+    lines += [f"# SHA-256 {digest} {file}" for file, digest in hashes.items()]
     body = "".join(f"{line}\n" for line in lines)
     return _signature(body) + body
 
@@ -60,6 +66,10 @@ def is_unedited(text: str) -> bool:
     """Whether `render_config` wrote `text`, so that nobody's work goes with it."""
     body = text.partition("\n")[2]
     return text == _signature(body) + body
+
+
+def listed_hashes(text: str) -> dict[str, str]:
+    return {file: digest for digest, file in re.findall(r"^# SHA-256 (\w+) (.+)$", text, re.MULTILINE)}
 
 
 def _signature(body: str) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.outputs import record_written, require_replaceable
 
 if TYPE_CHECKING:
     from trt_pipeline.graph.model import Model
@@ -62,6 +63,7 @@ def edit(
         _apply(loaded, "infer_shapes")
 
     written = save_model(loaded, out)
+    record_written(written)
     print(f"Wrote {' and '.join(map(str, written))}: {len(loaded.graph.nodes):,} nodes")
     for label, tensors in (("input ", loaded.graph.inputs), ("output", loaded.graph.outputs)):
         for spec in specs(tensors):
@@ -106,6 +108,8 @@ def _sizes(name: str, text: str) -> list[int | str]:
 def _refuse_overwriting(out: Path, sources: Sequence[Path]) -> None:
     if out.is_dir():
         raise InputError(f"{out} is a folder. Name the file to write with -o.")
-    for target in (out, out.with_name(f"{out.name}.data")):
+    targets = out, out.with_name(f"{out.name}.data")
+    for target in targets:
         if target.exists() and any(map(target.samefile, sources)):
             raise InputError(f"writing {target} would overwrite the model being edited. Choose another name with -o.")
+    require_replaceable(targets)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trt_pipeline.errors import CheckFailed, InputError, quoted
+from trt_pipeline.outputs import record_written, require_replaceable
 
 if TYPE_CHECKING:
     from trt_pipeline.recipe.check import CheckOptions
@@ -51,6 +52,7 @@ def oracle(
         for source in (*load_with_files(model)[1], inputs, compare, recipe):
             if source and source.exists() and out.samefile(source):
                 raise InputError(f"-o would overwrite {source}, which this command reads. Choose another name.")
+    require_replaceable([out] if out else [])
     check = load_recipe(recipe).check if recipe else CheckOptions()
     formula = None
     if scale or mean or std or normalize:
@@ -69,6 +71,7 @@ def oracle(
     ).run(feeds)
     if out:
         save_tensors(out, results)
+        record_written([out])
     for name, values in results.items():
         typer.echo(f"{name} {values.dtype.name} {format_shape(values.shape)}")
     if compare:

@@ -18,7 +18,7 @@ def triton(
     ],
     repository: Annotated[Path, typer.Option("-o", "--output", metavar="REPOSITORY", help="The model repository.")],
     name: Annotated[str | None, typer.Option(help="The model's name. [default: the bundle's]")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace a config.pbtxt that has been edited.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that were edited or are not ours.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a bundle into a Triton model repository."""

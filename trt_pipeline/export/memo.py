@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.storage import cache_root, sha256_file, write_text
+from trt_pipeline.storage import cache_entry, sha256_file, write_text
 
 _FORMAT_VERSION = 1
 #: Reading a smaller file again costs next to nothing.
@@ -64,4 +64,4 @@ def file_hash(path: Path) -> str:
 
 
 def _entry(question: Any) -> Path:
-    return cache_root() / "memo" / f"{digest([_FORMAT_VERSION, question])[:32]}.json"
+    return cache_entry("memo", "answer", digest([_FORMAT_VERSION, question]))

@@ -14,7 +14,7 @@ from trt_pipeline.export.locations import HubFile, Url, parse_location, stays_in
 from trt_pipeline.export.memo import about_file, digest, file_hash
 from trt_pipeline.export.options import SourceOptions
 from trt_pipeline.graph.io import load_model, weight_files
-from trt_pipeline.storage import cache_root
+from trt_pipeline.storage import cache_entry
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def fetch_onnx(source: SourceOptions, *, refresh: bool) -> OnnxSource:
     name = PurePosixPath(origin.name).name
     if isinstance(origin, Url):
         # Two models may share a graph file and differ in their weights, so the URL is part of the key.
-        folder = cache_root() / "downloads" / digest([str(origin), source.sha256])[:32]
+        folder = cache_entry("downloads", "onnx", digest([str(origin), source.sha256]))
         path = download(origin, folder / name, source.checksum(name))
     elif isinstance(origin, HubFile):
         path = hub.fetch(origin, refresh=refresh)

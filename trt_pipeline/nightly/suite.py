@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -49,7 +51,7 @@ def run_suite(
     folder = (Path(output).expanduser() if output else Path("out", file_name(name))).absolute()
     layout = Layout(folder, settings.baselines or folder / "baselines", settings.history or folder / "history.jsonl")
     _require_known(patterns, jobs)
-    with _claimed(layout):
+    with _claimed(layout, jobs):
         earlier = read_state(layout) if resume else None
         started = datetime.now(timezone.utc).isoformat(timespec="seconds")
         state = SuiteResult(name=name, folder=str(folder), run=uuid.uuid4().hex, started=started)
@@ -100,12 +102,15 @@ def _require_known(patterns: Sequence[str], jobs: Sequence[SuiteJob]) -> None:
 
 
 @contextmanager
-def _claimed(layout: Layout) -> Iterator[None]:
+def _claimed(layout: Layout, jobs: Sequence[SuiteJob]) -> Iterator[None]:
     """One run at a time may use a folder, and it must not be one where a run would overwrite other things."""
     folder = layout.output
-    taken = [name for name in (MANIFEST, *REPORTS) if (folder / name).exists()]
-    if taken and not layout.state.exists():
-        raise InputError(f"{folder} has a {taken[0]} that no suite wrote. Choose another -o.")
+    if not _starts_as_ours(layout.state):
+        for path in (layout.state, *(folder / name for name in (MANIFEST, *REPORTS)), *map(layout.log, jobs)):
+            if os.path.lexists(path):
+                raise InputError(f"{folder} has a {layout.relative(path)} that no suite wrote. Choose another -o.")
+    if layout.history.is_file() and layout.history.stat().st_size and not _starts_as_ours(layout.history):
+        raise InputError(f"{layout.history} is not a suite's history. Name another file under history.")
     if layout.baselines.resolve().is_relative_to((folder / "bundles").resolve()):
         raise InputError(f"the baselines in {layout.baselines} would be overwritten by each run. Keep them elsewhere.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -118,6 +123,14 @@ def _claimed(layout: Layout) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _starts_as_ours(path: Path) -> bool:
+    """Only the first key is read, so that a damaged file, or one of a later format, still counts."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.match(rb'\{\s*"format_version":', file.read(64)))
 
 
 def _judge(job: SuiteJob, outcome: Outcome, layout: Layout) -> JobResult:

@@ -11,9 +11,9 @@ from pathlib import Path
 from trt_pipeline import host
 from trt_pipeline.bundle.manifest import ALL_STAGES, FORMAT_VERSION, STAGES, Manifest, Stage, StageRecord
 from trt_pipeline.bundle.publish import publish, staging
-from trt_pipeline.bundle.reader import Bundle, open_bundle
+from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
 from trt_pipeline.engine.backends import assumed_backend, require_backend
-from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.errors import InputError, quoted, suggest
 from trt_pipeline.pipeline import build_stage, gpu_stages, graph_stages
 from trt_pipeline.pipeline.build_stage import Buildable
 from trt_pipeline.pipeline.check_stage import check
@@ -46,7 +46,8 @@ def run(
     `verify` and `bench` are `not_run`, unless `require_gpu` makes that a `HostError`.
 
     A failed check raises `StageFailed`. Its evidence is written too, but never over a bundle that passed:
-    it then goes to `<output>.failed`.
+    it then goes to `<output>.failed`. Nor does a run that stops early replace a built bundle that went further:
+    it leaves that as it is if it has the same results, and otherwise raises an `InputError`.
     """
     if until is not None and until not in ALL_STAGES:
         raise InputError(f'unknown stage "{until}". {suggest(until, ALL_STAGES)}')
@@ -63,11 +64,41 @@ def run(
             gpu_stages.require_gpu_stack()
         backend = _prepare_build(recipe) if "build" in stages else assumed_backend(recipe.build.backend)
         with staging(destination) as folder:
-            ledger = Ledger(_blank_manifest(recipe, planned, stages[-1]), folder, stages, observer or Observer())
+            blank, further = _blank_manifest(recipe, planned, stages[-1]), _built_further(destination, stages[-1])
+            if further and further.manifest.recipe != blank.recipe:
+                raise _would_lose_results(further, stages[-1], "another recipe")
+            ledger = Ledger(blank, folder, stages, observer or Observer())
             job = Job(recipe, folder, backend, ledger.manifest.tools, force)
             with ledger.running():
                 build_and_try(job, ledger, _make_graph(job, ledger), require_gpu)
-            return deliver(Bundle(folder, ledger.manifest), destination)
+            if further and not ledger.manifest.failed_stage:
+                made, kept = ledger.manifest, further.manifest
+                if not (made.files.items() <= kept.files.items() and made.inputs.items() <= kept.inputs.items()):
+                    raise _would_lose_results(further, stages[-1], "another model, other data or other tools")
+                return further
+            return deliver(Bundle(folder, ledger.manifest), destination, keep_old=further is not None)
+
+
+def _built_further(folder: Path, last: Stage) -> Bundle | None:
+    """The bundle in `folder`, if it has a plan and the results of a stage after `last`."""
+    try:
+        bundle = open_bundle(folder, check_files=False)
+    except InputError:  # there is none, or it is damaged
+        return None
+    return bundle if bundle.manifest.engine and _stages_after(bundle, last) else None
+
+
+def _stages_after(bundle: Bundle, last: Stage) -> list[Stage]:
+    records = bundle.manifest.stages
+    later = ALL_STAGES[ALL_STAGES.index(last) + 1 :]
+    return [stage for stage in later if stage in records and records[stage].status != "not_run"]
+
+
+def _would_lose_results(bundle: Bundle, last: Stage, cause: str) -> InputError:
+    return InputError(
+        f"{bundle.path} was built from {cause}, and a run that stops after {last} would take away its results of "
+        f"{quoted(_stages_after(bundle, last))}. Choose another -o, run every stage, or delete the bundle."
+    )
 
 
 def _prepare_build(recipe: Recipe) -> Backend:
@@ -107,11 +138,12 @@ def build_and_try(job: Job, ledger: Ledger, graph: Buildable, require_gpu: bool)
     on_gpu("bench", lambda bundle: gpu_stages.bench(bundle, job.recipe.bench))
 
 
-def deliver(staged: Bundle, destination: Path) -> Bundle:
+def deliver(staged: Bundle, destination: Path, *, keep_old: bool = False) -> Bundle:
+    """A bundle that failed goes beside one that passed, and with `keep_old` beside any."""
     manifest = staged.manifest
     seal(staged)
     failed = manifest.failed_stage
-    if failed and _holds_good_bundle(destination):
+    if failed and (keep_old or _holds_good_bundle(destination)):
         destination = destination.with_name(f"{destination.name}.failed")
         with staging(destination) as folder:
             staged.path.replace(folder)
@@ -127,7 +159,7 @@ def _holds_good_bundle(folder: Path) -> bool:
     try:
         return open_bundle(folder, check_files=False).manifest.failed_stage is None
     except InputError:
-        return (folder / "manifest.json").exists()  # of a later format, perhaps
+        return (folder / MANIFEST).exists()  # of a later format, perhaps
 
 
 def _blank_manifest(recipe: Recipe, stages: Iterable[Stage], last: Stage) -> Manifest:

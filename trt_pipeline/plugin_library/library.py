@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import os
 import platform
@@ -15,9 +14,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from trt_pipeline.errors import HostError
+from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.plugin_library.headers import Release, serves, wanted_headers
 from trt_pipeline.plugin_library.toolchain import LIBRARY_NAME, compile_library, find_toolchain, source_folder
-from trt_pipeline.storage import cache_root, replacing, sha256_file, write_text
+from trt_pipeline.storage import cache_entry, replacing, sha256_file, write_text
 
 PREBUILT_VARIABLE = "TRT_PIPELINE_PLUGIN_LIBRARY"
 
@@ -39,7 +39,7 @@ def ensure_library(tensorrt_version: str, backend: str) -> Path:
 
 def build_library(runtime: Release | None, *, force: bool = False) -> Path:
     """The cached library for `runtime`, built if need be. With no runtime, the headers found decide."""
-    shelf = cache_root() / "plugins" / _fingerprint()
+    shelf = cache_entry("plugins", "library", _fingerprint())
     if runtime and not force and (cached := _find_cached(shelf, runtime)):
         return cached
     toolchain = find_toolchain(runtime)
@@ -67,11 +67,14 @@ def copy_library(library: Path, target: Path) -> Path:
     """`target` is a folder unless it is named like a library. A process that has the old file loaded keeps it."""
     if target.is_dir() or ".so" not in target.suffixes:
         target = target / library.name
+    if not (target.is_file() and sha256_file(target) == sha256_file(library)):
+        require_replaceable([target])
     try:
         with replacing(target) as scratch:
             shutil.copy(library, scratch)
     except OSError as error:
         raise HostError(f"cannot write {target}: {error.strerror}. The library is in {library}.") from error
+    record_written([target])
     return target
 
 
@@ -126,4 +129,4 @@ def _fingerprint() -> str:
         *(os.environ.get(name, "") for name in _BUILD_VARIABLES),
         *(f"{path.relative_to(sources)} {sha256_file(path)}" for path in [sources / "CMakeLists.txt", *files]),
     ]
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+    return "\0".join(parts)

@@ -72,6 +72,13 @@ def with_blocks(graph):
     return graph.model(), {}
 
 
+def with_first_token(graph):
+    with_blocks(graph)
+    mixed = graph.node(f"MatMul({graph.last}, {graph.noise(8, 8)})")
+    graph.last = graph.node(f"Gather<axis=1>({mixed}, {graph.ints(0)})", (1, 1, 8))
+    return graph.model(), {}
+
+
 def inner(graph, but=None):
     model = graph.model()
     return graph.pick([name for name in graph.shapes if name in model.tensors() and name != but])
@@ -86,6 +93,7 @@ SETUPS = {
     "replace_nms": with_own_nms,
     "top_detections": lambda graph: (with_pair(graph)[0], {"activation": "softmax", "image_size": [30, 40]}),
     "legalize": with_determinant,
+    "optimize": with_first_token,
     "pool": lambda graph: (with_blocks(graph)[0], {"mode": graph.pick(["mean", "first"])}),
     "resize_input": lambda graph: (graph.model(), {"frame": [9, 12]}),
     **dict.fromkeys(["dynamic_batch", "fuse_attention", "fuse_layer_norm", "infer_shapes", "simplify"], with_blocks),

@@ -153,6 +153,17 @@ def _sliced(dim: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
     return sizes.opaque("slice", dim, start, end, step)
 
 
+def _convolution(node: gs.Node, inputs: Sequence[Fact]) -> Dims | None:
+    """Only one that keeps the size of every spatial axis."""
+    shape, kernel = inputs[0].shape, inputs[1].shape
+    if shape is None or kernel is None or set(node.attrs.get("strides", [1])) != {1}:
+        return None
+    rank = len(kernel) - 2
+    pads, dilations = node.attrs.get("pads", [0, 0] * rank), node.attrs.get("dilations", [1] * rank)
+    keeps = all(taps == 1 + (pads[i] + pads[rank + i]) / dilations[i] for i, taps in enumerate(kernel[2:]))
+    return (shape[0], kernel[0], *shape[2:]) if keeps else None
+
+
 def _shape(node: gs.Node, inputs: Sequence[Fact]) -> Dims | None:
     shape = inputs[0].shape
     return None if shape is None else (len(shape[node.attrs.get("start") : node.attrs.get("end")]),)
@@ -163,6 +174,7 @@ SHAPE_RULES: dict[str, ShapeRule] = {
     **dict.fromkeys(["Cast", "CastLike", "Erf", "Identity", "Relu", "Sigmoid", "Softmax", "Tanh"], same_shape),
     "Concat": _concat,
     "ConstantOfShape": _filled,
+    "Conv": _convolution,
     "Einsum": _einsum,
     "Expand": _expand,
     "Flatten": _flatten,

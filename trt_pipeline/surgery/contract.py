@@ -38,6 +38,8 @@ class Context:
     images: ImageOptions = field(default_factory=ImageOptions)
     #: What the earlier passes declared. The driver fills it in.
     promises: Promises = field(default_factory=Promises)
+    #: Whether the recipe asks for INT8 or FP8. `precision` is then that of the other layers.
+    quantised: bool = False
 
 
 OptionsT = TypeVar("OptionsT", bound=PassOptions)
@@ -48,8 +50,8 @@ class Pass(Generic[OptionsT]):
     options: type[OptionsT]
     #: Edits the model in place. Shapes are inferred before it runs, and the model is tidied afterwards.
     apply: Callable[[Model, OptionsT, Context], Outcome]
-    #: What is missing when it finds nothing to work on, such as "LayerNorm".
-    looks_for: str
+    #: What is missing when it finds nothing to work on, such as "LayerNorm". `None` if that is no fault.
+    looks_for: str | None
     #: For a pass that changes what the graph takes or gives: from its options, its outcome's details and
     #: the graph before it, what the graph after it should compute. `check` compares the graph with this, so
     #: it must not use the nodes that the pass built.

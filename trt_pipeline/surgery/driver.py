@@ -61,10 +61,11 @@ def compose_reference(steps: Sequence[Step], records: Sequence[Outcome], origina
 
 def _check_count(step: Step, outcome: Outcome) -> None:
     count, expected = len(outcome.rewrote), step.options.expect
-    if count == expected or (expected is None and count):
+    looks_for = find_pass(step.name).looks_for
+    if count == expected or (expected is None and (count or not looks_for)):
         return
     if expected is None:
-        message = f"found no {find_pass(step.name).looks_for}."
+        message = f"found no {looks_for}."
         advice = "Remove the pass, or set expect: 0 if finding nothing is fine."
     else:
         message, advice = (

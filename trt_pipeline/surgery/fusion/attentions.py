@@ -21,9 +21,11 @@ from trt_pipeline.surgery.fusion.masks import HIDDEN, uniform_value
 from trt_pipeline.surgery.fusion.steps import Path, Step, path_on, paths_back
 
 
-def find_attentions(model: Model, matcher: Matcher) -> list[Attention | Refusal]:
+def find_attentions(
+    model: Model, matcher: Matcher, ops: Sequence[str] = ("Attention", "Softmax")
+) -> list[Attention | Refusal]:
     """In graph order. A block goes by the name of its softmax."""
-    nodes = [node for node in all_nodes(model.graph) if node.op in ("Attention", "Softmax") and not node.domain]
+    nodes = [node for node in all_nodes(model.graph) if node.op in ops and not node.domain]
     found: dict[int, Attention | Refusal | None] = {}
     # Reading an Attention node adds nodes, which the walks from the softmaxes must not see.
     for node in sorted(nodes, key=lambda node: node.op == "Attention"):

@@ -95,7 +95,7 @@ def _unscaled(matcher: Matcher, view: View) -> tuple[View, float]:
         if (found := _before_scale(matcher, view.tensor)) is not None:
             view = best = View(found[0], view.axes)
             scale *= found[1]
-        elif (earlier := _before_transpose(matcher, view)) is not None:
+        elif (earlier := before_transpose(matcher, view)) is not None:
             taken = [axis for axis in best.axes if axis is not None]
             view, best = earlier, best if taken == sorted(taken) else earlier
         else:
@@ -112,7 +112,7 @@ def _before_scale(matcher: Matcher, result: gs.Tensor) -> tuple[gs.Tensor, float
     return None
 
 
-def _before_transpose(matcher: Matcher, view: View) -> View | None:
+def before_transpose(matcher: Matcher, view: View) -> View | None:
     facts, node = matcher.facts, producer(view.tensor)
     shape = shape_of(facts, view.tensor)
     if node is not None and node.op == "Transpose" and "perm" in node.attrs:

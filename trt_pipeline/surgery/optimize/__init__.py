@@ -1,0 +1,1 @@
+"""The `optimize` pass: exact rewrites that leave the builder less work."""

@@ -48,7 +48,7 @@ def write_case(
         profile=profile,
         inputs=write_all("input", feeds),
         outputs=write_all("output", {tensor: values for tensor, values in expected.items() if tensor not in names}),
-        candidates=next(iter(context.values()), None),
+        candidates=context.get(criteria.detections.candidates) if criteria.detections else None,
         context=context,
         actual=write_all("actual", actual),
         samples=list(samples),

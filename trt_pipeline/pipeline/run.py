@@ -133,7 +133,7 @@ def build_and_try(job: Job, ledger: Ledger, graph: Buildable, require_gpu: bool)
         ledger.perform(stage, lambda: gpu_stages.if_runnable(bundle, lambda: work(bundle), required=require_gpu))
 
     gc.collect()  # a graph is full of cycles, and the builder needs its memory
-    ledger.perform("build", lambda: build_stage.build(job, graph))
+    ledger.perform("build", lambda: build_stage.build(job, graph, ledger.manifest))
     on_gpu("verify", lambda bundle: gpu_stages.verify(bundle, job.folder))
     on_gpu("bench", lambda bundle: gpu_stages.bench(bundle, job.recipe.bench))
 

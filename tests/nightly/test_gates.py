@@ -160,4 +160,4 @@ def test_another_tokenizer_breaks_the_contract(baseline):
 
     assert compare(with_tokenizer("a"), with_tokenizer("a")).verdict == "pass"
     [finding] = compare(with_tokenizer("a"), with_tokenizer("b", 64)).objections
-    assert finding.detail == "max_length 128 became 64, the tokenizer's file changed"
+    assert finding.detail == "max_length 128 became 64, the tokenizer's file a became b"

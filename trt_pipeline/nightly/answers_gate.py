@@ -8,16 +8,16 @@ import numpy as np
 
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import Bundle
+from trt_pipeline.bundle.usage import FINAL_GRAPH
+from trt_pipeline.check.run import adapt
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.nightly.findings import Finding, Verdict
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import CheckRecord
-from trt_pipeline.records.comparison import Comparison, Criteria
+from trt_pipeline.records.comparison import Comparison, Criteria, Limits
 from trt_pipeline.samples.cases import sample_count
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.outputs import compare_outputs, pool
-
-_FINAL_GRAPH = "graphs/precision.onnx"
 
 
 def answers_gate(baseline: Bundle, candidate: Bundle) -> Iterator[Finding]:
@@ -32,6 +32,15 @@ def answers_gate(baseline: Bundle, candidate: Bundle) -> Iterator[Finding]:
             yield from _compare(candidate, baseline, _limits(baseline, candidate, baseline), "the candidate's samples")
 
 
+def changed_by_surgery(baseline: Bundle, candidate: Bundle) -> Iterator[tuple[str, str]]:
+    """For two bundles of one model: the outputs that the candidate's FP32 graph answers otherwise, and how."""
+    quantised = _precision(baseline) in ("int8", "fp8")  # whose limits would hide a real change
+    limits = Criteria(default=Limits(relative=1e-2)) if quantised else _limits(baseline, candidate, baseline)
+    for finding in _compare(baseline, candidate, limits, "the baseline's samples", "graphs/surgery.onnx"):
+        if finding.verdict == "fail":
+            yield finding.subject, f"the model is the same, and its passes now give other answers: {finding.detail}"
+
+
 def _limits(baseline: Bundle, candidate: Bundle, runner: Bundle) -> Criteria:
     """The baseline's, so that a candidate cannot loosen them, unless a change of precision needs others."""
     before, after, own = (_check(bundle) for bundle in (baseline, candidate, runner))
@@ -39,7 +48,9 @@ def _limits(baseline: Bundle, candidate: Bundle, runner: Bundle) -> Criteria:
     return before.quantised_criteria or after.quantised_criteria or (before if alike else own).criteria
 
 
-def _compare(holder: Bundle, runner: Bundle, limits: Criteria, samples: str) -> Iterator[Finding]:
+def _compare(
+    holder: Bundle, runner: Bundle, limits: Criteria, samples: str, graph: str = FINAL_GRAPH
+) -> Iterator[Finding]:
     def finding(output: str, verdict: Verdict, detail: str) -> Finding:
         return Finding(
             gate="answers", subject=f"{output} on {samples}" if output else samples, verdict=verdict, detail=detail
@@ -49,8 +60,9 @@ def _compare(holder: Bundle, runner: Bundle, limits: Criteria, samples: str) -> 
     criteria = limits.model_copy(update={"kinds": described.kinds, "detections": described.detections})
     batches = [read_case(holder, case) for case in cases]
     try:
-        session = Session(load_model(runner.file(_FINAL_GRAPH)))
-        answers = [session.run(feeds) for feeds, _ in batches]
+        model = load_model(runner.file(graph))
+        session = Session(model)
+        answers = [session.run(feeds if graph == FINAL_GRAPH else adapt(feeds, model)) for feeds, _ in batches]
     except OracleError as error:
         yield finding("", "inconclusive", f"the other bundle cannot take them: {error}")
         return

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import quoted
 from trt_pipeline.nightly.findings import Finding
+from trt_pipeline.nightly.meaning import edited_otherwise, meaning_changes
 from trt_pipeline.shapes import Profile, ShapeRange, TensorSpec, format_shape
 
 
@@ -33,8 +34,12 @@ def contract_gate(baseline: Bundle, candidate: Bundle) -> list[Finding]:
         *_tensor_changes("input", before.inputs, after.inputs),
         *_tensor_changes("output", before.outputs, after.outputs),
         *_profile_changes(before.profiles, after.profiles),
-        *_meaning_changes(baseline, candidate),
+        *meaning_changes(baseline, candidate),
     ]
+    if not changes and edited_otherwise(baseline.manifest, candidate.manifest):
+        from trt_pipeline.nightly.answers_gate import changed_by_surgery  # it alone needs ONNX Runtime
+
+        changes = list(changed_by_surgery(baseline, candidate))
     if changes:
         return [Finding(gate="contract", subject=subject, verdict="fail", detail=detail) for subject, detail in changes]
     return [Finding(gate="contract", verdict="pass", detail="same inputs and outputs, and every shape still fits")]
@@ -80,22 +85,3 @@ def _profile_changes(before: Sequence[Profile], after: Sequence[Profile]) -> Ite
             if name in new and not (new[name].admits(bounds.min) and new[name].admits(bounds.max)):
                 was, now = (f"{format_shape(side.min)} to {format_shape(side.max)}" for side in (bounds, new[name]))
                 yield f"profile {number} of {name}", f"it took {was}, and now takes {now}"
-
-
-def _meaning_changes(baseline: Bundle, candidate: Bundle) -> Iterator[tuple[str, str]]:
-    """Tensors of the same type and shape can still mean something else."""
-    before, after = baseline.manifest, candidate.manifest
-    for name, plan in before.preprocessing.items():
-        old, new = dict(plan), dict(after.preprocessing.get(name, plan))
-        if changed := [f"{key} {old[key]} became {new.get(key)}" for key in old if old[key] != new.get(key)]:
-            yield f"preprocessing of {name}", ", ".join(changed)
-    if before.tokenization and after.tokenization:
-        old, new = (dict(side.tokenization or ()) for side in (before, after))
-        changed = [f"{key} {old[key]} became {new.get(key)}" for key in old if old[key] != new.get(key)]
-        if before.files.get(old["tokenizer"]) != after.files.get(new["tokenizer"]):
-            changed.append("the tokenizer's file changed")
-        if changed:
-            yield "tokenization", ", ".join(changed)
-    pairs = zip(before.class_names or [], after.class_names or [], strict=False)
-    if moved := [f'class {index} was "{old}" and is "{new}"' for index, (old, new) in enumerate(pairs) if old != new]:
-        yield "class names", moved[0] + (f", and {len(moved) - 1} more changed" if len(moved) > 1 else "")

@@ -23,7 +23,6 @@ from trt_pipeline.graph.io import load_model
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.preprocessing.choice import choose_preprocessing
-from trt_pipeline.preprocessing.options import ImageOptions
 from trt_pipeline.samples.feeder import Feeder
 from trt_pipeline.samples.image_files import is_image, list_images, read_image
 from trt_pipeline.samples.sentences import is_sentence_file, read_sentences
@@ -109,7 +108,7 @@ def results(
                 for sample, row in zip(batch.samples, rows_of(batch.feeds, run(batch.feeds)), strict=False):
                     answers = {task.name: row.answer(task, sample.placement) for task in tasks}
                     result = Result(sample.path or file, sample, answers, names)
-                    yield _drawn(result, pictures[sample.path]) if sample.path in pictures else result
+                    yield _drawn(result, pictures[sample.path], feeder) if sample.path in pictures else result
 
 
 def _sources(feeder: Feeder, given: Sequence[str | Path], text: Sequence[str]) -> Iterator[tuple[Path | None, Source]]:
@@ -141,18 +140,20 @@ def _read_argument(feeder: Feeder, argument: str | Path) -> Path | list[Sample]:
             return [Sample(argument, text=argument)]
         raise InputError(f"{path} does not exist.")
     if path.is_dir() or not (in_a_file or feeder.tokenizer) or is_image(path):
-        return [Sample(str(photo), path=photo) for photo in (list_images(path) if path.is_dir() else [path])]
+        return [
+            Sample(str(photo), path=photo) for photo in (list_images(path, complete=True) if path.is_dir() else [path])
+        ]
     return path
 
 
 def _for_photos(feeder: Feeder) -> Feeder:
     if feeder.preprocessing:
         return feeder
-    plans = {spec.name: plan for spec in feeder.inputs if (plan := choose_preprocessing(spec, ImageOptions()))}
+    plans = {spec.name: plan for spec in feeder.inputs if (plan := choose_preprocessing(spec, feeder.array_options))}
     if plans:
         _log.warning(
-            "the bundle does not say how to prepare photos, so they are letterboxed, RGB and not standardised. "
-            "Give its recipe photos as samples, with the model's preprocessing."
+            "the bundle does not say how to prepare photos, so by default they are letterboxed, RGB and not "
+            "standardised. Give its recipe photos as samples, with the model's preprocessing."
         )
     return replace(feeder, preprocessing=plans)
 
@@ -207,9 +208,9 @@ def _numbered(stem: str) -> Iterator[str]:
     yield from (f"{stem}~{number}" for number in itertools.count(2))
 
 
-def _drawn(result: Result, path: Path) -> Result:
+def _drawn(result: Result, path: Path, feeder: Feeder) -> Result:
     assert result.sample.path
-    picture = read_image(result.sample.path)
+    picture = read_image(result.sample.path, feeder.array_options.pixel_range)
     for answer in result.answers.values():
         picture = draw(picture, answer, result.names)
     with replacing(path) as scratch:

@@ -64,24 +64,31 @@ def test_bad_images_are_named(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "black", "white", "stretched"),
+    ("dtype", "black", "white", "needs_the_key"),
     [
-        (np.int32, 0, 255, False),
+        (np.uint16, 0, 65535, False),
         (np.int32, 0, 65535, False),
-        (np.int32, 0, 2**31 - 1, False),
         (np.float32, 0, 1, False),
-        (np.float32, 0, 255, False),
-        (np.float32, 0, 65535, False),
         (np.uint16, 0, 1020, True),
+        (np.int32, 0, 255, True),
         (np.int32, -1000, 3080, True),
-        (np.float32, -2, 2.5, True),
+        (np.float32, 0, 255, True),
     ],
 )
-def test_wide_tiffs_keep_their_contrast(tmp_path, caplog, dtype, black, white, stretched):
-    ramp = np.arange(256).reshape(16, 16)
-    Image.fromarray((black + ramp / 255 * (white - black)).astype(dtype)).save(tmp_path / "wide.tif")
-    assert np.abs(np.asarray(images.read_image(tmp_path / "wide.tif"))[..., 0] - ramp).max() <= 1
-    assert ("stretched" in caplog.text) == stretched
+def test_deep_images_have_one_black_and_white_for_all(tmp_path, dtype, black, white, needs_the_key):
+    def read(**options):
+        plan = choose_preprocessing(spec, ImageOptions(scale=1, **options))
+        return ImageSource(images.list_images(tmp_path), {"x": plan}, [spec], tmp_path).read([0, 1], {"x": spec.shape})
+
+    spec, ramp = TensorSpec(name="x", dtype="float32", shape=(2, 1, 16, 16)), np.arange(256).reshape(16, 16)
+    levels = {"dark.tif": ramp / 300, "day.tif": ramp}
+    for name, values in levels.items():
+        Image.fromarray((black + values / 255 * (white - black)).astype(dtype)).save(tmp_path / name)
+    if needs_the_key:
+        with pytest.raises(InputError, match=r"samples\.pixel_range"):
+            read()
+    batch = read(pixel_range=(black, white) if needs_the_key else None)
+    assert np.abs(batch.feeds["x"][:, 0] - list(levels.values())).max() <= 1
 
 
 def test_linked_folders_are_followed_but_not_round_in_circles(tmp_path, caplog):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.preprocessing.options import ImageOptions, ModelImageOptions, per_channel
@@ -11,7 +11,7 @@ from trt_pipeline.records.surgery import PixelInput
 from trt_pipeline.shapes import TensorSpec
 
 
-def image_channels(spec: TensorSpec) -> tuple[str, int] | None:
+def image_channels(spec: TensorSpec) -> tuple[Literal["nchw", "nhwc"], int] | None:
     """The layout and the number of channels, if the input has the shape and the type of images."""
     if len(spec.shape) < 3 or not (spec.dtype == "uint8" or "float" in spec.dtype):
         return None
@@ -29,7 +29,7 @@ def choose_preprocessing(
     (layout, channels), model = found, model or ModelImageOptions()
     if len(model.figures("rgb")["mean"]) not in (1, channels):  # it is about another input
         model = ModelImageOptions()
-    geometry = _geometry(recipe, model)
+    geometry, pixel_range = _geometry(recipe, model), recipe.pixel_range
     if pixels and pixels.frames:  # the engine does all that the options say, and a picture only has to become a frame
         geometry = {
             "resize": geometry["resize"],
@@ -51,8 +51,8 @@ def choose_preprocessing(
             "an input of this type is normalised inside the graph, as by the normalize_input pass.",
             key=("samples",),
         )
-    order_name = "grey" if channels == 1 else order
-    return Preprocessing.model_validate({"layout": layout, "channel_order": order_name, **geometry, **values})
+    order_name: Literal["rgb", "bgr", "grey"] = "grey" if channels == 1 else order
+    return Preprocessing(layout=layout, channel_order=order_name, pixel_range=pixel_range, **geometry, **values)
 
 
 def _geometry(recipe: ImageOptions, model: ModelImageOptions) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from trt_pipeline.preprocessing.plan import Interpolation, Resize
 from trt_pipeline.schema import AnyCase, Options
@@ -23,6 +23,12 @@ def _fraction(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) or str(value).strip().lower() == "imagenet" else [value]
+
+
+def _ascending(levels: tuple[float, float]) -> tuple[float, float]:
+    if levels[0] >= levels[1]:
+        raise ValueError("it is [black, white], and white must be the larger")
+    return levels
 
 
 Imagenet = Annotated[Literal["imagenet"], AnyCase]
@@ -59,6 +65,8 @@ class ImageOptions(Options):
     """Subtracted after scaling: one number, one for each channel, or `imagenet`. By default the model's, or 0."""
     std: Deviation | None = None
     """Divides the result, likewise."""
+    pixel_range: Annotated[tuple[float, float], AfterValidator(_ascending)] | None = None
+    """Black and white in grey image files of more than 8 bits. By default 0 and 65535, or 0 and 1 for floats."""
 
     @property
     def normalises(self) -> bool:

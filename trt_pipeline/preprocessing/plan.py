@@ -38,6 +38,8 @@ class Preprocessing(Record):
     """The image is fitted to the input's size divided by this and rounded down, and its centre is cut out."""
     crop_rounding: Literal["even", "down"] = "even"
     """Where a crop starts when that is half-way between pixels: torchvision's way, or transformers'."""
+    pixel_range: tuple[float, float] | None = None
+    """The values that become 0 and 255 in a grey image of more than 8 bits. By default 0 and 65535, or 1 for floats."""
     in_engine: Placement | None = None
     """After `resize_input`: where the engine puts a frame in the model's own input, which is what masks span."""
     maps_back: bool = False

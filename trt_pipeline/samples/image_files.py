@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -23,41 +24,67 @@ _FORMATS = {
     ".bmp": "BMP",
     ".gif": "GIF",
     ".jfif": "JPEG",
+    ".jp2": "JPEG2000",
+    ".jpe": "JPEG",
     ".jpeg": "JPEG",
     ".jpg": "JPEG",
+    ".mpo": "JPEG",
+    ".pbm": "PPM",
     ".pgm": "PPM",
     ".png": "PNG",
+    ".pnm": "PPM",
     ".ppm": "PPM",
     ".tif": "TIFF",
     ".tiff": "TIFF",
     ".webp": "WEBP",
 }
+#: Photos that we do not read: from phones, from cameras' sensors, and from medicine and film.
+_UNREADABLE = {
+    *(".heic", ".heif", ".hif", ".jxl", ".tga", ".dcm", ".exr"),
+    *(".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"),
+}
+
+#: The values that stand for black and white.
+PixelRange = tuple[float, float]
 
 
-def list_images(folder: Path) -> list[Path]:
-    """The images in `folder` and below it. Hidden files, such as macOS's `._cat.png`, are not images."""
+def list_images(folder: Path, *, complete: bool = False) -> list[Path]:
+    """The images in `folder` and below it. Hidden files, such as macOS's `._cat.png`, are not images.
+
+    A photo that has to be left out is a warning, or an error where the list must be `complete`.
+    """
+
+    def skip(what: str, remedy: str) -> None:
+        if complete:
+            raise InputError(f"cannot read {what}. {remedy}, or move it out of {folder}.", key=_KEY)
+        _warn_once(f"skipped {what}")
+
     if not folder.is_dir():
         raise InputError(f"the image folder {folder} does not exist. Paths are relative to the recipe.", key=_KEY)
-    found = sorted(_images_below(folder, frozenset()))
+    found = sorted(_images_below(folder, frozenset(), skip))
     if not found:
         raise InputError(f"{folder} has no images. These endings count: {', '.join(_FORMATS)}.", key=_KEY)
     return found
 
 
-def _images_below(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+def _images_below(folder: Path, above: frozenset[Path], skip: Callable[[str, str], None]) -> Iterator[Path]:
     """Links are followed, except to a folder `above`, which would never end."""
     if (real := folder.resolve()) in above:
         return
     try:
-        entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
+        entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
-        _warn_once(f"skipped the folder {folder}: {error.strerror}")
+        skip(f"the folder {folder}: {error.strerror}", "Make it readable")
         return
+    readable = {path.stem for path in entries if is_image(path)}
+    if others := [path for path in entries if path.suffix.lower() in _UNREADABLE and path.stem not in readable]:
+        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
+        skip(f"{others[0]}{more}: {others[0].suffix} is not a format that we read", "Convert it to JPEG or PNG")
     for path in entries:
         if path.is_dir():
-            yield from _images_below(path, above | {real})
+            yield from _images_below(path, above | {real}, skip)
         elif not path.exists():
-            _warn_once(f"skipped {path}, a link to nothing")
+            skip(f"{path}, a link to nothing", "Repair the link")
         elif is_image(path) and path.is_file():
             yield path
 
@@ -66,8 +93,44 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in _FORMATS
 
 
-def read_image(path: Path) -> Image.Image:
+def read_image(path: Path, pixel_range: PixelRange | None = None) -> Image.Image:
     """The picture as a viewer shows it: upright, 8-bit RGB, with any transparency over white."""
+    with _opened(path) as opened:
+        image = ImageOps.exif_transpose(opened)
+        if _is_deep(image):  # Pillow would clip these to 255 rather than scale
+            image = Image.fromarray(_as_bytes(np.asarray(image), pixel_range, path))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image.convert("RGB")
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """The width and height of what `read_image` gives."""
+    with _opened(path) as opened:
+        return ImageOps.exif_transpose(opened).size
+
+
+def require_full_depth(paths: Iterable[Path]) -> None:
+    """A camera of 10 to 14 bits writes 16-bit files, which look like those of a 16-bit camera in the dark."""
+    brightest, example = 0, None
+    for path in paths:
+        with _opened(path) as image:
+            if not image.mode.startswith("I"):
+                return
+            brightest, example = max(brightest, int(np.asarray(image).max())), path
+        if brightest >= 1 << 14:
+            return
+    if brightest:
+        white = (1 << max(8, brightest.bit_length() + brightest.bit_length() % 2)) - 1
+        raise InputError(
+            f"no pixel of {example} or of the photos with it is above {brightest}, so they are dark, or have fewer "
+            f"than 16 bits. Set samples.pixel_range to black and white: [0, 65535], or perhaps [0, {white}].",
+            key=("samples", "pixel_range"),
+        )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     Image.init()
     readable = sorted(set(_FORMATS.values()) & set(Image.OPEN))
     too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Shrink it, or move it out of the folder."
@@ -77,34 +140,29 @@ def read_image(path: Path) -> Image.Image:
             with Image.open(path, formats=readable) as opened:
                 if opened.width * opened.height > MAX_PIXELS:
                     raise InputError(too_large, key=_KEY)
-                return _as_rgb(ImageOps.exif_transpose(opened), path)
+                yield opened
     except Image.DecompressionBombError as error:
         raise InputError(too_large, key=_KEY) from error
     except (OSError, ValueError, SyntaxError, TypeError) as error:
         raise InputError(f"cannot read the image {path} ({error}). Replace or remove it.", key=_KEY) from error
 
 
-def _as_rgb(image: Image.Image, path: Path) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these to 255 rather than scale
-        image = Image.fromarray(_as_bytes(np.asarray(image), path))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith("I") or image.mode == "F"
 
 
-def _as_bytes(values: Array, path: Path) -> Array:
-    """Wide samples do not say which value is white, so it is the first usual one that suits them."""
+def _as_bytes(values: Array, pixel_range: PixelRange | None, path: Path) -> Array:
+    """Black and white never depend on the photo, so a dark one stays dark."""
+    black, white = pixel_range or (0, 1 if values.dtype.kind == "f" else 65535)
     finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-    for white in (1, 255, 65535, 2**31 - 1)[values.dtype.kind != "f" :]:
-        slack = white / 16 if values.dtype.kind == "f" else 0  # resampling overshoots
-        dark = high < white / 16 and white > (1 if values.dtype.kind == "f" else 255)
-        if -slack <= low and high <= white + slack and not dark:
-            low, high = 0, white
-            break
-    else:
-        _warn_once(f"{path} has values from {low:g} to {high:g}, which were stretched from black to white")
-    levels = (np.nan_to_num(values.astype(np.float64), nan=low) - low).clip(0, high - low) / (high - low or 1)
+    slack = white / 16 if values.dtype.kind == "f" else 0  # resampling overshoots
+    if pixel_range is None and finite.size and not (-slack <= finite.min() and finite.max() <= white + slack):
+        raise InputError(
+            f"{path} has values from {finite.min():g} to {finite.max():g}, and does not say which are black and "
+            "white. Set samples.pixel_range to [black, white].",
+            key=("samples", "pixel_range"),
+        )
+    levels = (np.nan_to_num(values.astype(np.float64), nan=black).clip(black, white) - black) / (white - black)
     return np.asarray(np.rint(levels * 255), np.uint8)
 
 

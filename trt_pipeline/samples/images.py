@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from trt_pipeline.preprocessing import Placement, Preprocessing
-from trt_pipeline.samples.image_files import read_image
+from trt_pipeline.samples.image_files import PixelRange, read_image, require_full_depth
 from trt_pipeline.samples.source import Batch, Sample, Source
 from trt_pipeline.shapes import Array, Profile, Shape, TensorSpec
 from trt_pipeline.text import printable
@@ -29,6 +29,14 @@ class ImageSource(Source):
     root: Path | None = None
     #: Whether an image that comes again in a batch is mirrored or zoomed, so that no two rows are equal.
     vary_repeats: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.root and self._pixel_range is None:  # a whole data set, where a single photo may just be dark
+            require_full_depth(self.paths)
+
+    @property
+    def _pixel_range(self) -> PixelRange | None:
+        return next((plan.pixel_range for plan in self.preprocessing.values()), None)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -57,7 +65,7 @@ class ImageSource(Source):
         samples, seen = [], Counter[int]()
         for row in range(self.rows(shapes)):
             index = indices[row % len(indices)]
-            image = _vary(read_image(self.paths[index]), seen[index] if self.vary_repeats else 0)
+            image = _vary(read_image(self.paths[index], self._pixel_range), seen[index] if self.vary_repeats else 0)
             seen[index] += 1
             placements = [_fill(feeds[name], row, image, plan) for name, plan in self.preprocessing.items()]
             samples.append(replace(self.sample(index), placement=placements[0]))

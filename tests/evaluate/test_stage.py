@@ -95,6 +95,47 @@ def test_a_wrong_yolo_line_is_named(shapes, line, message):
         scores(shapes, "evaluate.labels=yolo")
 
 
+def rewrite_yolo(recipe, change):
+    for file in recipe.with_name("yolo").iterdir():
+        rows = [[float(cell) for cell in line.split()] for line in file.read_text().splitlines()]
+        file.write_text("\n".join(" ".join(f"{value:.10g}" for value in change(*row)) for row in rows))
+
+
+def test_keypoints_of_two_values_are_not_taken_for_a_polygon(shapes):
+    boxes = scores(shapes, "evaluate.labels=yolo").reference
+    rewrite_yolo(shapes, lambda index, x, y, w, h: (index, x, y, w, h, x, y, x + w / 4, y))
+    with pytest.raises(InputError, match=r"Set evaluate\.label_format"):
+        scores(shapes, "evaluate.labels=yolo")
+    assert scores(shapes, "evaluate.labels=yolo", "evaluate.label_format=keypoints").reference == boxes
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda index, x, y, w, h: (index, x, y, w, h, x, y, 2, 0, 0, 0),
+        lambda index, x, y, w, h: (index, x + w / 2, y + h / 2, x + w / 2, y - h / 2, x - w / 2, y - h / 2),
+    ],
+    ids=["keypoints with visibility", "polygons"],
+)
+def test_longer_lines_that_have_one_reading_need_no_key(shapes, change):
+    boxes = scores(shapes, "evaluate.labels=yolo").reference
+    rewrite_yolo(shapes, change)
+    assert scores(shapes, "evaluate.labels=yolo").reference == pytest.approx(boxes)
+
+
+def test_labels_of_other_photos_or_other_classes_are_not_used(shapes):
+    folder, right = shapes.with_name("yolo"), scores(shapes, "evaluate.labels=yolo").reference
+    (folder / "zold").mkdir()
+    (folder / "zold/scene2.txt").write_text("0 0.5 0.5 0.9 0.9")
+    assert scores(shapes, "evaluate.labels=yolo").reference == right
+    (folder / "classes.txt").write_text("square\ncircle\ntriangle")
+    with pytest.raises(InputError, match='class 0 is "square"'):
+        scores(shapes, "evaluate.labels=yolo")
+    (folder / "scene2.txt").unlink()
+    with pytest.raises(InputError, match="not where the other photos' labels are"):
+        scores(shapes, "evaluate.labels=yolo")
+
+
 @pytest.fixture
 def colours(tmp_path):
     """A model that names the strongest colour, and photos in which a quarter are in the wrong folder."""
@@ -118,18 +159,50 @@ def test_a_classifier_gets_top_1_and_top_5_from_its_folders(colours):
     found = scores(colours)
     assert found.reference == found.final == {"top1": 0.75, "top5": 1} and found.drop_interval == (0, 0)
     assert list(open_bundle(colours.parent / "out").manifest.stages)[3:6] == ["check", "evaluate", "build"]
-    assert "alphabetical order" in scores(colours, "evaluate.classes=").warnings[0]
+    with pytest.raises(InputError, match=r'class 0 is "Red, scarlet" in .*, and "blue" in class_names'):
+        scores(colours, "class_names=[blue, green, red]")
     shutil.move(colours.with_name("val") / "red", colours.with_name("val") / "pink")
     with pytest.raises(InputError, match='"pink" are not among the model\'s 3 classes'):
         scores(colours)
 
 
-def test_a_drop_beyond_the_limit_fails_and_shows_what_changed(colours):
-    """The float reference tells blue from green where the source does not, within the tolerance."""
-    for number in range(3):
+def test_alphabetical_order_holds_unless_the_models_answers_refute_it(colours):
+    with pytest.raises(InputError, match=r'"blue" would be class 0, and the model answers class 2'):
+        scores(colours, "evaluate.classes=")
+    for number, name in enumerate(["red", "green", "blue"]):
+        shutil.move(colours.with_name("val") / name, colours.with_name("val") / f"{'abc'[number]} {name}")
+    found = scores(colours, "evaluate.classes=")
+    assert found.reference["top1"] == 0.75 and "alphabetical order" in found.warnings[0]
+
+
+def test_a_photo_that_cannot_be_read_is_not_left_out(colours):
+    colours.with_name("val").joinpath("red/0.HEIC").write_bytes(b"converted already")
+    assert scores(colours).samples == 12
+    colours.with_name("val").joinpath("red/new.HEIC").write_bytes(b"")
+    with pytest.raises(InputError, match=r"new\.HEIC.* Convert it"):
+        scores(colours)
+
+
+def add_close_calls(colours, count):
+    """Photos that are blue to `other.onnx`, and green to `model.onnx`."""
+    for number in range(count):
         photo = Image.new("RGB", (8, 8), (0, 200, 200))
         photo.putpixel((number, 0), (0, 220, 200))
         photo.save(colours.with_name("val") / "blue" / f"close{number}.png")
+
+
+def test_by_default_a_drop_fails_unless_it_may_be_noise(colours):
+    overrides = "check.reference=other.onnx", "precision=fp32", "check.tolerance.relative=0.01", "evaluate.max_drop="
+    add_close_calls(colours, 1)
+    assert scores(colours, *overrides).drop == pytest.approx(1 / 13)
+    add_close_calls(colours, 8)
+    with pytest.raises(StageFailed, match=r"top-1 0\.4500 against 0\.8500 .* 0\.01 by default"):
+        scores(colours, *overrides)
+
+
+def test_a_drop_beyond_the_limit_fails_and_shows_what_changed(colours):
+    """The float reference tells blue from green where the source does not, within the tolerance."""
+    add_close_calls(colours, 3)
     with pytest.raises(StageFailed, match=r"top-1 0\.6000 against 0\.8000") as failure:
         scores(colours, "check.reference=other.onnx", "precision=fp32", "check.tolerance.relative=0.01")
     bundle = open_bundle(failure.value.bundle)

@@ -11,7 +11,8 @@ from typing_extensions import NotRequired, TypedDict
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate.classes import ModelClasses, match_categories
-from trt_pipeline.evaluate.labels import Labels, pair_by_name
+from trt_pipeline.evaluate.labels import Labels
+from trt_pipeline.evaluate.pairing import pair_by_name
 from trt_pipeline.samples.source import Sample
 from trt_pipeline.storage import read_text
 from trt_pipeline.tasks.scoring import Truth

@@ -32,9 +32,12 @@ def open_data_set(options: EvaluateOptions, feeder: Feeder, classes: ModelClasse
         sentences = read_sentences(options.text, options.text_column, options.label_column, labelled=True)
         return DataSet(feeder.sentences(sentences), _by_class(sentences, options, classes))
     assert options.images
-    photos = list_images(options.images)
+    photos = list_images(options.images, complete=True)
     if options.labels:
-        labels = (read_yolo if options.labels.is_dir() else read_coco)(options.labels, photos, classes)
+        if options.labels.is_dir():
+            labels = read_yolo(options.labels, photos, classes, options.label_format)
+        else:
+            labels = read_coco(options.labels, photos, classes)
         return DataSet(feeder.photos(labels.photos, options.images), labels)
     source = feeder.photos(photos, options.images)
     return DataSet(source, _by_class(list(map(source.sample, range(len(source)))), options, classes))
@@ -46,7 +49,13 @@ def hash_data_set(options: EvaluateOptions) -> dict[str, str]:
     for key in ("images", "labels", "text", "classes"):
         if path := getattr(options, key):
             try:
-                files = list_images(path) if key == "images" else label_files(path) if path.is_dir() else [path]
+                files = (
+                    list_images(path, complete=True)
+                    if key == "images"
+                    else label_files(path)
+                    if path.is_dir()
+                    else [path]
+                )
                 hashes[f"evaluate/{key}"] = _hash(files, path)
             except OSError as error:
                 message = f"cannot read {error.filename}: {error.strerror}. Paths are relative to the recipe."
@@ -69,6 +78,13 @@ def _by_class(samples: Sequence[Sample], options: EvaluateOptions, classes: Mode
             f"{loose.path} is in no class's folder. Put a classifier's photos in a folder for each class, "
             "or name a detector's labels with evaluate.labels."
         )
-    indices, warnings = match_labels({sample.label or "" for sample in samples}, classes, listed=bool(options.classes))
-    names = {index: label for label, index in indices.items()}
-    return Labels([], lambda sample: Truth(category=indices[sample.label or ""]), warnings, names)
+    found = {sample.label or "" for sample in samples}
+    matched = match_labels(found, classes, listed=bool(options.classes), folders=bool(options.images))
+    warning = "the labels were taken for the model's classes in alphabetical order. Set evaluate.classes if not."
+    return Labels(
+        photos=[],
+        truth=lambda sample: Truth(category=matched.indices[sample.label or ""]),
+        warnings=[warning] if matched.alphabetical else [],
+        names={index: label for label, index in matched.indices.items()},
+        alphabetical=matched.alphabetical,
+    )

@@ -13,8 +13,10 @@ from trt_pipeline import progress
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.evaluate.classes import model_classes
 from trt_pipeline.evaluate.data_set import DataSet, open_data_set
+from trt_pipeline.evaluate.labels import Labels
+from trt_pipeline.evaluate.order import Confusion
 from trt_pipeline.recipe.evaluate import EvaluateOptions
-from trt_pipeline.records.evaluation import ChangedSample, ClassScore, Evaluation, Metrics, metric_label
+from trt_pipeline.records.evaluation import ChangedSample, ClassScore, Evaluation, metric_label
 from trt_pipeline.samples.feeder import Feeder
 from trt_pipeline.samples.image_files import read_image
 from trt_pipeline.samples.source import Sample
@@ -26,6 +28,7 @@ from trt_pipeline.tasks.task import Task
 
 #: Gives each sample's place in the outputs of a batch.
 Model = Callable[[Tensors], Sequence[Row]]
+Answered = Iterator[tuple[Sample, list[Answer]]]
 
 _RESAMPLES = 400
 _MOST_CLASSES, _MOST_CHANGED, _PICTURE_SIDE = 8, 4, 480
@@ -36,7 +39,7 @@ _ENOUGH_TO_SCORE = 20
 
 
 @dataclass(frozen=True)
-class Exam:
+class Evaluator:
     """A labelled set, and how a model's outputs are scored on it."""
 
     options: EvaluateOptions
@@ -48,7 +51,7 @@ class Exam:
     @classmethod
     def prepare(
         cls, options: EvaluateOptions, feeder: Feeder, tasks: Sequence[Task], class_names: Sequence[str] | None
-    ) -> Exam:
+    ) -> Evaluator:
         scorable = [task for task in tasks if task.scorer()]
         if not scorable:
             kinds = ", ".join(f'"{task.name}" is of kind {task.kind}' for task in tasks)
@@ -70,7 +73,7 @@ class Exam:
         assert scorer
         return scorer
 
-    def take(self, models: Sequence[Model], scorers: Sequence[Scorer]) -> Iterator[tuple[Sample, list[Answer]]]:
+    def run(self, models: Sequence[Model], scorers: Sequence[Scorer]) -> Answered:
         """Each sample with each model's answer, which that model's scorer has been given."""
         done, total = 0, len(self.data.source)
         for batch in self.data.source.batches(self.feeder.profile):
@@ -84,21 +87,22 @@ class Exam:
                 yield sample, answers
             done += len(batch.samples)
 
+    def score(self, model: Model) -> Scorer:
+        scorer = self.scorer()
+        for _ in self.run([model], [scorer]):
+            pass
+        return scorer
 
-def score(exam: Exam, model: Model) -> Metrics:
-    scorer = exam.scorer()
-    for _ in exam.take([model], [scorer]):
-        pass
-    return scorer.metrics()
 
-
-def evaluate(exam: Exam, reference: Model, final: Model, folder: Path) -> Evaluation:
+def evaluate(evaluator: Evaluator, reference: Model, final: Model, folder: Path) -> Evaluation:
     """Pictures of the answers that changed most are written under `folder`."""
-    before, after = scorers = exam.scorer(), exam.scorer()
-    answered = exam.take([reference, final], scorers)
+    before, after = scorers = evaluator.scorer(), evaluator.scorer()
+    answered = evaluator.run([reference, final], scorers)
+    if evaluator.data.labels.alphabetical:
+        answered = _checking_the_order(answered, evaluator.data.labels)
     changed = heapq.nlargest(_MOST_CHANGED, answered, key=lambda entry: entry[1][0].change(entry[1][1]))
     progress.report("resampling the scores")
-    main, count = before.main, len(exam.data.source)
+    main, count = before.main, len(evaluator.data.source)
     scores = before.metrics(), after.metrics()
     return Evaluation(
         metric=main,
@@ -107,15 +111,23 @@ def evaluate(exam: Exam, reference: Model, final: Model, folder: Path) -> Evalua
         final=scores[1],
         drop=scores[0][main] - scores[1][main],
         drop_interval=drop_interval(before, after, count),
-        max_drop=exam.options.max_drop,
-        worst_classes=_worst_classes(before.by_class(), after.by_class(), exam.names),
+        max_drop=evaluator.options.max_drop,
+        worst_classes=_worst_classes(before.by_class(), after.by_class(), evaluator.names),
         changed=[
-            _show(sample, answers, exam.names, folder, f"evaluation/changed{rank}")
+            _show(sample, answers, evaluator, folder, f"evaluation/changed{rank}")
             for rank, (sample, answers) in enumerate(changed)
             if answers[0].change(answers[1]) > 1e-4
         ],
-        warnings=[*exam.data.labels.warnings, *before.notes(), *_doubt(main, scores[0][main], count)],
+        warnings=[*evaluator.data.labels.warnings, *before.notes(), *_low_score(main, scores[0][main], count)],
     )
+
+
+def _checking_the_order(answered: Answered, labels: Labels) -> Answered:
+    confusion = Confusion()
+    for sample, answers in answered:
+        confusion.add(labels.truth(sample), answers[0])
+        yield sample, answers
+    confusion.require_no_better_order(labels.names)
 
 
 def drop_interval(before: Scorer, after: Scorer, samples: int) -> tuple[float, float]:
@@ -128,7 +140,7 @@ def drop_interval(before: Scorer, after: Scorer, samples: int) -> tuple[float, f
     return float(low), float(high)
 
 
-def _doubt(metric: str, value: float, samples: int) -> list[str]:
+def _low_score(metric: str, value: float, samples: int) -> list[str]:
     problem = (
         f"the FP32 model itself has {metric_label(metric)} {value:.3g} on these labels. Check that they are in the "
         "model's order of classes (evaluate.classes), and the preprocessing under samples."
@@ -143,10 +155,11 @@ def _worst_classes(before: dict[int, float], after: dict[int, float], names: Seq
     return [ClassScore(name=class_name(i, names), reference=before[i], final=after[i]) for i in losers[:_MOST_CLASSES]]
 
 
-def _show(sample: Sample, answers: Sequence[Answer], names: Sequence[str], folder: Path, stem: str) -> ChangedSample:
-    pictures = []
+def _show(sample: Sample, answers: Sequence[Answer], evaluator: Evaluator, folder: Path, stem: str) -> ChangedSample:
+    pictures, names = [], evaluator.names
     if sample.path:
-        pictures, photo = [f"{stem}-reference.jpg", f"{stem}-final.jpg"], read_image(sample.path)
+        pictures = [f"{stem}-reference.jpg", f"{stem}-final.jpg"]
+        photo = read_image(sample.path, evaluator.feeder.array_options.pixel_range)
         (folder / stem).parent.mkdir(exist_ok=True)
         for name, answer in zip(pictures, answers, strict=True):
             draw(photo, answer, names, _PICTURE_SIDE).save(folder / name, quality=80)

@@ -12,9 +12,13 @@ from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.bundle.usage import bundle_feeder, bundle_tasks, known_keys
 from trt_pipeline.check.memo import Memo
 from trt_pipeline.check.quantised import limit_factor
+from trt_pipeline.check.run import adapt
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate import run as scoring
 from trt_pipeline.evaluate.data_set import hash_data_set
+from trt_pipeline.evaluate.run import Evaluator
+from trt_pipeline.graph.io import load_model
+from trt_pipeline.oracle.session import Session
 from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Job, passed
 from trt_pipeline.preprocessing import Preprocessing
@@ -44,9 +48,9 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
             plans = image_preprocessing(job.recipe.samples, edited.graph.load(), reference.promises.pixel_inputs)
             feeder = replace(feeder, preprocessing=plans)
         with _blaming_the_section():
-            exam = scoring.Exam.prepare(options, feeder, bundle_tasks(checked), manifest.class_names)
-            evaluation = scoring.evaluate(exam, reference.float_model.rows, final.rows, folder)
-        names = list(exam.names) if options.classes or (options.labels and exam.names) else None
+            evaluator = Evaluator.prepare(options, feeder, bundle_tasks(checked), manifest.class_names)
+            evaluation = scoring.evaluate(evaluator, reference.float_model.rows, final.rows, folder)
+        names = list(evaluator.names) if options.classes or (options.labels and evaluator.names) else None
         return _Result(evaluation=evaluation, preprocessing=dict(feeder.preprocessing), class_names=names)
 
     settings = options.model_dump(exclude={"max_drop"})
@@ -55,11 +59,8 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
     found = result.record
     evaluation = found.evaluation.model_copy(update={"max_drop": options.max_drop})
     record = passed(result, evaluation.summary)
-    if problem := evaluation.excessive_drop("the final graph", evaluation.final):
-        low, high = evaluation.drop_interval
-        noise = " That may be the noise of a small set." if low <= 0 else ""
-        reason = f"{problem} The drop's 95% interval is {low:.4f} to {high:.4f}.{noise}{_advice(job, checked)}"
-        record = StageRecord(status="failed", cached=result.cached, reason=reason)
+    if problem := evaluation.excessive_drop("the final graph", evaluation.final, evaluation.drop_interval):
+        record = StageRecord(status="failed", cached=result.cached, reason=problem + _advice(job, checked))
     sections = {
         "evaluation": evaluation,
         "preprocessing": found.preprocessing,
@@ -79,7 +80,12 @@ def _advice(job: Job, checked: Bundle) -> str:
 
 
 def score_engine(bundle: Bundle) -> Metrics | str:
-    """The engine's metrics on the data that `evaluate` used, or why that is not at hand."""
+    found = evaluate_engine(bundle)
+    return found if isinstance(found, str) else found.engine or {}
+
+
+def evaluate_engine(bundle: Bundle) -> Evaluation | str:
+    """The bundle's evaluation with the engine's metrics on the same data, or why that is not at hand."""
     from trt_pipeline.gpu.engine import open_engine
     from trt_pipeline.gpu.execution import Execution
 
@@ -91,9 +97,20 @@ def score_engine(bundle: Bundle) -> Metrics | str:
         return f"the labelled data is not on this host, at {options.images or options.text}"
     if changed := [key for key, digest in hashes.items() if manifest.inputs.get(key) != digest]:
         return f"{changed[0].replace('/', '.')} has changed since the graph was scored"
-    exam = scoring.Exam.prepare(options, bundle_feeder(bundle), bundle_tasks(bundle), manifest.class_names)
+    try:
+        evaluator = Evaluator.prepare(options, bundle_feeder(bundle), bundle_tasks(bundle), manifest.class_names)
+    except InputError as error:  # an earlier release took a guess
+        return f"the labels cannot be read: {str(error).rstrip('.')}"
     with open_engine(bundle.path, bundle.engine) as engine, closing(Execution(engine)) as execution:
-        return scoring.score(exam, lambda feeds: rows_of(feeds, execution.infer(feeds, 0)))
+        scorer = evaluator.score(lambda feeds: rows_of(feeds, execution.infer(feeds, 0)))
+    evaluation, metrics, interval = manifest.evaluation, scorer.metrics(), None
+    assert evaluation
+    if evaluation.max_drop is None and evaluation.exceeds_limit(metrics):
+        # An interval needs the FP32 answer for each sample, which is slow to get, so only a suspect engine has one.
+        in_fp32 = Session(graph := load_model(bundle.file("graphs/surgery.onnx")))
+        before = evaluator.score(lambda feeds: rows_of(feeds, in_fp32.run(adapt(feeds, graph))))
+        interval = scoring.drop_interval(before, scorer, evaluation.samples)
+    return evaluation.model_copy(update={"engine": metrics, "engine_drop_interval": interval})
 
 
 @contextmanager

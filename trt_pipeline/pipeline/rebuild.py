@@ -139,7 +139,8 @@ def _carry_evidence(source: Bundle, folder: Path, recipe: Recipe) -> Manifest:
             "recipe": stored | {name: stored.get(name, {}) | section for name, section in changed.items()},
             "inputs": {name: digest for name, digest in old.inputs.items() if not name.startswith("plugins/")},
             "files": files,
-            "evaluation": old.evaluation and old.evaluation.model_copy(update={"engine": None}),
+            "evaluation": old.evaluation
+            and old.evaluation.model_copy(update={"engine": None, "engine_drop_interval": None}),
             **dict.fromkeys(("engine", "verify", "bench")),
         }
     )

@@ -5,6 +5,8 @@ from __future__ import annotations
 from trt_pipeline.schema import Record
 
 Metrics = dict[str, float]
+#: With no `max_drop`, a drop beyond this fails unless its interval says that it may be noise.
+DEFAULT_MAX_DROP = 0.01
 
 
 class ClassScore(Record):
@@ -38,7 +40,10 @@ class Evaluation(Record):
     """The main metric of the reference, less that of the final graph."""
     drop_interval: tuple[float, float]
     """Its 95% interval, by a paired bootstrap over the samples."""
+    engine_drop_interval: tuple[float, float] | None = None
+    """Likewise for the engine, where the default limit needs it."""
     max_drop: float | None = None
+    """The recipe's. If it is null, a drop of more than 0.01 fails where its interval is above 0."""
     worst_classes: list[ClassScore] = []
     changed: list[ChangedSample] = []
     """The samples whose answers changed most."""
@@ -52,15 +57,31 @@ class Evaluation(Record):
             f"{self.reference[self.metric]:.4f} in FP32, a drop of {drop:.4f} (95%: {low:.4f} to {high:.4f})"
         )
 
-    def excessive_drop(self, what: str, metrics: Metrics) -> str:
-        """Empty unless `metrics` fall further than `max_drop` allows."""
-        before, after = self.reference[self.metric], metrics[self.metric]
-        if self.max_drop is None or before - after <= self.max_drop + 1e-9:
+    @property
+    def limit(self) -> str:
+        if self.max_drop is None:
+            return f"A drop of more than {DEFAULT_MAX_DROP:g} fails if its interval is above 0."
+        return f"A drop of more than {self.max_drop:g} fails."
+
+    def exceeds_limit(self, metrics: Metrics) -> bool:
+        limit = DEFAULT_MAX_DROP if self.max_drop is None else self.max_drop
+        return self.reference[self.metric] - metrics[self.metric] > limit + 1e-9
+
+    def excessive_drop(self, what: str, metrics: Metrics, interval: tuple[float, float] | None = None) -> str:
+        """Empty unless `metrics`, whose drop has this `interval`, fall further than is allowed."""
+        may_be_noise = interval is not None and interval[0] <= 0
+        if not self.exceeds_limit(metrics) or (self.max_drop is None and may_be_noise):
             return ""
-        return (
-            f"{what} has {metric_label(self.metric)} {after:.4f} against {before:.4f} in FP32, "
-            f"a drop of more than evaluate.max_drop, which is {self.max_drop:g}."
-        )
+        limit = f"{DEFAULT_MAX_DROP:g} by default" if self.max_drop is None else f"{self.max_drop:g}"
+        sentences = [
+            f"{what} has {metric_label(self.metric)} {metrics[self.metric]:.4f} against "
+            f"{self.reference[self.metric]:.4f} in FP32, a drop of more than evaluate.max_drop, which is {limit}."
+        ]
+        if interval:
+            sentences.append(f"The drop's 95% interval is {interval[0]:.4f} to {interval[1]:.4f}.")
+        if may_be_noise:
+            sentences.append("That may be the noise of a small set.")
+        return " ".join(sentences)
 
 
 def metric_label(name: str) -> str:

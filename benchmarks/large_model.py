@@ -24,6 +24,7 @@ EDIT_LIMIT_BYTES = 500 * 10**6
 EDITS = "--prune --rename x=features --input-shape features=-1,4096 --simplify --infer-shapes"
 RECIPE = """source: {onnx: large.onnx}
 batch: {min: 1, opt: 2, max: 2}
+samples: noise
 surgery: [prune, dynamic_batch, simplify]
 precision: fp16
 build: {gpus: [sm_89]}

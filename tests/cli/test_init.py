@@ -41,10 +41,25 @@ def test_the_recipe_runs_as_it_is_from_another_folder(command, tmp_path):
 def test_a_segmentation_mask_may_differ_at_near_ties_only_if_the_recipe_says_so(command, tmp_path):
     graph = "g (float[N,3,64,64] x) => (int64[N,1,64,64] mask) { c = Conv(x, w) mask = ArgMax<axis=1>(c) }"
     write(tmp_path / "m.onnx", graph, w=noise(6, 3, 1, 1))
-    command("m.onnx")
+    np.savez("in.npz", x=noise(8, 3, 64, 64))
+    command("m.onnx", "--samples", "in.npz")
     assert run_recipe("m.yaml", "--until", "check")["precision"]["weight_coverage"] == 1
     error = trt_pipeline("run", "m.yaml", "--set", "check={}", expect=1).stderr
     assert "agreement is 0.99" in error and 'check: {outputs: {"mask": {agreement: 0.99}}}' in error
+
+
+def test_fp16_is_written_only_if_the_samples_feed_every_layer(command, tmp_path):
+    graph = "g (float[N,3,8,8] x, float[1] gain) => (float[N,2,8,8] y) { s = Mul(x, gain) y = Conv(s, w) }"
+    write(tmp_path / "m.onnx", graph, w=noise(2, 3, 1, 1))
+    (tmp_path / "photos").mkdir()
+    Image.new("RGB", (8, 8)).save("photos/a.png")
+    np.savez("in.npz", x=noise(2, 3, 8, 8), gain=noise(1))
+    for samples, why in (([], "There are no samples"), (["--samples", "photos"], 'no values for "gain"')):
+        assert why in command("m.onnx", "--force", *samples).stdout
+        assert why in (tmp_path / "m.yaml").read_text()
+        assert load_recipe("m.yaml").precision.type == "fp32"
+    command("m.onnx", "--force", "--samples", "in.npz")
+    assert load_recipe("m.yaml").precision.type == "fp16"
 
 
 def test_every_commented_line_can_be_switched_on(command, tmp_path):
@@ -92,9 +107,9 @@ def test_a_text_model_takes_its_tokenizer_from_beside_it(command, tmp_path):
 @pytest.mark.slow
 def test_a_static_yolov5_finds_the_expected_objects_at_batch_four(command, test_data, tmp_path):
     folder = test_data / "yolov5n"
-    command(folder / "yolov5n_static.onnx", "-o", "r.yaml")
+    command(folder / "yolov5n_static.onnx", "-o", "r.yaml", "--samples", folder / "photos")
     assert load_recipe("r.yaml").precision.type == "fp16"
-    manifest = run_recipe("r.yaml", "-o", "bundle", "--set", f"samples.images={folder / 'photos'}")
+    manifest = run_recipe("r.yaml", "-o", "bundle")
     assert manifest["stages"]["build"]["status"] == "passed"
 
     expected = json.loads((folder / "expected.json").read_text())

@@ -131,7 +131,7 @@ def test_a_limit_that_cannot_be_met_says_what_can(folder):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("samples.npz=null", '"x" would get random noise'),
+        ("samples.npz=null", "INT8 takes its ranges from the samples"),
         ("precision.keep_fp16.ops=[MatMul]", 'no layer can be INT8: "first" cannot, as the recipe keeps it'),
         ("precision.keep_fp16.nodes=[frist]", 'Did you mean "first"'),
     ],

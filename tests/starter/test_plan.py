@@ -182,13 +182,13 @@ def test_chooses_lengths_that_the_model_takes():
         ("above = Greater(s, x) y = Where(above, s, x)", "float", False, False),
     ],
 )
-def test_picks_among_rounded_values(body, dtype, fp32, discrete):
+def test_picks_among_rounded_values(body, dtype, fp32, discrete, tmp_path):
     signature = f"g (float[N,9] x) => ({dtype}[N,?] y)"
     model = parse(f"{signature} {{ s = MatMul(x, w) {body} }}", k=ints(3), w=noise(9, 9), second=noise(3, 2))
-    plan = plan_recipe(model, RTX, samples=SampleOptions())
+    plan = with_samples(tmp_path, model, x=noise(2, 9))
     assert ("top-k" in plan.why_fp32, plan.discrete) == (fp32, ["y"] * discrete)
 
 
-def test_starts_from_fp32_where_near_ties_would_decide_the_check():
-    assert "seeded noise" in plan_recipe(head(9), RTX).why_fp32
-    assert not plan_recipe(head(9), RTX, samples=SampleOptions()).why_fp32
+def test_starts_from_fp32_without_samples(tmp_path):
+    assert plan_recipe(head(9), RTX).why_fp32
+    assert not with_samples(tmp_path, head(9), x=noise(2, 3, 32, 32)).why_fp32

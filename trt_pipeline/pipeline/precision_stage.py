@@ -8,14 +8,15 @@ from pathlib import Path
 
 from trt_pipeline.check.quantised import aim_factor, default_limits, limit_factor, quantised_limits, split
 from trt_pipeline.check.reference import Reference, blaming_shapes
-from trt_pipeline.errors import InputError, quoted
+from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import save_model
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops import with_tensorrt_hints
 from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Graph, Job, graph_path, passed
 from trt_pipeline.precision.judge import Goal
-from trt_pipeline.records.precision import PrecisionRecord
+from trt_pipeline.precision.options import QUANTISING_KEYS
+from trt_pipeline.records.precision import TIMING_ONLY, PrecisionRecord
 from trt_pipeline.samples.cases import Batches, Case, corner_cases
 from trt_pipeline.samples.source import spread
 
@@ -27,6 +28,7 @@ def precision(job: Job, edited: Edited, *, every_case: bool = False) -> Done[Gra
     """Unless `every_case` is set, this tries the batches that are cheap, and leaves the others to `check`."""
     options, reference, made = job.recipe.precision, edited.reference, []
     narrows = options.type != "fp32"
+    _require_sensible_recipe(reference)
     runs = narrows or reference.edits.quantised
     inputs = edited.reference_inputs() if runs else {}
 
@@ -43,8 +45,27 @@ def precision(job: Job, edited: Edited, *, every_case: bool = False) -> Done[Gra
     key |= {"every_case": every_case, "limit": limit_factor(job.recipe), "aim": aim_factor(job.recipe)}
     result = job.cached("precision", key, PrecisionRecord, produce)
     graph = Graph(graph_path(job.folder, "precision"), result.files, *made)
-    summary = _summary(result.record) if runs else "left as it is"
-    return Done(passed(result, summary), graph, {"precision": result.record}, result.files, inputs)
+    record, summary = result.record, _summary(result.record) if runs else "left as it is"
+    if job.recipe.samples.noise:
+        record = record.model_copy(update={"timing_only": True, "warnings": [TIMING_ONLY, *record.warnings]})
+        summary += ", for timing only"
+    return Done(passed(result, summary), graph, {"precision": record}, result.files, inputs)
+
+
+def _require_sensible_recipe(reference: Reference) -> None:
+    options, samples = reference.recipe.precision, reference.recipe.samples
+    if reference.edits.quantised:
+        options.refuse(QUANTISING_KEYS, "the source has its Q/DQ nodes already")
+    elif not options.is_quantised:
+        options.refuse(["limit"], f"nothing is quantised under {options.type}, whose limits are those under check")
+    is_fed = samples.images or samples.text or samples.npz or samples.noise or not reference.edits.inputs
+    if options.type != "fp32" and not is_fed:
+        raise InputError(
+            f"{options.type.upper()} takes its ranges from the samples, and the recipe gives none. An engine made on "
+            "noise can give NaN on real inputs.\nName images, text or an npz under samples, or set precision to fp32. "
+            'For a bundle that is fit only for timing, write "samples: noise".',
+            key=("samples",),
+        )
 
 
 def _summary(record: PrecisionRecord) -> str:
@@ -86,12 +107,6 @@ def _quantise(job: Job, edited: Edited, inputs: Mapping[str, str]) -> tuple[Mode
 
     reference, options = edited.reference, job.recipe.precision
     samples, parts = reference.samples, split(reference)
-    if samples.seeded:
-        raise InputError(
-            f"{options.type.upper()} takes its ranges from the samples, and {quoted(samples.seeded)} would get random "
-            "noise. Name real images, text or arrays under samples, or use fp16.",
-            key=("precision",),
-        )
     key = {"graph": edited.graph.files, "samples": job.recipe.samples, "inputs": inputs, "cases": parts.calibration}
     request = Request(
         batches=Batches(parts.calibration, samples),
@@ -116,6 +131,7 @@ def float_goal(reference: Reference, cases: Sequence[Case]) -> Goal:
         batches=Batches(cases, reference.samples),
         criteria=reference.criteria,
         exact_outputs=reference.promises.exact_outputs,
+        unsampled=() if reference.recipe.samples.noise else reference.samples.seeded,
         expected=reference.expected,
         threads=reference.recipe.check.threads,
     )

@@ -31,6 +31,8 @@ class Goal:
     criteria: Criteria
     #: Outputs whose arithmetic after the last learned layer stays FP32.
     exact_outputs: Sequence[str] = ()
+    #: The inputs that hold noise in the batches, for want of samples.
+    unsampled: Sequence[str] = ()
     #: The outputs to judge against, for given feeds. By default, those of the FP32 graph.
     expected: Callable[[Tensors], Tensors] | None = None
     threads: int | None = None

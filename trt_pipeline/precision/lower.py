@@ -18,7 +18,7 @@ from trt_pipeline.precision.coverage import measure_coverage, narrow_share
 from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.judge import Goal, Judge, Miss
 from trt_pipeline.precision.operators import LAYER_OPS, obstacle, operands
-from trt_pipeline.precision.options import PrecisionOptions
+from trt_pipeline.precision.options import NARROWING_KEYS, PrecisionOptions
 from trt_pipeline.precision.plan import Plan, make_plan
 from trt_pipeline.precision.search import find_promotions
 from trt_pipeline.records.comparison import NEAR_TIE_AGREEMENT
@@ -42,6 +42,7 @@ def lower_precision(model: Model, options: PrecisionOptions, goal: Goal) -> tupl
         return work, measure_coverage(work, "fp32")
     narrow = Format(options.type, options.headroom)
     if _is_lowered_already(work, narrow):
+        options.refuse(NARROWING_KEYS, f"the graph is {narrow} already")
         warning = f"the graph is {narrow} already, so it was left as it is. Only check.reference compares it with FP32."
         return work, measure_coverage(work, narrow.name).model_copy(update={"warnings": [warning]})
 

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from trt_pipeline.errors import InputError
 from trt_pipeline.records.comparison import Fraction
 from trt_pipeline.schema import AnyCase, Options
+
+#: The keys that steer the making of a narrow graph, and of a quantised one.
+NARROWING_KEYS = ("keep_fp32", "force", "narrow_inputs", "narrow_outputs", "headroom", "max_promoted")
+QUANTISING_KEYS = ("keep_fp16", "min_share", "method", "equalize", "channel_scales")
+#: The types under which each key acts. `limit` acts under any, if the source came quantised.
+_TYPES = {
+    **dict.fromkeys(NARROWING_KEYS, ("fp16", "bf16", "int8", "fp8")),
+    **dict.fromkeys(QUANTISING_KEYS, ("int8", "fp8")),
+    "method": ("int8",),
+}
 
 
 class Selection(Options):
@@ -55,6 +67,21 @@ class PrecisionOptions(Options):
     def float_type(self) -> Literal["fp32", "fp16", "bf16"]:
         """The type of whatever is not quantised."""
         return "fp16" if self.type == "int8" or self.type == "fp8" else self.type
+
+    def refuse(self, keys: Iterable[str], reason: str) -> None:
+        """Stop if the recipe changes any of `keys`, which have no effect on this model for `reason`."""
+        changed = self.model_dump(exclude_defaults=True)
+        if key := next((key for key in keys if key in changed), None):
+            raise InputError(f"precision.{key} has no effect, as {reason}. Remove it.", key=("precision", key))
+
+    @field_validator(*_TYPES)
+    @classmethod
+    def _acts_under_the_type(cls, value: object, info: ValidationInfo) -> object:
+        """A default asks for nothing, and the recipe in a manifest spells them all out."""
+        key, chosen = str(info.field_name), info.data.get("type")
+        if chosen and chosen not in _TYPES[key] and value != cls.model_fields[key].default:
+            raise ValueError(f"it has no effect under {chosen}. Remove it, or use {' or '.join(_TYPES[key])}")
+        return value
 
     @model_validator(mode="before")
     @classmethod

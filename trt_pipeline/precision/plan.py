@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import onnx_graphsurgeon as gs
@@ -26,6 +26,7 @@ from trt_pipeline.precision.ranges import measure_ranges
 from trt_pipeline.precision.scaling import rescale_layers
 from trt_pipeline.precision.structure import Pin, Roles, promised_pins, selecting_nodes, structural_pins
 from trt_pipeline.precision.underflow import underflow_pins
+from trt_pipeline.precision.unsampled import unsampled_pins
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge)
         *chosen_ends(model.graph.inputs, options.narrow_inputs, "narrow_inputs"),
         *chosen_ends(model.graph.outputs, options.narrow_outputs, "narrow_outputs", spared=goal.exact_outputs),
     }
-    pins, inevitable, forced = _before_measuring(roles, options, narrow, goal.exact_outputs)
+    pins, inevitable, forced = _before_measuring(roles, options, narrow, goal)
 
     ranges = measure_ranges(model, goal.batches, goal.threads, judge.offer)
     for name in sorted(narrow_ends):
@@ -99,7 +100,7 @@ def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge)
 
 
 def _before_measuring(
-    roles: Roles, options: PrecisionOptions, narrow: Format, exact_outputs: Sequence[str]
+    roles: Roles, options: PrecisionOptions, narrow: Format, goal: Goal
 ) -> tuple[dict[str, str], set[str], set[str]]:
     """The pins that need no samples, those of them that are inevitable, and the forced nodes."""
     nodes, opset = roles.flow.nodes, roles.flow.model.opset
@@ -113,7 +114,8 @@ def _before_measuring(
             raise InputError(f'node "{name}" cannot be {narrow}: {pins[name]}.', key=("precision", "force"))
     # Where patterns overlap, the node stays FP32 unless force names it in full.
     forced -= {node.name for node in kept if node.name not in options.force.nodes}
-    _add(pins, promised_pins(roles, exact_outputs), unless=forced)
+    _add(pins, promised_pins(roles, goal.exact_outputs), unless=forced)
+    _add(pins, unsampled_pins(roles, goal.unsampled), unless=forced)
     inevitable = set(pins)
 
     kept += typed_nodes(nodes, options.keep_fp32, "keep_fp32")

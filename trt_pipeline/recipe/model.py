@@ -62,13 +62,13 @@ class Recipe(Options):
     profiles: list[dict[str, InputRange]] = []
     """Ranges by input name, for other dynamic axes and for several profiles."""
     samples: SampleOptions = SampleOptions()
-    """Real inputs to calibrate and check on."""
+    """Real inputs to calibrate and check on. Below FP32 they are needed, or `noise` for timing only."""
     class_names: ClassNames | None = None
     """The model's classes in order: a list, or a file with one to a line. By default the model's own."""
     surgery: list[SurgeryStep] = []
     """Passes to run on the graph, in order."""
     precision: PrecisionOptions = PrecisionOptions()
-    """`fp32`, `fp16` or `bf16`, or a mapping with more options."""
+    """`fp32`, `fp16`, `bf16`, `int8` or `fp8`, or a mapping with more options."""
     check: CheckOptions = CheckOptions()
     """The tolerances of `check` and `verify`."""
     evaluate: EvaluateOptions | None = None

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from trt_pipeline.schema import Record
 
+TIMING_ONLY = (
+    'this bundle is fit only for timing: its recipe says "samples: noise", so on real inputs its answers may be wrong '
+    "or NaN. Give real samples and run the recipe again before serving it."
+)
+
 
 class KeptNode(Record):
     node: str
@@ -51,5 +56,7 @@ class PrecisionRecord(Record):
     """Layers that stay narrow because their operands were scaled by powers of two."""
     promoted: list[str] = []
     """The nodes of `kept_fp32` that went back to FP32 to meet the tolerance."""
+    timing_only: bool = False
+    """Whether the recipe says `samples: noise`, so that the engine must not be served."""
     warnings: list[str] = []
     quantization: QuantizationRecord | None = None

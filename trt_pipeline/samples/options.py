@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from trt_pipeline.preprocessing.options import ImageOptions
 from trt_pipeline.schema import RecipePath
@@ -23,8 +23,10 @@ class SampleOptions(ImageOptions):
     """The column with the text, or two for pairs. By default `text`, `sentence` or another usual name."""
     tokenizer: RecipePath | None = None
     """A `tokenizer.json`, or its folder. By default the model's own."""
+    noise: bool = False
+    """Lets noise stand in for samples, in a bundle that is fit only for timing. Its short form is `samples: noise`."""
     limit: PositiveInt = 256
-    """How many samples to use at most, spread evenly over those given."""
+    """How many samples to check and calibrate on, spread evenly over those given. FP16 ranges come from all."""
     seed: NonNegativeInt = 0
     """Seeds the inputs that have no samples."""
 
@@ -32,3 +34,12 @@ class SampleOptions(ImageOptions):
     def image_options(self) -> ImageOptions:
         """The keys about preprocessing, without those that say which samples to use."""
         return ImageOptions(**{name: getattr(self, name) for name in ImageOptions.model_fields})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
+        if data.strip().lower() != "noise":
+            raise ValueError("should be noise, or a mapping that names the files under images, text or npz")
+        return {"noise": True}

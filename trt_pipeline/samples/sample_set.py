@@ -15,6 +15,7 @@ from trt_pipeline.preprocessing.metadata import image_config
 from trt_pipeline.records.source import Tokenization
 from trt_pipeline.records.surgery import PixelInput
 from trt_pipeline.samples.arrays import load_arrays, require_equal_lengths
+from trt_pipeline.samples.idle_keys import refuse_idle_keys
 from trt_pipeline.samples.image_files import list_images
 from trt_pipeline.samples.images import ImageSource
 from trt_pipeline.samples.options import SampleOptions
@@ -58,6 +59,9 @@ class SampleSet:
         fed = {name for source in self._sources for name in source.inputs}
         #: The inputs that have no samples, and get noise.
         self.seeded = [spec.name for spec in self._specs if spec.name not in fed]
+        refuse_idle_keys(options, self._specs, plans.values(), self.seeded)
+        if options.image_options.model_dump(exclude_defaults=True):  # keys that no sample needed are for a service
+            self.preprocessing = plans
         self._available = max(map(len, self._sources), default=_SEEDED_SAMPLES)
         self._chosen = spread(self._available, options.limit)
 
@@ -85,10 +89,10 @@ class SampleSet:
     def caveats(self, largest_batch: int) -> list[str]:
         """What makes these samples weaker evidence than they might seem."""
         found = []
-        if self.seeded:
+        if self.seeded and not self._options.noise:
             found.append(
                 f"{quoted(self.seeded)} had no samples and got seeded random values. That is weaker evidence than "
-                "real data, which may overflow where noise does not. Add samples to the recipe."
+                "real data. Add samples to the recipe."
             )
         if len(self) < self._available:
             found.append(f"only {len(self)} of the {self._available} samples were used. Raise samples.limit for more.")

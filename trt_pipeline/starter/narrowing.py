@@ -1,4 +1,4 @@
-"""Where rounding decides between near ties, so that the default check of an FP16 graph cannot pass."""
+"""What rules FP16 out of a first recipe: missing samples, and near ties that rounding would decide."""
 
 from __future__ import annotations
 
@@ -6,14 +6,28 @@ from collections.abc import Collection
 
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.errors import quoted
 from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.lookups import constant_value, specs
 from trt_pipeline.graph.model import Model
+from trt_pipeline.precision.structure import Roles
+from trt_pipeline.precision.unsampled import needing_samples
+from trt_pipeline.samples.options import SampleOptions
+from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.shapes import TensorSpec
 
 _SELECTING = ("ArgMax", "ArgMin", "EfficientNMS_TRT", "NonMaxSuppression", "TopK")
 _THRESHOLDS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _LEARNED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+def why_samples_fall_short(model: Model, samples: SampleOptions | None) -> str:
+    """Empty if they are enough for FP16."""
+    if samples is None:
+        return "There are no samples to measure FP16's ranges on, and an engine made on noise can give NaN."
+    if names := needing_samples(Roles(Flow(model)), SampleSet(samples, model, {}).seeded):
+        return f"The samples give no values for {quoted(names)}, so FP16's ranges cannot be measured."
+    return ""
 
 
 def computes_from_picks(model: Model, grouped: Collection[str], *, layers: bool) -> bool:

@@ -76,7 +76,7 @@ def _samples(plan: Plan, source: Source, path: Path | None, recipe: Path) -> Ite
         key = samples_key(path)
     else:
         key = "images" if any(map(is_image, plan.inputs)) else "text" if TOKENIZER_KEY in source.metadata else "npz"
-        yield from _comment("Without real samples the checks run on seeded noise, which is weaker evidence.")
+        yield from _comment("A detector, and any precision below fp32, need real samples. Otherwise noise is used.")
     config = image_config(source.metadata)
     example, how = {
         "images": ("photos", f"prepared as {config.origin} says" if config else "letterboxed, RGB and from 0 to 1"),
@@ -108,7 +108,7 @@ def _surgery(plan: Plan, source: Source) -> Iterator[str]:
 def _ending(plan: Plan) -> Iterator[str]:
     if plan.why_fp32:
         yield from _comment(f"{plan.why_fp32} Try fp16 with real samples.")
-    yield f"precision: {'fp32' if plan.why_fp32 else 'fp16'}  # fp32 | fp16 | bf16"
+    yield f"precision: {'fp32' if plan.why_fp32 else 'fp16'}  # fp32 | fp16 | bf16 | int8 | fp8"
     if plan.discrete:
         yield from _comment("Rounding flips the near ties of an ArgMax or a threshold. This share must still agree.")
         yield f"check: {flow({'outputs': {name: {'agreement': NEAR_TIE_AGREEMENT} for name in plan.discrete}})}"

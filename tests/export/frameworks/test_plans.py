@@ -15,6 +15,7 @@ def build(tmp_path, recipe, *overrides):
     if isinstance(recipe, str):
         (tmp_path / "recipe.yaml").write_text(f"source: {{{recipe}}}\nbatch: {{min: 1, opt: 2, max: 4}}\n")
         recipe = tmp_path / "recipe.yaml"
+    overrides = ["samples=noise", *overrides]
     manifest = trt_pipeline.run(recipe, tmp_path / "bundle", until="build", overrides=overrides).manifest
     assert (manifest.stages["check"].status, manifest.stages["build"].status) == ("passed", "passed")
     assert (tmp_path / "bundle/model.plan").stat().st_size > 0
@@ -54,6 +55,7 @@ def test_paddle_detector_with_our_nms(tmp_path, paddle_models):
 def test_mobilevit(tmp_path, torch_python, target, until):
     """With seeded weights. A plan with plugins needs TensorRT's headers, and is built in the plugins' own tests."""
     recipe, overrides = CONFIGS / f"mobilevit_{target}.yaml", ["source.timm.pretrained=false", "batch=2"]
+    overrides.append("samples=noise")
     manifest = trt_pipeline.run(recipe, tmp_path / "bundle", until=until, overrides=overrides).manifest
     assert [len(record.rewrote) for record in manifest.passes] == [21, 9]
     assert manifest.stages[until].status == "passed"

@@ -62,7 +62,7 @@ def test_symmetric_quantisation_stays_quantised():
 def test_quantised_operators_are_checked_within_the_limits_of_int8(tmp_path):
     save_model(CASES["operators np.int8(0)"].model(), tmp_path / "model.onnx")
     (tmp_path / "recipe.yaml").write_text(
-        "source: {onnx: model.onnx}\nbatch: {min: 1, opt: 2, max: 2}\nsurgery: [legalize]"
+        "source: {onnx: model.onnx}\nbatch: {min: 1, opt: 2, max: 2}\nsamples: noise\nsurgery: [legalize]"
     )
     check = trt_pipeline.run(tmp_path / "recipe.yaml", tmp_path / "out", until="check").manifest.check
     assert check.quantised_criteria.default.relative == 0.15

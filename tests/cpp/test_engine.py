@@ -163,7 +163,7 @@ def test_graphs_are_captured_again_after_an_output_has_grown(case):
 
 
 @pytest.mark.parametrize(("stream", "events"), [("default", 8), ("blocking", 8), ("non_blocking", 0)])
-def test_rtx_captures_by_itself_in_one_context_whatever_the_callers_stream(case, stream, events):
+def test_rtx_captures_by_itself_in_one_context_whatever_the_callers_stream(case, empty_cache, stream, events):
     assert case(f"{stream}_stream").stdout == f"3 1 {events} 2\n\n"
 
 
@@ -172,7 +172,7 @@ def test_a_classic_engine_is_replayed_on_the_default_stream(case):
 
 
 @pytest.mark.parametrize("mode", ["loop", "data_dependent"])
-def test_what_rtx_cannot_capture_runs_on_the_callers_stream(case, mode):
+def test_what_rtx_cannot_capture_runs_on_the_callers_stream(case, empty_cache, mode):
     assert case("default_stream", mode).stdout.startswith("0 1 0 2\nTensorRT-RTX says")
 
 

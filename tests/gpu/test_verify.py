@@ -83,6 +83,15 @@ def test_a_planted_fault_is_traced_to_its_node_in_a_separate_build(pretend_gpu, 
     assert not (bundle / "fault").exists() and not set(fault.files) & set(open_bundle(bundle).manifest.files)
 
 
+def test_a_users_file_in_the_way_of_the_evidence_is_kept(pretend_gpu, bundle, tmp_path):
+    pretend_gpu.tamper = break_gate
+    name = failed_verify(shutil.copytree(bundle, tmp_path / "other"))[1].verify.fault.files[0]
+    (bundle / name).parent.mkdir()
+    (bundle / name).write_text("mine")
+    failed_verify(bundle)
+    assert (bundle / f"{name}.kept").read_text() == "mine" and open_bundle(bundle)
+
+
 def test_a_fault_that_the_debug_build_lacks_is_put_down_to_fusion(pretend_gpu, bundle):
     pretend_gpu.tamper = lambda model: len(model.graph.outputs) == 1 and break_gate(model)
     message, manifest = failed_verify(bundle)

@@ -139,6 +139,16 @@ def _swap_evidence(bundle: Bundle, manifest: Manifest, files: dict[str, str], so
             if not any(path.parent.iterdir()):
                 path.parent.rmdir()
     for name in files:
+        _keep_aside(bundle.file(name))
         with replacing(bundle.file(name)) as partial:
             shutil.copyfile(source / name, partial)
     return manifest.model_copy(update={"files": kept | files})
+
+
+def _keep_aside(path: Path) -> None:
+    """Our own earlier files have gone by now, so one that is in the way is the user's."""
+    aside = path
+    while os.path.lexists(aside):
+        aside = aside.with_name(f"{aside.name}.kept")
+    if aside != path:
+        path.rename(aside)

@@ -87,6 +87,9 @@ def build(trace, folder, backend, text=GRAPH, **options):
         "plan": str(folder / "model.plan"),
         "profiles": [{"x": {"min": [1, 2], "opt": [2, 2], "max": [4, 2]}}],
         "timing_cache": str(folder / "timings") if backend == "tensorrt" else None,
+        "timings_must_load": False,
+        "probes": [],
+        "profiles_to_count": [],
     }
     events = []
     with pytest.MonkeyPatch.context() as patch:
@@ -103,6 +106,7 @@ def drive(folder, backend, levels=("none",)):
     gpus = compute_capabilities(RTX_ARCHITECTURES, chosen=True) if backend == "rtx" else []
     for level in levels:
         options = {"hardware_compatibility": level, "workspace": 1 << 28, "optimization_level": 1}
+        options |= {"probes": [{"x": [3, 2]}], "profiles_to_count": [0]}
         build(trace, folder, backend, compute_capabilities=gpus, plugins=[str(folder / "plugin.so")], **options)
     with pytest.raises(worker.Refused, match="could not build"):  # the library is not there to be embedded
         build(trace, folder, backend, plugins=[str(folder / "plugin.so")], embed_plugins=True)
@@ -194,10 +198,18 @@ def test_the_classic_inspector_loads_the_plugins_that_the_plan_does_not_carry(tm
     assert (built["inspector"], built["own_plugins"]) == (INSPECTOR, ["Mine"])
 
 
-def test_timings_from_another_gpu_are_dropped(tmp_path):
+def test_the_classic_inspector_is_given_the_optimal_shapes_to_count_at(tmp_path):
+    trace = Trace()
+    assert build(trace, tmp_path, "tensorrt", profiles_to_count=[0]) == {"inspector": INSPECTOR}
+    assert {"set_input_shape", "execution_context"} <= {name for _, _, name in trace.sites}
+
+
+def test_timings_that_do_not_load_are_dropped_unless_the_file_is_the_users(tmp_path):
     (tmp_path / "timings").write_bytes(b"foreign")
     config = Mock(create_timing_cache=lambda content: [content], set_timing_cache=lambda cache, ignore: not cache[0])
     assert worker.use_timing_cache(config, tmp_path / "timings") == [b""]
+    with pytest.raises(worker.Refused, match="would overwrite it"):
+        worker.use_timing_cache(config, tmp_path / "timings", must_load=True)
 
 
 def install_bindings(folder, wheel, release):

@@ -35,6 +35,8 @@ class Transcript:
     operators: dict[str, str] = field(default_factory=dict)
     activity: str = "starting"
     ending: dict[str, Any] = field(default_factory=dict)
+    #: What it said after the plan was built, while it counted each profile's kernels.
+    counts: list[Transcript] = field(default_factory=list)
 
 
 def run_worker(request: dict[str, Any], scratch: Path, log: Path, on_progress: OnProgress | None) -> Transcript:
@@ -81,6 +83,9 @@ def _follow(line: str, transcript: Transcript, on_progress: OnProgress | None) -
         event = json.loads(payload) if mark else {"event": "stray"}
     except json.JSONDecodeError:  # cut short by a crash
         event, stray = {"event": "stray"}, line
+    if event["event"] == "counting":
+        transcript.counts.append(Transcript())
+    transcript = transcript.counts[-1] if transcript.counts else transcript
     if stray.strip():
         transcript.stray.append(stray.strip())
     match event["event"]:
@@ -96,7 +101,9 @@ def _follow(line: str, transcript: Transcript, on_progress: OnProgress | None) -
             transcript.activity = "optimising the graph"
         case "progress" if on_progress:
             on_progress(event["phase"], event["done"], event["total"])
-        case "built" | "refused":
+        case "counting":
+            return f"{stray}[INFO] The plan is built. What follows only counts its work at the optimal shapes.\n"
+        case "built" | "counted" | "refused":
             transcript.ending = event
     return stray
 

@@ -25,6 +25,9 @@ _BITS = {"half": 16, "float": 32, "bool": 8}
 #: Steps that launch nothing on the GPU. A TrainStation is where the host waits for a shape that depends on the data.
 _HOST_STEPS = {"shape_call", "signal", "wait", "jmp", "cjmp", "NoOp", "Constant", "TrainStation"}
 _MOVES = {"memset", "copy"}
+_COPYING_LAYERS = {"copy", "Reformat", "Shuffle", "Slice", "Concatenation"}
+#: A generated kernel's name strings together the first four letters of its operators, and ends in "Etc" if cut short.
+_COPYING_NAME = re.compile(r"__myl_(?:Move|Tran|Resh|Slic|Conc|Repl|Cast)+(?:_|$)")
 
 
 def kernels_from_log(messages: Iterable[str]) -> list[Kernel]:
@@ -76,6 +79,7 @@ def _kernels(layers: Iterable[Layer]) -> list[Kernel]:
             bytes_read=_bytes([*layer.get("Inputs", ()), *layer.get("Constants", ())]),
             bytes_written=_bytes(layer.get("Outputs", ())),
             copies_to_host=layer["LayerType"] == "DeviceToShapeHost" or layer["Name"].startswith("copy_d2h"),
+            only_copies=layer["LayerType"] in _COPYING_LAYERS or bool(_COPYING_NAME.match(layer["Name"])),
         )
         for layer in layers
         if not _runs_on_host(layer)

@@ -1,7 +1,8 @@
 """The builder itself, run as a script in a child process so that a native abort cannot take the caller along.
 
 It reads one JSON request from stdin and writes events to stdout, each on a line that starts with `MARK`.
-It imports nothing of the package, which keeps it quick to start.
+It imports nothing of the package, which keeps it quick to start. Once the plan is built it goes on to count the
+kernels at given shapes, and whatever happens then, the plan stands.
 """
 
 from __future__ import annotations
@@ -86,6 +87,10 @@ def prepare_runtime(trt: Any, runtime: Any, logger: Any, backend: str, paths: li
     load_plugins(trt, runtime.get_plugin_registry(), logger, backend, paths)
 
 
+def inputs_of(network: Any) -> list[Any]:
+    return [network.get_input(index) for index in range(network.num_inputs)]
+
+
 def plugin_layers(network: Any) -> list[str]:
     """The parser also makes plugins of some standard operators, such as RoiAlign, and logs nothing when it does."""
     layers = [(layer.name, layer.type.name) for layer in map(network.get_layer, range(network.num_layers))]
@@ -128,10 +133,9 @@ def configure(trt: Any, builder: Any, network: Any, request: dict[str, Any]) -> 
         level = request["hardware_compatibility"].upper()
         config.hardware_compatibility_level = getattr(trt.HardwareCompatibilityLevel, level)
 
-    inputs = [network.get_input(index) for index in range(network.num_inputs)]
     for ranges in request["profiles"]:
         profile = builder.create_optimization_profile()
-        for tensor in inputs:
+        for tensor in inputs_of(network):
             if tensor.is_shape_tensor:
                 raise Refused(
                     f'the values of input "{tensor.name}" decide the shapes of other tensors, and profiles can only '
@@ -144,12 +148,20 @@ def configure(trt: Any, builder: Any, network: Any, request: dict[str, Any]) -> 
     return config
 
 
-def use_timing_cache(config: Any, path: Path) -> Any:
-    """Start from the timings in `path`, or afresh if they are damaged or from another GPU or version."""
+def use_timing_cache(config: Any, path: Path, *, must_load: bool = False) -> Any:
+    """Start from the timings in `path`, or afresh if they are damaged or from another GPU or version.
+
+    `must_load` is for a file that we did not write, which starting afresh would replace.
+    """
     for content in (path.read_bytes() if path.is_file() else b"", b""):
         cache = config.create_timing_cache(content)
         if cache is not None and config.set_timing_cache(cache, False):
             return cache
+        if must_load and content:
+            raise Refused(
+                "the file named by build.timing_cache holds no timings for this GPU and TensorRT, and the build would "
+                "overwrite it. Name another file, or move that one away."
+            )
     raise Refused("TensorRT could not create a timing cache.", host=True)
 
 
@@ -158,15 +170,39 @@ def describe(tensor: Any) -> dict[str, Any]:
     return {"name": tensor.name, "dtype": dtype, "shape": list(tensor.shape)}
 
 
-def inspect_layers(trt: Any, logger: Any, plan: Any, request: dict[str, Any]) -> str:
-    """The engine inspector's JSON. Only classic TensorRT is sure to have the GPU that this takes."""
+def tensors_at(network: Any, shapes: dict[str, list[int]]) -> list[dict[str, Any]]:
+    """Every tensor of the network, as TensorRT infers it from these shapes of the inputs."""
+    declared = [(tensor, list(tensor.shape)) for tensor in inputs_of(network)]
+    for tensor, _ in declared:
+        tensor.shape = shapes[tensor.name]
+    layers = map(network.get_layer, range(network.num_layers))
+    computed = [layer.get_output(index) for layer in layers for index in range(layer.num_outputs)]
+    # An optional output is None, and a tensor whose rank is unknown has a shape with a negative length.
+    found = [describe(tensor) for tensor in (*inputs_of(network), *computed) if tensor and tensor.shape.__len__() >= 0]
+    for tensor, shape in declared:
+        tensor.shape = shape
+    return found
+
+
+def inspect_layers(trt: Any, logger: Any, plan: Any, request: dict[str, Any], profile: int | None = None) -> str:
+    """The engine inspector's JSON, for every profile or with the sizes at one's optimal shapes.
+
+    Only classic TensorRT is sure to have the GPU that this takes.
+    """
     runtime = trt.Runtime(logger)
     embedded = request["embed_plugins"]
     prepare_runtime(trt, runtime, logger, request["backend"], [] if embedded else request["plugins"], embedded)
     engine = runtime.deserialize_cuda_engine(plan)
     if engine is None:
         raise Refused("TensorRT built a plan that it cannot load.", host=True)
-    return str(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
+    inspector = engine.create_engine_inspector()
+    if profile is not None:
+        context = engine.create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+        context.set_optimization_profile_async(profile, 0)
+        for name, bounds in request["profiles"][profile].items():
+            context.set_input_shape(name, bounds["opt"])
+        inspector.execution_context = context
+    return str(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
 
 
 def build(request: dict[str, Any]) -> None:
@@ -182,7 +218,7 @@ def build(request: dict[str, Any]) -> None:
     config = configure(trt, builder, network, request)
     config.progress_monitor = _monitor = make_monitor(trt)
     timings = Path(request["timing_cache"]) if request["timing_cache"] else None
-    _cache = use_timing_cache(config, timings) if timings else None
+    _cache = use_timing_cache(config, timings, must_load=request["timings_must_load"]) if timings else None
 
     plan = builder.build_serialized_network(network, config)
     if plan is None:
@@ -196,13 +232,25 @@ def build(request: dict[str, Any]) -> None:
     emit(
         "built",
         version=trt.__version__,
-        inputs=[describe(network.get_input(index)) for index in range(network.num_inputs)],
+        inputs=[describe(tensor) for tensor in inputs_of(network)],
         outputs=[describe(network.get_output(index)) for index in range(network.num_outputs)],
+        tensors=[tensors_at(network, shapes) for shapes in request["probes"]],
         plugin_layers=plugin_layers(network),
         # TensorRT's own plugins are in the global registry, not in the builder's.
         own_plugins=[creator.name for creator in registry.all_creators] if request["plugins"] else [],
         inspector=inspect_layers(trt, logger, plan, request) if request["backend"] == "tensorrt" else None,
     )
+    for profile in request["profiles_to_count"]:
+        emit("counting")
+        if request["backend"] == "tensorrt":
+            emit("counted", inspector=inspect_layers(trt, logger, plan, request, profile))
+        else:  # its log gives sizes only where they are fixed, so it builds again for the optimal shapes alone
+            fixed = {
+                name: dict.fromkeys(bounds, bounds["opt"]) for name, bounds in request["profiles"][profile].items()
+            }
+            fixed_config = configure(trt, builder, network, request | {"profiles": [fixed]})
+            if builder.build_serialized_network(network, fixed_config) is not None:
+                emit("counted", inspector=None)
 
 
 def exit_with_parent() -> None:

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from trt_pipeline import host, progress
 from trt_pipeline.bench.cases import plan_workloads
+from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.manifest import Manifest
+from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.engine.build import build_engine
+from trt_pipeline.engine.parsed import Observed, observe
 from trt_pipeline.pipeline.job import Done, Job, graph_path, passed
+from trt_pipeline.pipeline.saving import with_saving
 from trt_pipeline.recipe.profiles import resolve_profiles
 from trt_pipeline.records.engine import Backend, EngineRecord
-from trt_pipeline.shapes import TensorSpec
+from trt_pipeline.schema import Record
+from trt_pipeline.shapes import Tensors, TensorSpec
 from trt_pipeline.storage import sha256_file
+from trt_pipeline.text import counted
+
+#: Beside the smallest, the golden batches with up to this many input elements are run to learn the graph's shapes.
+_CHEAP_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -27,18 +37,31 @@ class Buildable:
     needs_plugin_library: bool
 
 
-def build(job: Job, graph: Buildable, manifest: Manifest | None = None) -> Done[None]:
+class _Observations(Record):
+    batches: list[Observed]
+
+
+def build(job: Job, graph: Buildable, manifest: Manifest) -> Done[None]:
     recipe, backend = job.recipe, job.backend
     assert backend
     profiles = resolve_profiles(graph.inputs, recipe.batch, recipe.profiles)
     plan_workloads(profiles, recipe.bench)  # a wrong bench section is a mistake on a host with no GPU too
     libraries = [plugin_library(backend)] if graph.needs_plugin_library else []
     plugins = {f"plugins/{path.name}": sha256_file(path) for path in (*libraries, *recipe.build.plugins)}
+    observed = _observe(job, graph, manifest)
 
     def produce(folder: Path) -> EngineRecord:
-        path = graph_path(job.folder, "precision")
+        gc.collect()  # a graph is full of cycles, and the builder needs its memory
         return build_engine(
-            path, folder, backend, profiles, recipe.build, libraries=libraries, on_progress=progress.report
+            graph_path(job.folder, "precision"),
+            folder,
+            backend,
+            profiles,
+            recipe.build,
+            libraries=libraries,
+            observed=observed,
+            count=True,
+            on_progress=progress.report,
         )
 
     key = {
@@ -48,13 +71,40 @@ def build(job: Job, graph: Buildable, manifest: Manifest | None = None) -> Done[
         "backend": backend,
         "gpu": host.find_gpu(),
         "plugins": plugins,
+        "observed": observed,
     }
     result = job.cached("build", key, EngineRecord, produce)
-    engine = result.record
-    attentions = f", {engine.fused_attentions} fused attention" if engine.fused_attentions else ""
-    summary = f"{backend}, {engine.size_bytes / 1e6:.1f} MB, {len(engine.kernels)} kernels{attentions}"
-    summary += "s" * (engine.fused_attentions > 1) + f", for {', '.join(engine.gpus)} only" * bool(engine.excluded_gpus)
-    return Done(passed(result, summary), None, {"engine": engine}, result.files, plugins)
+    engine = with_saving(job, manifest, result.record, libraries)
+    return Done(passed(result, _summary(backend, engine)), None, {"engine": engine}, result.files, plugins)
+
+
+def _observe(job: Job, graph: Buildable, manifest: Manifest) -> list[Observed]:
+    """Cached apart from the plan, so that other samples cost no build unless they give other shapes."""
+
+    def produce(_: Path) -> _Observations:
+        progress.report("reading the graph's shapes")
+        batches = _cheap_batches(Bundle(job.folder, manifest))
+        return _Observations(batches=observe(graph_path(job.folder, "precision"), batches))
+
+    samples = [manifest.files[name] for case in manifest.golden for name in case.inputs.values()]
+    return job.cached("build", {"graph": graph.files, "samples": samples}, _Observations, produce).record.batches
+
+
+def _cheap_batches(bundle: Bundle) -> list[Tensors]:
+    def elements(feeds: Tensors) -> int:
+        return sum(values.size for values in feeds.values())
+
+    batches = sorted((read_case(bundle, case)[0] for case in bundle.manifest.golden), key=elements)
+    return [*batches[:1], *(feeds for feeds in batches[1:] if elements(feeds) <= _CHEAP_ELEMENTS)]
+
+
+def _summary(backend: Backend, engine: EngineRecord) -> str:
+    parts = [str(backend), f"{engine.size_bytes / 1e6:.1f} MB", counted(len(engine.kernels), "kernel")]
+    if engine.fused_attentions:
+        parts.append(counted(engine.fused_attentions, "fused attention"))
+    if engine.excluded_gpus:
+        parts.append(f"for {', '.join(engine.gpus)} only")
+    return ", ".join(parts)
 
 
 def plugin_library(backend: Backend) -> Path:

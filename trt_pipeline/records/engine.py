@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from trt_pipeline.schema import Record
-from trt_pipeline.shapes import ShapeRange, TensorSpec
+from trt_pipeline.shapes import Shape, ShapeRange, TensorSpec
 
 BackendName = Literal["tensorrt", "rtx"]
 HardwareCompatibility = Literal["none", "same_compute_capability", "ampere_plus"]
@@ -50,6 +51,55 @@ class Kernel(Record):
     bytes_written: int | None = None
     copies_to_host: bool = False
     """Whether the host waits for its result, as it does for the condition of a loop."""
+    only_copies: bool = False
+    """Whether it only moves, reorders or converts values, with no arithmetic."""
+
+    @property
+    def bytes_moved(self) -> int | None:
+        if self.bytes_read is None or self.bytes_written is None:
+            return None
+        return self.bytes_read + self.bytes_written
+
+
+class Totals(Record):
+    """Counts from the builder's list of kernels, which are not times. Unknown sizes add nothing."""
+
+    kernels: int
+    bytes_moved: int
+    copies: int
+    """The kernels that only copy."""
+    bytes_copied: int
+
+    @classmethod
+    def of(cls, kernels: Sequence[Kernel]) -> Totals:
+        copies = [kernel for kernel in kernels if kernel.only_copies]
+        return cls(
+            kernels=len(kernels),
+            bytes_moved=sum(kernel.bytes_moved or 0 for kernel in kernels),
+            copies=len(copies),
+            bytes_copied=sum(kernel.bytes_moved or 0 for kernel in copies),
+        )
+
+
+class Saving(Record):
+    """The recipe built without the `optimize` pass and with it, at the same shapes and with the same options."""
+
+    precision: str
+    """That of both builds. For a quantised recipe it is FP16."""
+    before: Totals
+    after: Totals
+
+
+class Work(Record):
+    """What one run does at a profile's optimal shapes."""
+
+    profile: int
+    shapes: dict[str, Shape]
+    separate_build: bool
+    """Whether these are the kernels of a second build that takes only these shapes, which may differ from the plan's.
+    TensorRT-RTX gives no sizes for a range of shapes."""
+    kernels: list[Kernel]
+    saving: Saving | None = None
 
 
 class PluginLibrary(Record):
@@ -83,3 +133,7 @@ class EngineRecord(Record):
     fused_attentions: int
     activation_bytes: int | None
     weight_bytes: int | None
+    work: list[Work] = []
+    """For each profile that could be counted."""
+    work_notes: list[str] = []
+    """Why a count is missing."""

@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 from tests.nightly.bundles import HOSTILE, changed, made_up_bench
 from trt_pipeline.records.bench import BestBatch, LayerTime, Span, Telemetry
-from trt_pipeline.records.engine import Kernel
+from trt_pipeline.records.engine import Kernel, Saving, Totals, Work
 from trt_pipeline.records.fault import Fault, TensorError
 from trt_pipeline.records.precision import KeptNode
 from trt_pipeline.records.surgery import PassRecord, Refusal, Rewrite
@@ -37,6 +37,9 @@ def hostile_bundle(bundle, name=HOSTILE):
         best=BestBatch(budget_ms=5, case=name),
         telemetry=Telemetry(sm_clock_mhz=Span(min=1, median=2, max=3), throttling=[name]),
     )
+    kernels = [Kernel(name=name, kind=name, nodes=[name], bytes_read=5, bytes_written=5, only_copies=True)]
+    saving = Saving(precision=name, before=Totals.of(kernels * 2), after=Totals.of(kernels))
+    work = Work(profile=0, shapes=bench.cases[0].shapes, separate_build=True, kernels=kernels, saving=saving)
     return changed(
         bundle,
         name=name,
@@ -57,6 +60,6 @@ def hostile_bundle(bundle, name=HOSTILE):
             "errors_along_graph": [TensorError(**where, relative=error) for error in (0, 1e-4, None)],
             "fault": Fault(**where, relative=None, summary=name, command=name),
         },
-        engine={"kernels": [Kernel(name=name, kind=name, nodes=[name])]},
+        engine={"kernels": kernels, "work": [work], "work_notes": [name]},
         bench=bench,
     )

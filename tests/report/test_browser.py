@@ -1,6 +1,7 @@
 """Both pages, in a real browser."""
 
 import io
+import itertools
 import json
 
 import numpy as np
@@ -50,6 +51,28 @@ def test_names_are_shown_as_text(browser, pages, page):
     browser.open(pages[page])
     assert browser.evaluate("document.querySelectorAll('img, script, [onerror]').length") == 0
     assert browser.evaluate("document.querySelector('h1').textContent").startswith(HOSTILE.replace("\x1b", "\\x1b"))
+
+
+@pytest.mark.parametrize("width", [1160, 380])
+def test_a_short_name_in_a_table_stays_on_one_line(browser, pages, width):
+    browser.open(pages["demo"], width)
+    names = "[...document.querySelectorAll('td:not(.long) code')]"
+    lines = browser.evaluate(f"{names}.map(name => [name.textContent, name.getClientRects().length])")
+    assert ["detections", 1] in lines and {count for _, count in lines} == {1}
+
+
+def test_no_two_labels_of_a_picture_overlap(browser, pages):
+    browser.open(pages["demo"])
+    pictures = browser.evaluate(
+        "[...document.querySelectorAll('.pictures svg')].map(picture => "
+        "[...picture.querySelectorAll('text')].map(label => label.getBoundingClientRect().toJSON()))"
+    )
+    pairs = [pair for labels in pictures for pair in itertools.combinations(labels, 2)]
+    assert len(pairs) > 8
+    for a, b in pairs:
+        across = min(a["right"], b["right"]) - max(a["left"], b["left"])
+        down = min(a["bottom"], b["bottom"]) - max(a["top"], b["top"])
+        assert min(across, down) < 1
 
 
 def test_each_sides_boxes_are_painted_and_can_be_hidden(browser, pages):

@@ -12,7 +12,9 @@ from trt_pipeline import StageFailed, run
 from trt_pipeline.bundle.manifest import STAGES, StageRecord
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.cli.run import DEMO_RECIPE
+from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.report.bundle_page import render_report, verdict
+from trt_pipeline.report.labels import Box, place_labels
 from trt_pipeline.report.pictures import sample_pictures
 
 
@@ -22,7 +24,7 @@ def page_of(folder):
 
 def test_the_verdict_comes_first_and_says_what_did_not_run(demo_bundle):
     page = page_of(demo_bundle.path)
-    assert " ".join(page.sections) == "verdict samples stages accuracy precision passes engine speed origin"
+    assert " ".join(page.sections) == "verdict samples stages accuracy precision passes work engine speed origin"
     assert "not yet verified on a GPU" in page.sections["verdict"]
     assert "Not run: verify, bench" in page.sections["verdict"]
     assert "Not measured" in page.sections["speed"]
@@ -34,6 +36,29 @@ def test_the_page_gives_each_reason_rewrite_and_kernel(demo_bundle):
     assert all(node.reason in sections["precision"] for node in manifest.precision.kept_fp32)
     assert all(rewrite.description in sections["passes"] for record in manifest.passes for rewrite in record.rewrote)
     assert all(kernel.name[:100] in sections["engine"] for kernel in manifest.engine.kernels)
+
+
+def test_a_passes_findings_are_written_in_words(demo_bundle):
+    details = {
+        "class_axis": 2,
+        "unroll": None,
+        "fit": {"size": [32, 24], "scale": 1 / 255, "antialias": False},
+        "x": [],
+    }
+    page = Page(render_report(changed(demo_bundle, passes=[PassRecord(name="p", rewrote=[], details=details)])))
+    assert page.sections["passes"].endswith("class axis2 fitsize (32, 24), scale 0.00392157, antialias no")
+
+
+def test_the_labels_of_a_crowd_stay_apart_and_inside_the_picture():
+    corners = np.random.default_rng(0).uniform(-20, 300, (40, 2))
+    boxes = [Box(x, y, 60, 90, 0, f"person {n}") for n, (x, y) in enumerate([*corners[:1].repeat(3, 0), *corners])]
+    labels = place_labels(boxes, (320, 240))
+    assert [label.text for label in labels[:3]] == ["person 0", "person 1", "person 2"] and len(labels) > 8
+    covered = np.zeros((240, 320), int)
+    for label in labels:
+        assert label.x >= 0 and label.y >= 0 and label.x + label.width <= 320.01 and label.y + label.height <= 240.01
+        covered[round(label.y) : round(label.y + label.height), round(label.x) : round(label.x + label.width)] += 1
+    assert covered.max() == 1
 
 
 def test_only_a_verified_engine_without_warnings_is_green(demo_bundle):
@@ -111,7 +136,7 @@ def test_names_stay_text_and_nothing_is_fetched(demo_bundle):
     page = Page(render_report(hostile_bundle(demo_bundle)))
     assert not {"img", "script"} & set(page.tags)
     assert all(link.startswith("data:") for link in page.links)
-    for section in ("verdict", "samples", "accuracy", "precision", "passes", "engine", "speed", "origin"):
+    for section in ("verdict", "samples", "accuracy", "precision", "passes", "work", "engine", "speed", "origin"):
         assert (
             HOSTILE.partition("\x1b")[0].replace('"', '\\"' if section == "origin" else '"') in page.sections[section]
         )

@@ -8,21 +8,23 @@ from typing import TYPE_CHECKING
 from trt_pipeline.records.engine import Backend, EngineRecord
 from trt_pipeline.records.surgery import Outcome, by_reason
 from trt_pipeline.shapes import format_shape
+from trt_pipeline.text import format_number, printable
 
 if TYPE_CHECKING:
     from trt_pipeline.bundle.manifest import Manifest
     from trt_pipeline.bundle.plan_file import PlanInfo
     from trt_pipeline.inspection import ModelInfo
+    from trt_pipeline.report.work import Breakdown
 
 Lines = Iterator[tuple[str, object]]
-_MARGIN = 18
+_MARGIN, _BAR = 18, 16
 
 
 def table(lines: Iterable[tuple[str, object]]) -> str:
     """A label that repeats is shown once."""
     rows, previous = [], None
     for label, value in lines:
-        text = str(value).replace("\n", "\n" + " " * (_MARGIN + 2))
+        text = printable(str(value)).replace("\n", "\n" + " " * (_MARGIN + 2))
         rows.append(f"{'' if label == previous else label:<{_MARGIN - 1}} {text}")
         previous = label
     return "\n".join(rows)
@@ -59,6 +61,7 @@ def bundle_lines(manifest: Manifest) -> Lines:
         yield from _pass_lines(outcome.name, outcome, "rewrote")
     if manifest.engine:
         yield from _engine_lines(manifest.engine)
+        yield from _work_lines(manifest)
     for alias, tap in manifest.check.taps.items() if manifest.check else ():
         yield "taps", f'{alias} is "{tap.tensor}"' if tap.tensor else f"{alias} was absorbed by {tap.absorbed_by}"
     yield from (("warnings", warning) for warning in manifest.warnings)
@@ -79,3 +82,30 @@ def _engine_lines(engine: EngineRecord) -> Lines:
             yield f"profile {number}", f"{name} {' < '.join(map(format_shape, (bounds.min, bounds.opt, bounds.max)))}"
     for library in engine.plugins:
         yield "plugins", library.path + (" (also in the plan)" if library.embedded else "")
+
+
+def _work_lines(manifest: Manifest) -> Lines:
+    from trt_pipeline.report import work
+
+    breakdowns = work.breakdowns(manifest)
+    for breakdown in breakdowns:
+        yield "kernels", f"profile {breakdown.work.profile} at {breakdown.shapes}, in the order of execution"
+        yield from (("kernels", line) for line in _kernel_table(breakdown))
+        yield from (("work", sentence) for sentence in (breakdown.summary, *breakdown.notes))
+        if saving := breakdown.work.saving:
+            for label, before, after, change in work.saving_rows(saving):
+                yield "optimize saved", f"{label}: {before} without it, {after} with it ({change})"
+            yield "optimize saved", work.saving_method(saving, manifest)
+    if breakdowns:
+        yield "note", work.COUNTING
+    yield from (("note", note) for note in (manifest.engine.work_notes if manifest.engine else ()))
+
+
+def _kernel_table(breakdown: Breakdown) -> Iterator[str]:
+    largest = max((row.kernel.bytes_moved or 0 for row in breakdown.rows), default=0) or 1
+    for row in breakdown.rows:
+        bar = "#" * round(_BAR * (row.kernel.bytes_moved or 0) / largest)
+        time = "" if row.milliseconds is None else f"{format_number(row.milliseconds)} ms"
+        cells = [f"{row.number:>4}", f"{row.size:>8}", f"{bar:<{_BAR}}", "copy" if row.kernel.only_copies else "    "]
+        cells += [f"{time:>10}"] if breakdown.timed else []
+        yield " ".join([*cells, f"{row.title[:28]:<28}", row.place]).rstrip()

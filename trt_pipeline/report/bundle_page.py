@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from markupsafe import Markup
+
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.bundle.reader import Bundle
-from trt_pipeline.records.engine import Backend
+from trt_pipeline.records.engine import Backend, Totals
 from trt_pipeline.records.evaluation import metric_label
 from trt_pipeline.records.precision import KeptNode
-from trt_pipeline.report import accuracy, speed
+from trt_pipeline.report import accuracy, speed, work
+from trt_pipeline.report.charts import Bar, bar_chart
 from trt_pipeline.report.html import render
 from trt_pipeline.report.pictures import embed, sample_pictures
 from trt_pipeline.tasks.outputs import find_measure
@@ -40,6 +44,9 @@ def render_report(bundle: Bundle) -> str:
         accuracy=accuracy,
         worst_cases=worst_cases,
         speed=speed,
+        work=work,
+        breakdowns=work.breakdowns(manifest),
+        kernel_charts=_kernel_charts,
         metric_label=metric_label,
         embed=partial(embed, bundle),
         kept=_by_reason(manifest.precision.kept_fp32 if manifest.precision else []),
@@ -88,12 +95,31 @@ def _tiles(manifest: Manifest) -> dict[str, str]:
         tiles[f"Weights in {manifest.precision.type.upper()}"] = f"{manifest.precision.weight_coverage:.1%}"
     if engine := manifest.engine:
         tiles |= {"Plan": format_bytes(engine.size_bytes), "Kernels": str(len(engine.kernels))}
+        for first in engine.work[:1]:
+            tiles["Bytes moved"] = format_bytes(Totals.of(first.kernels).bytes_moved)
+            if saving := first.saving:
+                tiles["With optimize"] = work.change(saving.before.bytes_moved, saving.after.bytes_moved)
         if engine.activation_bytes is not None:
-            tiles["Activation memory"] = format_bytes(engine.activation_bytes)
+            tiles["Activations"] = format_bytes(engine.activation_bytes)
     for case in manifest.bench.cases[:1] if manifest.bench else []:
         if timing := case.timings.get("compute"):
             tiles[f"Compute, batch {case.batch}"] = f"{format_number(timing.p50.value)} ms"
     return tiles
+
+
+def _kernel_charts(breakdown: work.Breakdown) -> list[Markup]:
+    def chart(title: str, height: Callable[[work.Row], float]) -> Markup:
+        bars = [Bar(height(row), int(row.kernel.only_copies), note(row)) for row in breakdown.rows]
+        return bar_chart(title, bars, ("computes", "only copies"), "kernels, in the order of execution")
+
+    def note(row: work.Row) -> str:
+        time = "" if row.milliseconds is None else f", {format_number(row.milliseconds)} ms"
+        return f"{row.number}. {row.title}: {row.size}{time}\n{row.place}"
+
+    charts = [chart("MB moved, counted", lambda row: (row.kernel.bytes_moved or 0) / 1e6)]
+    if breakdown.timed:
+        charts.append(chart("Milliseconds, measured", lambda row: row.milliseconds or 0))
+    return charts
 
 
 def _by_reason(nodes: list[KeptNode]) -> list[tuple[str, list[KeptNode]]]:

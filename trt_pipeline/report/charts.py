@@ -1,4 +1,4 @@
-"""Line charts as inline SVG. The style sheet colours them."""
+"""Line and bar charts as inline SVG. The style sheet colours them."""
 
 from __future__ import annotations
 
@@ -28,6 +28,15 @@ class Point:
 class Series:
     name: str
     points: Sequence[Point]
+
+
+@dataclass(frozen=True)
+class Bar:
+    height: float
+    #: The index of its group, which decides its colour.
+    group: int
+    #: Shown on hovering.
+    note: str
 
 
 @dataclass(frozen=True)
@@ -70,28 +79,59 @@ def line_chart(
     y = _Scale(y_ticks, height - _BOTTOM, _TOP, log)
     positions = [point.x for point in points]
     x = _Scale([min(positions), max(positions)], _LEFT + 10, width - _RIGHT)
-    if x_ticks is None:
-        whole = [tick for tick in _round_ticks(positions) if tick == int(tick)]
-        x_ticks = {tick: format_number(tick) for tick in whole if x.ticks[0] <= tick <= x.ticks[-1]}
-
-    def level(value: float, kind: str) -> Markup:
-        return Markup('<path class="{}" d="M{} {}H{}"/>').format(kind, _LEFT, y(value), width - _RIGHT)
-
-    parts = [level(tick, "grid") for tick in y_ticks]
-    labels = [format_number(tick) if log or not 1e-3 <= abs(tick) < 1e6 else f"{tick:,.6g}" for tick in y_ticks]
-    if log and 0 in levels:
-        labels[0] = "0"
-    parts += [_text(_LEFT - 7, y(tick) + 4, "end", label) for tick, label in zip(y_ticks, labels, strict=True)]
-    parts += [_text(x(tick), height - _BOTTOM + 17, "middle", label) for tick, label in x_ticks.items()]
-    parts.append(_text((_LEFT + width - _RIGHT) / 2, height - 5, "middle", x_label))
+    x_ticks = _whole_ticks(x) if x_ticks is None else x_ticks
+    parts = _axes(x, x_ticks, x_label, y, size, lowest_is_zero=log and 0 in levels)
     if limit:
-        parts += [level(limit[1], "limit"), _text(_LEFT + 6, y(limit[1]) + 13, "start", limit[0])]
+        parts += [_level(y(limit[1]), width, "limit"), _text(_LEFT + 6, y(limit[1]) + 13, "start", limit[0])]
     parts += [_line(line, number % _COLOURS, x, y) for number, line in enumerate(series)]
-    legend = [
-        Markup('<span class="key s{}">{}</span>').format(number % _COLOURS, line.name)
-        for number, line in enumerate(series)
-        if len(series) > 1
-    ]
+    return _figure(title, [line.name for line in series], parts, size)
+
+
+def bar_chart(title: str, bars: Sequence[Bar], groups: Sequence[str], x_label: str) -> Markup:
+    """A figure as wide as the page, with bars numbered from 1."""
+    size = width, height = 1040, 210
+    y = _Scale(_round_ticks([0, *(bar.height for bar in bars)]), height - _BOTTOM, _TOP)
+    x = _Scale([0.5, len(bars) + 0.5], _LEFT, width - _RIGHT)
+    thickness = min(0.8 * (x.end - x.start) / max(len(bars), 1), 40)
+    parts = _axes(x, _whole_ticks(x), x_label, y, size)
+    shape = Markup('<rect class="s{}" x="{:.1f}" y="{}" width="{:.2f}" height="{:.1f}"><title>{}</title></rect>')
+    for number, bar in enumerate(bars, 1):
+        top = y(bar.height)
+        parts.append(shape.format(bar.group, x(number) - thickness / 2, top, thickness, y.start - top, bar.note))
+    return _figure(title, groups, parts, size)
+
+
+def _axes(
+    x: _Scale,
+    x_ticks: Mapping[float, str],
+    x_label: str,
+    y: _Scale,
+    size: tuple[int, int],
+    lowest_is_zero: bool = False,
+) -> list[Markup]:
+    width, height = size
+    parts = [_level(y(tick), width, "grid") for tick in y.ticks]
+    labels = [format_number(tick) if y.log or not 1e-3 <= abs(tick) < 1e6 else f"{tick:,.6g}" for tick in y.ticks]
+    if lowest_is_zero:
+        labels[0] = "0"
+    parts += [_text(_LEFT - 7, y(tick) + 4, "end", label) for tick, label in zip(y.ticks, labels, strict=True)]
+    parts += [_text(x(tick), height - _BOTTOM + 17, "middle", label) for tick, label in x_ticks.items()]
+    return [*parts, _text((_LEFT + width - _RIGHT) / 2, height - 5, "middle", x_label)]
+
+
+def _whole_ticks(x: _Scale) -> dict[float, str]:
+    whole = [tick for tick in _round_ticks(x.ticks) if tick == int(tick)]
+    return {tick: format_number(tick) for tick in whole if x.ticks[0] <= tick <= x.ticks[-1]}
+
+
+def _level(y: float, width: int, kind: str) -> Markup:
+    return Markup('<path class="{}" d="M{} {}H{}"/>').format(kind, _LEFT, y, width - _RIGHT)
+
+
+def _figure(title: str, keys: Sequence[str], parts: Sequence[Markup], size: tuple[int, int]) -> Markup:
+    width, height = size
+    key = Markup('<span class="key s{}">{}</span>')
+    legend = [key.format(number % _COLOURS, name) for number, name in enumerate(keys) if len(keys) > 1]
     return Markup(
         '<figure class="chart"><figcaption><b>{title}</b>{legend}</figcaption>'
         '<svg role="img" aria-label="{title}" viewBox="0 0 {width} {height}">{parts}</svg></figure>'

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
+from pydantic import JsonValue
 
 from trt_pipeline.shapes import format_shape
 from trt_pipeline.text import counted, format_bytes, format_number, printable
@@ -15,6 +16,24 @@ from trt_pipeline.text import counted, format_bytes, format_number, printable
 
 def render(template: str, **values: object) -> str:
     return printable(_environment().get_template(template).render(values))
+
+
+def _in_words(value: JsonValue, nested: bool = False) -> str:
+    """A pass's finding as people would write it, and empty if it says nothing."""
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return f"{value:.6g}"
+        case dict():
+            parts = [f"{key} {text}" for key, item in value.items() if (text := _in_words(item, True))]
+        case list():
+            parts = [_in_words(item, True) or "none" for item in value]
+        case _:
+            return str(value)
+    return f"({', '.join(parts)})" if nested and len(parts) > 1 else ", ".join(parts)
 
 
 @functools.cache
@@ -36,6 +55,7 @@ def _environment() -> Environment:
         "counted": counted,
         "moment": lambda iso: iso.replace("T", " ").replace("+00:00", " UTC"),
         "percent": "{:.1%}".format,
+        "words": _in_words,
         "json": functools.partial(json.dumps, indent=2, ensure_ascii=False),
     }
     return environment

@@ -15,24 +15,13 @@ from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.bundle.usage import bundle_tasks
 from trt_pipeline.preprocessing import Placement, Preprocessing
 from trt_pipeline.records.check import GoldenCase
+from trt_pipeline.report.labels import Box, Label, font_size, place_labels
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.answers import Answer, ClassNames
 from trt_pipeline.tasks.task import Task
 
 MAX_PICTURES = 8
 _SIDE = 384
-
-
-@dataclass(frozen=True)
-class Box:
-    """In the pixels of the shrunken picture, before it is turned about its first corner."""
-
-    x: float
-    y: float
-    width: float
-    height: float
-    degrees: float
-    label: str
 
 
 @dataclass(frozen=True)
@@ -43,6 +32,14 @@ class Picture:
     size: tuple[int, int]
     oracle: list[Box]
     candidate: list[Box]
+
+    @property
+    def font_size(self) -> float:
+        return font_size(self.size)
+
+    @property
+    def labels(self) -> list[Label]:
+        return place_labels(self.oracle, self.size)
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,15 @@ from trt_pipeline.oracle.session import OracleError
 from trt_pipeline.quantize.ties import with_ties_moved
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.records.comparison import Comparison, Criteria
-from trt_pipeline.samples.cases import corner_cases
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.tasks.criteria import Tolerances, float_criteria, quantised_criteria, scaled_criteria, tie_criteria
+from trt_pipeline.tasks.criteria import float_criteria, quantised_criteria, scaled_criteria, tie_criteria
 from trt_pipeline.tasks.outputs import compare_outputs, context_names
+from trt_pipeline.tasks.tolerances import Tolerances
 
 #: The default limits are meant for about this drop in a metric, which grows with the square of the error.
 _USUAL_DROP = 0.01
 #: A metric may not cover every output, so `max_drop` loosens the limits only this far.
 _LARGEST_FACTOR = 4.0
-#: The effect of ties is measured on the corners of the profiles, and on further batches up to this many samples.
-_TIE_SAMPLES = 8
 
 
 def split(reference: Reference) -> Split:
@@ -69,10 +67,8 @@ def own_answers(reference: Reference, final: Subject) -> Golden:
 
     other = with_ties_moved(final.model)
     moved = runner(lambda: other, reference.recipe.check.threads)
-    corners, loose = corner_cases(reference.profiles), default_limits(reference)
-    comparisons: list[Comparison] = []
-    cases = [case for case in reference.cases if case in corners or case.start < _TIE_SAMPLES]
-    for case in progress.track(cases, "measuring the effect of ties"):
+    loose, comparisons = default_limits(reference), list[Comparison]()
+    for case in progress.track(reference.golden_cases, "measuring the effect of ties"):
         feeds = case.feeds(reference.samples)
         with blaming_shapes(case):
             reference.expected(feeds)
@@ -81,7 +77,7 @@ def own_answers(reference: Reference, final: Subject) -> Golden:
         except OracleError:  # the final graph does not run, which its own trial will report
             break
     # Limits in the recipe are for the quantisation, if that is checked, and would be too loose here.
-    is_checked = reference.recipe.check.reference or not reference.edits.quantised
+    is_checked = reference.float_model is not reference.expected or not reference.edits.quantised
     exact = _fp16_limits(reference) if is_checked else reference.criteria
     return Golden(final, expected, tie_criteria(exact, loose, comparisons))
 

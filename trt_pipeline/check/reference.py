@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from trt_pipeline import progress
 from trt_pipeline.check.memo import Memo
 from trt_pipeline.check.original import Original
+from trt_pipeline.check.unquantised import without_activation_qdq
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import specs
@@ -28,13 +30,17 @@ from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Profile, Tensors, TensorSpec, format_shape
 from trt_pipeline.surgery.driver import compose_reference
 from trt_pipeline.tasks.criteria import float_criteria, quantised_criteria, quantised_defaults
-from trt_pipeline.tasks.outputs import context_names, recognise_kinds, tasks_for
+from trt_pipeline.tasks.outputs import context_names, missing_evidence, recognise_kinds, tasks_for
+from trt_pipeline.tasks.padding import with_masks
 from trt_pipeline.tasks.promises import Promises, collect_promises
+from trt_pipeline.tasks.tolerances import Tolerances
 
 #: Beside the corners of the profiles, batches with this many input elements in all count as cheap to run.
 _CHEAP_ELEMENTS = 4 << 20
 #: The kinds of the outputs are decided from this many batches, or as many as have this many output elements.
 _MOST_EXAMPLES, _MOST_EXAMPLE_ELEMENTS = 32, 16 << 20
+#: Golden cases are the corners of the profiles, and further batches until they hold this many samples.
+_GOLDEN_SAMPLES = 8
 
 
 class Edits(Record):
@@ -95,23 +101,44 @@ class Reference:
         return kept + [rest[index] for index in spread(len(rest), _CHEAP_ELEMENTS // _elements(rest[0]) if rest else 0)]
 
     @cached_property
+    def golden_cases(self) -> list[Case]:
+        """Those that the engine is tried on. One of them at least has something to agree on, such as a detection."""
+        corners = corner_cases(self.profiles)
+        first = [case for case in self.cases if case in corners or case.start < _GOLDEN_SAMPLES]
+        quantised, reason = self.recipe.precision.is_quantised or self.edits.quantised, ""
+        for case in progress.track(self.cases, "running the reference"):
+            with blaming_shapes(case):
+                expected = self.float_model(case.feeds(self.samples))
+            if not (reason := missing_evidence(expected, self.criteria, quantised=quantised)):
+                return first if case in first else [*first, case]
+        if self.recipe.samples.noise:
+            return first
+        raise InputError(f"{reason} For a bundle that is only timed, write samples: noise.", key=("samples",))
+
+    @cached_property
+    def tolerances(self) -> Tolerances:
+        return self.recipe.check.tolerances.sparing_integers(self.edits.outputs, self.promises.grouped_outputs)
+
+    @cached_property
     def limits(self) -> Criteria:
         """The criteria before any sample has shown what the outputs are for."""
         # A graph that came in FP16, or that may use TF32, rounds like FP16 whatever the recipe's precision.
         rounding: str = self.recipe.precision.float_type
         if rounding == "fp32":
             rounding = self.edits.narrow_type or ("fp16" if self.recipe.build.tf32 else "fp32")
-        return float_criteria(self.recipe.check.tolerances, rounding, self.outputs, self.promises)
+        return float_criteria(self.tolerances, rounding, self.outputs, self.promises)
 
     @cached_property
     def criteria(self) -> Criteria:
+        examples = self._examples(self.expected)
         criteria = recognise_kinds(
             self.limits,
-            self._examples(self.expected),
+            examples,
             [case.shapes for case in self.cheap_cases],
             stated=self.recipe.check.kinds,
             classes=len(self.class_names or ()),
         )
+        self.tolerances.require_measurable(criteria, examples)
         counts = {task.class_count for task in tasks_for(criteria, self.outputs)} - {0}
         if (names := self.recipe.class_names) and counts and len(names) not in counts:
             message = f"there are {len(names)} names, and the model has {min(counts)} classes. Give one for each."
@@ -120,7 +147,7 @@ class Reference:
 
     @cached_property
     def quantised_criteria(self) -> Criteria:
-        return quantised_criteria(self.recipe.check.tolerances, self.criteria, self.quantised_defaults)
+        return quantised_criteria(self.tolerances, self.criteria, self.quantised_defaults)
 
     @cached_property
     def quantised_defaults(self) -> dict[str, Limits]:
@@ -137,12 +164,26 @@ class Reference:
 
     @cached_property
     def float_model(self) -> Memo:
-        """Likewise from `check.reference`, if the recipe names one."""
-        if self.recipe.check.reference is None:
-            return self.expected
+        """Likewise from `check.reference` or the source, less any Q/DQ nodes on activations. Else it is `expected`."""
+        model = self._unquantised
+        if path := self.recipe.check.reference:
+            named = self._load_named(path)
+            model = without_activation_qdq(named) or named
+        return self._through_passes(model) if model else self.expected
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether the source quantises activations to fixed ranges."""
+        return self._unquantised is not None
+
+    @cached_property
+    def _unquantised(self) -> Model | None:
+        return without_activation_qdq(self.load_original())
+
+    def _load_named(self, path: Path) -> Model:
         key = ("check", "reference")
         try:
-            model = load_model(self.recipe.check.reference)
+            model = load_model(path)
         except InputError as error:
             raise InputError(str(error), key=key) from error
         for role, ours, theirs in (
@@ -153,15 +194,16 @@ class Reference:
                 names = (quoted(spec.name for spec in side) for side in (theirs, ours))
                 message = "the reference has the {} {}, and the source {}. Name the model that was quantised."
                 raise InputError(message.format(role, *names), key=key)
-        return self._through_passes(model)
+        return model
 
     def _through_passes(self, model: Model) -> Memo:
         evaluate = compose_reference(self.recipe.surgery, self.edits.passes, Original(model, self.recipe.check.threads))
-        wanted = [*self.outputs, *context_names(self.limits)]
+        context = context_names(self.limits)
 
         def run(feeds: Tensors) -> Tensors:
             values = evaluate(feeds, self.outputs)
-            return {name: values[name] for name in wanted if name in values}
+            wanted = {name: values[name] for name in (*self.outputs, *context) if name in values}
+            return with_masks(feeds, wanted, besides=(*self.promises.grouped_outputs, *context))
 
         return Memo(run)
 

@@ -17,13 +17,11 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
-from trt_pipeline.samples.cases import Case, batch_size, corner_cases
+from trt_pipeline.samples.cases import Case, corner_cases
 from trt_pipeline.shapes import Array, Shape, Tensors, format_shape
-from trt_pipeline.tasks.outputs import compare_outputs, excess, pool, tasks_for
+from trt_pipeline.tasks.outputs import compare_outputs, excess, tasks_for
+from trt_pipeline.tasks.parts import ALL_SAMPLES, HELD_OUT, filled_corners, pool_parts
 from trt_pipeline.tasks.summary import empty_output_warnings
-
-#: Golden cases are the corners of the profiles, and further batches until they hold this many samples.
-_GOLDEN_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,8 @@ class Subject:
     criteria: Criteria
     #: The names of the cases to try, if not all. Corners, and those on which another graph fails, are tried too.
     cases: Collection[str] | None = None
+    #: The names of the cases that calibration has not seen.
+    held_out: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,10 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     #: The first failure. Checking stops at its case.
     failure: tuple[Subject, Case] | None = None
+    #: Whether it is one of many batches together, of which that case is the worst.
+    together: bool = False
+    #: What each subject has been tried on, by its name, with the comparisons as pooling needs them.
+    tried: dict[str, list[tuple[Case, list[Comparison]]]] = field(default_factory=dict)
 
 
 def runner(load: Callable[[], Model], threads: int | None) -> Memo:
@@ -73,11 +77,12 @@ def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Gold
     samples, corners, found = reference.samples, corner_cases(reference.profiles), Findings()
     doubts: dict[str, list[str]] = {}
     ranks: dict[str, tuple[Case, Shape]] = {}
-    for case in progress.track(reference.cases, "comparing with the reference"):
-        is_golden = case in corners or case.start < _GOLDEN_SAMPLES
+    pooled = [subject for subject in subjects if subject.criteria.pooled]
+    fillers = filled_corners(corners, len(samples)) if pooled else []
+    for case in progress.track([*reference.cases, *fillers], "comparing with the reference"):
+        is_golden = case in reference.golden_cases
         due = [one for one in subjects if one.cases is None or case in corners or case.name in one.cases]
-        if not (is_golden or due):
-            continue
+        due = pooled if case in fillers else due
         feeds, labels = case.feeds(samples), samples.labels(case.start, case.slots)
         with blaming_shapes(case):
             expected = reference.expected(feeds)
@@ -91,7 +96,8 @@ def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Gold
         if found.failure:
             break
     else:
-        _pool(subjects, reference.cases, found)
+        for subject in subjects:
+            _pool(subject, len(samples), found)
 
     found.warnings = samples.caveats(max(case.slots for case in corners))
     if not found.failure:
@@ -102,7 +108,7 @@ def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Gold
 
 
 def _try_case(subjects: Sequence[Subject], due: Sequence[Subject], case: Case, feeds: Tensors, found: Findings) -> None:
-    def attempt(subject: Subject) -> Trial:
+    def attempt(subject: Subject) -> list[Comparison]:
         with blaming_shapes(case):
             expected = subject.expected(feeds)
         try:
@@ -113,29 +119,36 @@ def _try_case(subjects: Sequence[Subject], due: Sequence[Subject], case: Case, f
             comparisons = [
                 c.model_copy(update={"passed": True, "problem": ""}) if c.metrics else c for c in comparisons
             ]
-        return Trial(subject=subject.name, case=case.name, shapes=case.shapes, comparisons=comparisons)
+        return comparisons
 
-    trials = {subject.name: attempt(subject) for subject in due}
-    failed = not all(trial.passed for trial in trials.values())
+    results = {subject.name: attempt(subject) for subject in due}
+    failed = not all(comparison.passed for comparisons in results.values() for comparison in comparisons)
     for subject in subjects:
-        if failed and subject.name not in trials:  # to find the first stage at fault
-            trials[subject.name] = attempt(subject)
-        if subject.name in trials:
-            found.trials.append(trials[subject.name])
+        if failed and subject.name not in results:  # to find the first stage at fault
+            results[subject.name] = attempt(subject)
+        if comparisons := results.get(subject.name):
+            found.tried.setdefault(subject.name, []).append((case, comparisons))
+            found.trials.append(
+                Trial(subject=subject.name, case=case.name, shapes=case.shapes, comparisons=comparisons)
+            )
             if not found.trials[-1].passed:
                 found.failure = found.failure or (subject, case)
 
 
-def _pool(subjects: Sequence[Subject], cases: Sequence[Case], found: Findings) -> None:
-    for subject in (subject for subject in subjects if subject.criteria.pooled):
-        trials = [trial for trial in found.trials if trial.subject == subject.name]
-        sizes = [max(batch_size(trial.shapes), 1) for trial in trials]
-        comparisons = pool([trial.comparisons for trial in trials], sizes, subject.criteria)
-        total = Trial(subject=subject.name, case="all samples", shapes={}, comparisons=comparisons, pooled=True)
-        found.trials.append(total)
-        if not total.passed and not found.failure:
-            errors = {trial.case: excess(trial.comparisons, subject.criteria) for trial in trials}
-            found.failure = subject, max(cases, key=lambda case: errors.get(case.name, -1))
+def _pool(subject: Subject, count: int, found: Findings) -> None:
+    """A float graph has passed batch by batch, and can now fail only by a class that was small in each of them."""
+    criteria, tried = subject.criteria, found.tried[subject.name]
+    cases = {case.name: case for case, _ in tried}
+    parts = pool_parts(list(cases.values()), [one for _, one in tried], criteria, count, subject.held_out)
+    for part, comparisons in parts.items():
+        shapes = {} if part in (ALL_SAMPLES, HELD_OUT) else cases[part].shapes
+        trial = Trial(subject=subject.name, case=part, shapes=shapes, comparisons=comparisons, pooled=criteria.pooled)
+        if criteria.pooled or not trial.passed:
+            found.trials.append(trial)
+        if not trial.passed and not found.failure:
+            members = [(case, one) for case, one in tried if not shapes or case.shapes == shapes]
+            worst, _ = max(members, key=lambda member: excess(member[1], criteria))
+            found.failure, found.together = (subject, worst), True
 
 
 def _write_golden(

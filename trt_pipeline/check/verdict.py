@@ -15,14 +15,15 @@ from trt_pipeline.oracle.session import OracleError
 from trt_pipeline.preprocessing import Preprocessing
 from trt_pipeline.records.check import CheckRecord, GoldenCase, Tap
 from trt_pipeline.records.fault import Fault, TensorError
+from trt_pipeline.samples.cases import Case
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import shapes_at
 from trt_pipeline.tasks.criteria import surgery_criteria
 from trt_pipeline.tasks.summary import summarise
 
-_UNCHECKED = (
-    "the source was quantised elsewhere, and its quantisation was not checked: it was compared only with itself. "
-    "Name the float model under check.reference."
+_ROUNDED_WEIGHTS = (
+    "the source was quantised elsewhere, so what rounding its weights cost is not known. "
+    "To measure that too, name the float model under check.reference."
 )
 
 
@@ -33,24 +34,27 @@ class CheckResult(Record):
     advice: str
     """What to add to the reason for a failure."""
     promotion_may_help: bool
-    """Only rounding failed, on a batch that the precision stage has not tried."""
+    """Only rounding failed, on batches that the precision stage has not tried, or not tried together."""
 
 
-def check_final_graph(reference: Reference, final: Model, run: Memo, folder: Path) -> CheckResult:
-    """`run` runs `final`. Golden files, and those that show a fault, are written under `folder`."""
-    subjects = _subjects(reference, final, run)
+def check_final_graph(reference: Reference, final: Model, run: Memo, folder: Path, *, holds_out: bool) -> CheckResult:
+    """`run` runs `final`. Golden files, and those that show a fault, are written under `folder`.
+
+    `holds_out` is false if the precision stage has used every sample.
+    """
+    subjects = _subjects(reference, final, run, holds_out)
     last = next(subject for subject in subjects if subject.run is run)
     quantised = reference.edits.quantised or reference.recipe.precision.is_quantised
     golden = own_answers(reference, last) if quantised else Golden(last, reference.expected, reference.criteria)
     findings = check_graphs(reference, subjects, golden, folder)
     fault, errors = _trace(reference, last, findings, folder)
-    unchecked = reference.edits.quantised and not reference.recipe.check.reference
+    unchecked = (reference.edits.quantised or reference.is_calibrated) and not reference.recipe.check.reference
     record = CheckRecord(
         criteria=golden.criteria,
         quantised_criteria=next((subject.criteria for subject in subjects if subject.criteria.pooled), None),
         trials=findings.trials,
         summary=summarise(findings.trials),
-        warnings=findings.warnings + [_UNCHECKED] * unchecked,
+        warnings=findings.warnings + ([_ROUNDED_WEIGHTS] if unchecked else []),
         fault=fault,
         errors_along_graph=errors,
         taps=_follow_taps(reference, final),
@@ -61,20 +65,29 @@ def check_final_graph(reference: Reference, final: Model, run: Memo, folder: Pat
         golden=findings.golden,
         preprocessing=reference.samples.preprocessing,
         advice=_advice(reference, failed) if failed else "",
-        promotion_may_help=failed is not None and failed.name == "precision" and case not in reference.cheap_cases,
+        promotion_may_help=failed is not None and _may_be_cured(reference, failed, None if findings.together else case),
     )
 
 
-def _subjects(reference: Reference, final: Model, run: Memo) -> list[Subject]:
+def _may_be_cured(reference: Reference, failed: Subject, case: Case | None) -> bool:
+    """`case` is the batch that failed, if one did by itself."""
+    if failed.name == "quantised":
+        return reference.recipe.precision.is_quantised and not reference.edits.quantised
+    return failed.name == "precision" and case not in reference.cheap_cases
+
+
+def _subjects(reference: Reference, final: Model, run: Memo, holds_out: bool) -> list[Subject]:
     recipe, edits, expected = reference.recipe, reference.edits, reference.expected
     narrowed = recipe.precision.type != "fp32"
-    # With nothing after it, the edited graph is the final one, and a limit that the recipe sets is for that.
-    lenient = edits.narrow_type or (not narrowed and recipe.check.sets_limits)
-    exact = reference.criteria if lenient else surgery_criteria(reference.criteria)
+    exact = reference.criteria if edits.narrow_type else surgery_criteria(reference.criteria)
+    if not narrowed:  # with nothing after it, the edited graph is the final one, which the recipe's limits are for
+        exact = reference.tolerances.over(exact)
     subjects = [Subject("precision", final, run, expected, reference.criteria)]
     if recipe.precision.is_quantised and not edits.quantised:
-        held_out = {case.name for case in split(reference).checked}
-        subjects = [Subject("quantised", final, run, reference.float_model, quantised_limits(reference), held_out)]
+        parts = split(reference)
+        held_out = {case.name for case in parts.checked} if holds_out and parts.held_out else set()
+        limits = quantised_limits(reference)
+        subjects = [Subject("quantised", final, run, reference.float_model, limits, held_out=held_out)]
         if recipe.surgery:  # on every sample, as the quantised graph's limits would hide a small fault
             edited = runner(reference.load_edited, recipe.check.threads)
             subjects.insert(0, Subject("surgery", reference.load_edited(), edited, expected, exact))
@@ -86,8 +99,9 @@ def _subjects(reference: Reference, final: Model, run: Memo) -> list[Subject]:
     elif recipe.surgery:  # the final graph has all its rewrites too, and runs on every sample
         edited, cases = runner(reference.load_edited, recipe.check.threads), {c.name for c in reference.cheap_cases}
         subjects.insert(0, Subject("surgery", reference.load_edited(), edited, expected, exact, cases))
-    if recipe.check.reference:
-        limits = quantised_limits(reference) if edits.quantised else reference.criteria
+    if reference.float_model is not expected:
+        # legalize may have turned a source's Q/DQ nodes into float arithmetic, which rounds as they did.
+        limits = quantised_limits(reference) if edits.quantised or reference.is_calibrated else reference.criteria
         subjects.append(Subject("quantised", final, run, reference.float_model, limits))
     return subjects
 

@@ -29,10 +29,10 @@ def check(job: Job, edited: Edited, final: Graph, *, last_try: bool = False) -> 
     inputs, run = edited.reference_inputs(), runner(final.load, job.recipe.check.threads)
 
     def produce(folder: Path) -> _Result:
-        found = check_final_graph(edited.reference, final.load(), run, folder)
+        found = check_final_graph(edited.reference, final.load(), run, folder, holds_out=not last_try)
         return _Result(**dict(found), tokenization=edited.reference.samples.save_tokenizer(folder))
 
-    key = edited.key | {"final": final.files, "inputs": inputs, "precision": job.recipe.precision}
+    key = edited.key | {"final": final.files, "inputs": inputs, "precision": job.recipe.precision, "last_try": last_try}
     key["max_drop"] = job.recipe.evaluate and job.recipe.evaluate.max_drop  # it sets a quantised graph's limits
     result = job.cached("check", key, _Result, produce)
     found = result.record

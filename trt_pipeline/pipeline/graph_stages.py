@@ -8,7 +8,7 @@ from pathlib import Path
 from trt_pipeline.check.reference import Edits, Reference
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.export.stage import export_model, fingerprint
-from trt_pipeline.graph.io import save_model
+from trt_pipeline.graph.io import save_model, weight_files
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.ops import needs_plugin_library
@@ -43,7 +43,7 @@ class Edited:
     key: dict[str, object]
 
     def reference_inputs(self) -> dict[str, str]:
-        """The hashes of the samples and of `check.reference`."""
+        """The hashes of the samples and of `check.reference`, with its external weights."""
         recipe = self.reference.recipe
         hashes = hash_samples(recipe.samples)
         if path := recipe.check.reference:
@@ -51,6 +51,9 @@ class Edited:
                 message = f"{path} does not exist. Paths are relative to the recipe."
                 raise InputError(message, key=("check", "reference"))
             hashes[f"reference/{path.name}"] = sha256_file(path)
+            for name in weight_files(path):
+                if (weights := path.parent / name).is_file():  # otherwise loading the model says what is missing
+                    hashes[f"reference/{name}"] = sha256_file(weights)
         return hashes
 
 
@@ -76,7 +79,8 @@ def export(job: Job) -> Done[Exported]:
 
 def surgery(job: Job, exported: Exported, *, will_build: bool) -> Done[Edited]:
     recipe, made = job.recipe, []
-    context = Context(job.backend, recipe.precision.float_type, recipe.samples.image_options)
+    precision = recipe.precision
+    context = Context(job.backend, precision.float_type, recipe.samples.image_options, quantised=precision.is_quantised)
 
     def produce(folder: Path) -> SurgeryRecord:
         made.append(exported.graph.load().copy())
@@ -95,7 +99,8 @@ def surgery(job: Job, exported: Exported, *, will_build: bool) -> Done[Edited]:
 
     graph = Graph(graph_path(job.folder, "surgery"), result.files, *made)
     reference = Reference(recipe, exported.record, record, exported.graph.load, graph.load)
-    settings = recipe.model_dump(mode="json", include={"batch", "profiles", "samples", "check", "class_names"})
+    settings = recipe.model_dump(mode="json", include={"batch", "profiles", "samples", "class_names"})
+    settings["check"] = recipe.check.model_dump(mode="json", exclude_unset=True)  # INT8 has other defaults than these
     comparing = {"original": exported.graph.files, "steps": steps, "settings": settings, "tf32": recipe.build.tf32}
     return Done(
         passed(result, ", ".join(map(_brief, record.passes)) or "no passes"),

@@ -8,22 +8,23 @@ from pydantic import Field
 
 from trt_pipeline.records.comparison import DetectionTolerance, Tolerance
 from trt_pipeline.schema import Options, RecipePath
-from trt_pipeline.tasks.criteria import Tolerances
+from trt_pipeline.tasks.tolerances import Tolerances
 
 MOST_THREADS = 1024
 
 
 class CheckOptions(Options):
     tolerance: Tolerance = Tolerance()
-    """Limits for every output. With none set, the relative error may be 1e-4 in FP32, 1e-2 in FP16, 5e-2 in BF16."""
+    """Limits for every output. By default the relative error may be 1e-4 in FP32, 1e-2 in FP16, 5e-2 in BF16."""
     outputs: dict[str, Tolerance] = {}
-    """Limits for single outputs, which replace `tolerance` for them."""
+    """Limits for single outputs, each of which replaces the same one of `tolerance`."""
     detections: DetectionTolerance = DetectionTolerance()
     """When two detections count as the same."""
     kinds: dict[str, str] = {}
-    """What an output is for, where the samples suggest otherwise: `classes`, `embedding`, `raw_head` or `tensor`."""
+    """What an output is, if the samples mislead: `classes`, `label_map`, `embedding`, `raw_head` or `tensor`."""
     reference: RecipePath | None = None
-    """The float ONNX model to compare with, for a source that someone else has quantised."""
+    """The float ONNX model to compare with, for a source that someone else has quantised. By default, the
+    source without the Q/DQ nodes of its activations."""
     taps: dict[str, str] = {}
     """Inner tensors to follow through the stages, by the alias to call them."""
     threads: Annotated[int, Field(gt=0, le=MOST_THREADS)] | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt
+from pydantic import ConfigDict, Field, JsonValue, NonNegativeFloat, PositiveInt
 
 from trt_pipeline.schema import Options, Record
 from trt_pipeline.shapes import Shape
@@ -33,6 +33,9 @@ class Limits(Record):
     """Smallest share of the top k, or of an integer output's elements, that must agree."""
     top_class: Fraction | None = None
     """Smallest share of a classifier's answers that are the reference's or a near tie. With `relative`, all."""
+    each_class: Fraction | None = None
+    """Smallest share of its answers that any one class keeps, allowing for chance in a small class. By default
+    `top_class`, or an integer output's `agreement`."""
 
 
 class DetectionLimits(Record):
@@ -64,7 +67,7 @@ class OutputKind(Record):
     """What an output is for, as found from the reference's answers on the samples."""
 
     kind: str
-    """Such as `tensor`, `classes`, `embedding` or `raw_head`."""
+    """Such as `tensor`, `classes`, `label_map`, `embedding` or `raw_head`."""
     settings: dict[str, JsonValue] = {}
     """What that kind needs to know, such as a head's layout."""
     column_axis: int | None = None
@@ -125,6 +128,8 @@ class Criteria(Record):
 class Comparison(Record):
     """One output, or one set of detections, against the reference."""
 
+    model_config = ConfigDict(revalidate_instances="subclass-instances")  # a record keeps only these fields
+
     output: str
     passed: bool
     metrics: dict[str, float] = {}
@@ -137,13 +142,13 @@ class Trial(Record):
     """One batch through one graph or engine."""
 
     subject: str
-    """The graph after `surgery` or `precision`, the `quantised` source against `check.reference`, or the `engine`."""
+    """The graph after `surgery` or `precision`, the `quantised` one against the float model, or the `engine`."""
     case: str
-    """Such as `profile0-opt`."""
+    """Such as `profile0-opt`. A pooled trial is of all samples, the held-out ones, or all at one corner's shape."""
     shapes: dict[str, Shape]
     comparisons: list[Comparison]
     pooled: bool = False
-    """Whether it sums up the trials before it."""
+    """Whether it sums up some of the trials before it."""
 
     @property
     def passed(self) -> bool:

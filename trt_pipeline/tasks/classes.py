@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,13 +15,13 @@ from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.answers import Answer, ClassNames, class_name
 from trt_pipeline.tasks.scoring import Scorer, Truth
-from trt_pipeline.tasks.task import Measure
+from trt_pipeline.tasks.tally import CHANCE_OF_CLEAR_ANSWERS, Tally, tally_answers
+from trt_pipeline.tasks.task import TOP_CLASS
 from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor, as_rows
+from trt_pipeline.tasks.top_class import among, are_probabilities, lost_answers, typical_lead
 
 _TOP = 5
 _NAMES = re.compile("logit|class|prob", re.IGNORECASE)
-#: Masked logits lie at or below this.
-_MASKED = -1e4
 
 
 class ClassSettings(Record):
@@ -34,24 +35,23 @@ class ClassSettings(Record):
 
 class Classes(Tensor):
     kind = "classes"
-    measures = Tensor.measures | {
-        "top_class": Measure("share of top classes kept", "similarity", noise=0, brief="top class {:.1%}")
-    }
+    measures = Tensor.measures | {"top_class": TOP_CLASS}
     turn = 30
-    quantised = Limits(relative=0.2, top_class=0.8)
+    quantised = Limits(relative=0.2, agreement=0.9, top_class=0.8)
+    classes_by_batch = False
 
     @classmethod
     def recognise(cls, evidence: Evidence) -> bool:
         if (rows := evidence.rows) is None:
             return False
-        return evidence.classes == rows.shape[1] or _are_probabilities(rows) or not evidence.uneven
+        return evidence.classes == rows.shape[1] or are_probabilities(rows) or not evidence.uneven
 
     @classmethod
     def settings(cls, evidence: Evidence) -> Settings | None:
         if (rows := evidence.rows) is None:
             return None
-        lead = float(f"{np.nan_to_num(_leads(rows)).mean():.3g}")
-        width, probabilities = rows.shape[1], _are_probabilities(rows)
+        lead = typical_lead(rows)
+        width, probabilities = rows.shape[1], are_probabilities(rows)
         certain = probabilities or evidence.classes == width or bool(_NAMES.search(evidence.name))
         return ClassSettings(probabilities=probabilities, lead=lead, classes=width, certain=certain).model_dump()
 
@@ -67,18 +67,27 @@ class Classes(Tensor):
     def judges_answers(self) -> bool:
         return self._settings.certain
 
-    def measure(self, expected: Array, actual: Array) -> dict[str, float]:
-        metrics = super().measure(expected, actual)
-        if expected.size:
-            wanted, got = np.nan_to_num(as_rows(expected), posinf=1e30, neginf=-1e30), as_rows(actual)
-            behind = wanted.max(axis=1) - wanted[np.arange(len(got)), got.argmax(axis=1)]
-            # Each of two tied classes may be off by the limit. A limit that is loose excuses no more than BF16's.
-            tie = 2 * min(self.tolerance.relative or 1e-2, 5e-2) * np.maximum(_leads(wanted), self._settings.lead)
-            metrics["top_class"] = float(np.mean(behind <= tie))
-        return metrics
+    def count(self, expected: Array, actual: Array, real: Array | None) -> tuple[dict[str, float], Tally | None]:
+        metrics, _ = super().count(expected, actual, real)
+        if not expected.size:
+            return metrics, None
+        wanted, got = (as_rows(among(side, real)) for side in (expected, actual))
+        lost, lost_to_class = lost_answers(wanted, got, self.tolerance.relative, self._settings.lead)
+        metrics["top_class"] = float(np.mean(~lost))
+        if self.tolerance.top_class is None and self.tolerance.each_class is None:  # then none may be lost at all
+            return metrics, None
+        rows = np.arange(len(wanted))
+        return metrics, tally_answers(rows, wanted.argmax(axis=1), lost_to_class, len(rows), CHANCE_OF_CLEAR_ANSWERS)
+
+    def measurable(self, examples: Sequence[Array]) -> set[str]:
+        return super().measurable(examples) | {"top_class", "each_class"}
+
+    def default_limits(self) -> dict[str, float]:
+        share = self.tolerance.top_class
+        return super().default_limits() | ({} if share is None else {"each_class": share})
 
     def implied_limits(self, relative: float) -> dict[str, float]:
-        return super().implied_limits(relative) | ({} if self.tolerance.top_k else {"top_class": 1.0})
+        return super().implied_limits(relative) | {"top_class": 1.0}
 
     def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
         rows = as_rows(outputs[self.name])
@@ -145,16 +154,6 @@ class _TopK(Scorer):
 
     def resampled(self, counts: Array) -> Array:
         return np.asarray(counts @ (np.array(self._places)[:, 1] == 0).astype(np.float64) / counts.sum(axis=1))
-
-
-def _are_probabilities(rows: Array) -> bool:
-    return bool((rows >= 0).all() and np.allclose(rows.sum(axis=1), 1, atol=1e-2))
-
-
-def _leads(rows: Array) -> Array:
-    live = rows > _MASKED
-    means = np.where(live, rows, 0).sum(axis=1) / np.maximum(live.sum(axis=1), 1)
-    return np.asarray(np.maximum(rows.max(axis=1) - means, 0))
 
 
 KIND = Classes

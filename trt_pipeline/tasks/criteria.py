@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 
-from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.records.comparison import Comparison, Criteria, DetectionLimits, Limits
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.detections import DetectionsTask
 from trt_pipeline.tasks.outputs import declared_tasks, excess, task_named
+from trt_pipeline.tasks.padding import without_padding
 from trt_pipeline.tasks.promises import Promises
-from trt_pipeline.tasks.tensor import Tensor
+from trt_pipeline.tasks.tensor import Tensor, is_discrete
+from trt_pipeline.tasks.tolerances import Tolerances
 from trt_pipeline.tasks.variation import variation
 
 _RELATIVE = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2}
@@ -22,37 +22,14 @@ _TIE_MARGIN = 2.0
 _OF_VARIATION = 1 / 3
 
 
-@dataclass(frozen=True)
-class Tolerances:
-    """What the user asked for. Anything that is not set gets the default for its precision."""
-
-    default: Limits = field(default_factory=Limits)
-    outputs: Mapping[str, Limits] = field(default_factory=dict)
-    detections: DetectionLimits = field(default_factory=DetectionLimits)
-
-
 def float_criteria(asked: Tolerances, precision: str, outputs: Sequence[str], promises: Promises) -> Criteria:
     """For the graph that TensorRT is given, and for the engine."""
-
-    def filled(limits: Limits) -> Limits:
-        return Limits.model_validate(dict(limits) | ({} if _is_set(limits) else {"relative": _RELATIVE[precision]}))
-
-    detections = DetectionLimits.model_validate(dict(asked.detections))
+    criteria = asked.over(Criteria(default=Limits(relative=_RELATIVE[precision]), detections=promises.detections))
+    asked.require_targets(criteria, outputs)
+    detections = criteria.detection_tolerance
     if precision == "bf16" and detections.shift is None:  # it has three bits fewer
         detections = detections.model_copy(update={"shift": 5 * detections.shift_limit})
-    criteria = Criteria(
-        default=filled(asked.default),
-        outputs={name: filled(limits) for name, limits in asked.outputs.items()},
-        detections=promises.detections,
-        detection_tolerance=detections,
-    )
-    for name in asked.outputs:
-        key = ("check", "outputs", name)
-        if name not in outputs:
-            raise InputError(f'the graph has no output "{name}". {suggest(name, outputs)}', key=key)
-        if task := next((task for task in declared_tasks(criteria) if name in task.outputs), None):
-            raise InputError(f'"{name}" is compared as part of the {task.name}. Use check.{task.name}.', key=key)
-    return criteria
+    return criteria.model_copy(update={"detection_tolerance": detections})
 
 
 def surgery_criteria(final: Criteria) -> Criteria:
@@ -78,27 +55,19 @@ def quantised_defaults(final: Criteria, examples: Sequence[Tensors]) -> dict[str
         task = task_named(final, name)
         assert isinstance(task, Tensor)
         found[name] = limits = task.quantised
-        if not task.judges_answers and (spread := variation([outputs[name] for outputs in examples])):
+        if task.judges_answers or is_discrete(examples[0][name]):
+            continue
+        if spread := variation([without_padding(outputs, name) for outputs in examples]):
             allowed = limits.relative or math.sqrt((1 - (limits.cosine or 0)) / 2)
-            found[name] = _scaled(limits, float(f"{min(_OF_VARIATION * spread / allowed, 1):.2g}"))
+            scaled = _scaled(limits, float(f"{min(_OF_VARIATION * spread / allowed, 1):.2g}"))
+            found[name] = limits.model_copy(update=scaled.model_dump(include={"relative", "column", "cosine"}))
     return found
 
 
 def quantised_criteria(asked: Tolerances, final: Criteria, outputs: Mapping[str, Limits]) -> Criteria:
-    """For an INT8 or FP8 graph against FP32. Single answers may change, so the limits are on all samples together."""
-    default = asked.default
-    if not _is_set(default):
-        default = Limits(relative=Tensor.quantised.relative, agreement=min(default.agreement, 0.9))
-    own = asked.detections.model_dump(exclude_defaults=True)
-    return final.model_copy(
-        update={
-            "default": default,
-            "outputs": ({} if _is_set(asked.default) else dict(outputs))
-            | {name: final.outputs[name] for name in asked.outputs},
-            "detection_tolerance": DetectionsTask.quantised.model_copy(update=own),
-            "pooled": True,
-        }
-    )
+    """For an INT8 or FP8 graph against FP32. Single answers may change, so the limits are on many samples together."""
+    defaults = {"default": Tensor.quantised, "outputs": dict(outputs), "detection_tolerance": DetectionsTask.quantised}
+    return asked.over(final.model_copy(update=defaults | {"pooled": True}))
 
 
 def scaled_criteria(criteria: Criteria, factor: float) -> Criteria:
@@ -131,6 +100,10 @@ def tie_criteria(exact: Criteria, loose: Criteria, moved: Sequence[Comparison]) 
             flipped = _TIE_MARGIN * max((1 - item.metrics.get("agreement", 1) for item in own), default=0)
             # In a batch of one, a class that flips is all of them. The limit on the error says which may.
             update = {"agreement": max(min(limits.agreement, 1 - flipped), 0), "top_class": 0 if factor > 1 else None}
+            if shares := [item.metrics["each_class"] for item in own if "each_class" in item.metrics]:
+                # Ties flip a class along its edges, which are most of a small one.
+                usual = task_named(loose, name).limits({"each_class": 1})["each_class"]
+                update["each_class"] = max(min(usual, 1 - _TIE_MARGIN * (1 - min(shares))), 0)
             outputs[name] = limits.model_copy(update=update)
     return exact.model_copy(update={"outputs": outputs, "detection_tolerance": detections})
 
@@ -149,7 +122,7 @@ def _smooth(comparison: Comparison, criteria: Criteria) -> Comparison:
 
 def _scaled(limits: Limits, factor: float) -> Limits:
     errors = limits.model_dump(include={"relative", "column", "absolute"}, exclude_none=True)
-    shares = limits.model_dump(include={"agreement", "top_class"}, exclude_none=True)
+    shares = limits.model_dump(include={"agreement", "top_class", "each_class"}, exclude_none=True)
     update = {name: value * factor for name, value in errors.items()}
     update |= {name: max(1 - (1 - value) * factor, 0) for name, value in shares.items()}
     if limits.cosine is not None:  # one minus a cosine grows with the square of the error
@@ -165,7 +138,3 @@ def _scaled_detections(limits: DetectionLimits, factor: float) -> DetectionLimit
         "shift": limits.shift_limit * factor,
     }
     return limits.model_copy(update={name: round(value, 9) for name, value in update.items()})
-
-
-def _is_set(limits: Limits) -> bool:
-    return bool(limits.model_dump(exclude_none=True, exclude={"agreement", "column"}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,10 +18,15 @@ from trt_pipeline.tasks.extra import known_extras
 from trt_pipeline.tasks.matching import Matching, match
 from trt_pipeline.tasks.objects import Objects
 from trt_pipeline.tasks.scoring import Scorer
-from trt_pipeline.tasks.task import Measure, Metrics, Task
+from trt_pipeline.tasks.tally import CHANCE_OF_ANSWERS, Tallied, Tally, tally_answers
+from trt_pipeline.tasks.task import EACH_CLASS, Measure, Metrics, Task
 
 __all__ = ["CANDIDATES", "DetectionsTask", "compare_detections", "pack_candidates", "split_by_image"]
 
+NO_DETECTION = (
+    "no sample had a detection, and agreeing on empty results is not evidence. "
+    "Add samples in which the model finds something."
+)
 _CROWDED = (
     "reached max_candidates, so NMS never saw the lower scores and detections may be lost. "
     "Raise max_candidates or score_threshold."
@@ -36,6 +42,7 @@ class DetectionsTask(Task):
         "box_error": Measure("box error", noise=1e-3, brief="boxes within {:.2g}"),
         "box_shift": Measure("median box shift"),
         "score_error": Measure("score error", noise=1e-5, brief="scores within {:.2g}"),
+        "each_class": EACH_CLASS,
     }
     main_measure = "score_error"
     drawn = True
@@ -72,16 +79,23 @@ class DetectionsTask(Task):
         counts = {"expected": sum(map(len, wanted)), "found": sum(map(len, got)), "unmatched": len(unmatched)}
         metrics = {name: float(count) for name, count in counts.items()} | self._errors(matchings)
         comparison = self.verdict(metrics, empty=counts["expected"] == counts["found"] == 0)
-        if len(unmatched) <= self.tolerance.unmatched * counts["expected"]:
-            return comparison
-        more = f", and {len(unmatched) - 2} more have no partner" if len(unmatched) > 2 else ""
-        return comparison.model_copy(update={"problem": "; ".join(unmatched[:2]) + more})
+        if len(unmatched) > self.tolerance.unmatched * counts["expected"]:
+            more = f", and {len(unmatched) - 2} more have no partner" if len(unmatched) > 2 else ""
+            comparison = comparison.model_copy(update={"problem": "; ".join(unmatched[:2]) + more})
+        return Tallied.of(comparison, _tally(matchings)) if self.tolerance.unmatched and matchings else comparison
+
+    def within_chance(self, metrics: Metrics, samples: int) -> set[str]:
+        spare = CHANCE_OF_ANSWERS * math.sqrt(max(metrics["expected"], 1))
+        is_beyond = metrics["unmatched"] > self.limits(metrics)["unmatched"] + spare
+        # Pairs are within the limit on scores by definition, and among many one always comes close to it.
+        return {"score_error"} if is_beyond else {"score_error", "expected", "found", "unmatched"}
 
     def limits(self, metrics: Metrics) -> dict[str, float]:
         limits = {
             "unmatched": self.tolerance.unmatched * metrics.get("expected", 0),
             "box_shift": self.tolerance.shift_limit,
             "score_error": self.tolerance.score,
+            "each_class": 1 - self.tolerance.unmatched,
         }
         limits |= {name: limit for extra in self.extras for name, limit in extra.limits(self.tolerance).items()}
         return {name: limit for name, limit in limits.items() if name in metrics}
@@ -108,11 +122,13 @@ class DetectionsTask(Task):
         last_classes = expected[self.layout.candidates][:, -1, 5]
         return {_CROWDED: [name for name, last in zip(samples, last_classes, strict=False) if last >= 0]}
 
+    def missing_evidence(self, expected: Tensors, *, quantised: bool) -> str:
+        if any(map(len, split_by_image(expected, self.layout))):
+            return ""
+        return f"{NO_DETECTION} If these show objects, check their preprocessing, the head's layout and the threshold."
+
     def empty_warning(self) -> str:
-        return (
-            "no sample had a detection, and agreeing on empty results is not evidence. "
-            "Add samples in which the model finds something."
-        )
+        return NO_DETECTION
 
     def _candidates(self, expected: Tensors, slot: int) -> Detections | None:
         packed = expected.get(self.layout.candidates)
@@ -172,6 +188,17 @@ def split_by_image(outputs: Tensors, layout: DetectionOutputs, images: int = 0) 
     if layout.layout == "flat":
         return [everything[counts == slot] for slot in range(max(images, int(counts.max(initial=-1)) + 1))]
     return [everything[np.array(slot)][: int(count)] for slot, count in enumerate(counts.reshape(-1))]
+
+
+def _tally(matchings: Sequence[Matching]) -> Tally:
+    answers = [
+        (slot, label, lost)
+        for slot, matching in enumerate(matchings)
+        for lost, detections in enumerate((matching.expected, matching.lost))
+        for label in detections.classes
+    ]
+    rows, classes, losses = np.array(answers, np.int64).reshape(-1, 3).T
+    return tally_answers(rows, classes, losses, len(matchings), CHANCE_OF_ANSWERS)
 
 
 def _malformed(expected: Tensors, actual: Tensors, layout: DetectionOutputs) -> str:

@@ -20,7 +20,7 @@ _NAMES = re.compile("embed|pool|feat|hidden", re.IGNORECASE)
 class Embedding(Tensor):
     kind = "embedding"
     turn = 20
-    quantised = Limits(cosine=0.98)
+    quantised = Limits(cosine=0.98, agreement=0.9)
 
     @classmethod
     def recognise(cls, evidence: Evidence) -> bool:

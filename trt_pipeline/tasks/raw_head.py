@@ -13,7 +13,7 @@ from trt_pipeline.oracle.nms import find_candidates, suppress
 from trt_pipeline.records.comparison import Limits
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.answers import Answer
-from trt_pipeline.tasks.detections import DetectionsTask, median_shift
+from trt_pipeline.tasks.detections import NO_DETECTION, DetectionsTask, median_shift
 from trt_pipeline.tasks.objects import Objects
 from trt_pipeline.tasks.task import Measure
 from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor
@@ -32,7 +32,7 @@ class RawHead(Tensor):
         "score_drift": Measure("relative error of the scores that count"),
     }
     turn = 10
-    quantised = Limits(relative=0.15, column=1.0)
+    quantised = Limits(relative=0.15, column=1.0, agreement=0.9)
 
     @classmethod
     def recognise(cls, evidence: Evidence) -> bool:
@@ -59,6 +59,12 @@ class RawHead(Tensor):
             return super().answers(outputs, samples)
         images = zip(*self._head.decode(outputs[self.name]), strict=True)
         return [Objects(suppress(find_candidates(*image, _USUAL_NMS), _USUAL_NMS)) for image in images]
+
+    def missing_evidence(self, expected: Tensors, *, quantised: bool) -> str:
+        """Quantising fits the ranges to the samples, so it would clip away the objects that they lack."""
+        if not quantised or (self._head.decode(expected[self.name])[1] > _COUNTS_FROM).any():
+            return ""
+        return f'"{self.name}" scores no box above {_COUNTS_FROM}, so {NO_DETECTION}'
 
     def measure(self, expected: Array, actual: Array) -> dict[str, float]:
         """Rows keep their places, so no near tie in an NMS can come between the two sides."""

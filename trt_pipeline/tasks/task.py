@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from trt_pipeline.records.comparison import Comparison
 from trt_pipeline.shapes import Tensors
+from trt_pipeline.tasks.tally import CHANCE_OF_CLEAR_ANSWERS, Tallied, Tally, worst_class
 from trt_pipeline.text import format_number
 
 if TYPE_CHECKING:
@@ -40,6 +41,10 @@ class Measure:
 
     def error(self, value: float) -> float:
         return 1 - value if self.sense == "similarity" else value
+
+
+TOP_CLASS = Measure("share of top classes kept", "similarity", noise=0, brief="top class {:.1%}")
+EACH_CLASS = Measure("share that the worst class keeps", "similarity", noise=0)
 
 
 class Task(ABC):
@@ -87,17 +92,23 @@ class Task(ABC):
         """The samples on which agreeing says less than it seems to, by the end of a sentence about them."""
         return {}
 
+    def is_empty(self, outputs: Tensors) -> bool:
+        return not any(outputs[name].any() for name in self.outputs)
+
+    def missing_evidence(self, expected: Tensors, *, quantised: bool) -> str:
+        """What is wrong with the samples if all are like this batch, because a ruined graph would agree on it."""
+        return ""
+
     def empty_warning(self) -> str:
         return f'output "{self.name}" was all zeros for every sample, and agreeing on that is not evidence.'
 
-    def problems(self, metrics: Metrics) -> list[str]:
-        found = []
-        for name, limit in self.limits(metrics).items():
-            measure, value = self.measures[name], metrics[name]
-            if not (value >= limit if measure.sense == "similarity" else value <= limit):
-                side = "under" if measure.sense == "similarity" else "over"
-                found.append(f"{measure.label} is {_apart(value, limit)}, {side} the limit of {limit:g}")
-        return found
+    def missed(self, metrics: Metrics) -> dict[str, float]:
+        """The limits that are not met."""
+
+        def is_met(name: str, limit: float) -> bool:
+            return metrics[name] >= limit if self.measures[name].sense == "similarity" else metrics[name] <= limit
+
+        return {name: limit for name, limit in self.limits(metrics).items() if not is_met(name, limit)}
 
     def excess(self, comparison: Comparison) -> float:
         """The error as a multiple of what the limits allow, to guide a search. Over 1 fails."""
@@ -114,7 +125,7 @@ class Task(ABC):
         return math.sqrt(error / allowed) if name == "cosine" else error / allowed
 
     def pool(self, comparisons: Sequence[Comparison], weights: Sequence[int]) -> Comparison:
-        """One verdict for many batches, from the totals of their counts and the means of their other measures."""
+        """One verdict for many batches, from the totals of their counts and tallies and the means of other measures."""
         if broken := next((item for item in comparisons if not item.passed and not item.metrics), None):
             return broken
         metrics = {}
@@ -122,10 +133,39 @@ class Task(ABC):
             pairs = [(c.metrics[name], w) for c, w in zip(comparisons, weights, strict=True) if name in c.metrics]
             mean = sum(value * weight for value, weight in pairs) / sum(weight for _, weight in pairs)
             metrics[name] = sum(value for value, _ in pairs) if self.measures[name].sense == "count" else mean
-        return self.verdict(metrics, empty=all(item.empty for item in comparisons))
+        metrics.pop("each_class", None)
+        tallies = [item.tally for item in comparisons if isinstance(item, Tallied)]
+        return self.verdict(metrics, empty=all(item.empty for item in comparisons), tallies=tallies)
 
-    def verdict(self, metrics: dict[str, float], *, empty: bool) -> Comparison:
-        problem = "; ".join(self.problems(metrics))
+    def as_part(self, pooled: Comparison, samples: int) -> Comparison:
+        """The verdict on a part of the samples. It leaves out the counts that only chance may have put over a limit."""
+        if not pooled.metrics:
+            return pooled
+        unsure = self.within_chance(pooled.metrics, samples)
+        metrics = {name: value for name, value in pooled.metrics.items() if name not in unsure}
+        if "each_class" in self.missed(metrics):  # only the tallies could name the class again
+            return pooled
+        return self.verdict(metrics, empty=pooled.empty)
+
+    def within_chance(self, metrics: Metrics, samples: int) -> set[str]:
+        """The measures that count answers, and that on so few samples do not show a limit to be missed."""
+        spare = CHANCE_OF_CLEAR_ANSWERS / math.sqrt(samples)
+        counted = {name for name in metrics if self.measures[name].noise == 0 and name != "each_class"}
+        return counted - self.missed({name: metrics[name] + spare for name in counted}).keys()
+
+    def verdict(self, metrics: dict[str, float], *, empty: bool, tallies: Sequence[Tally] = ()) -> Comparison:
+        if worst := worst_class(tallies):
+            metrics = metrics | {"each_class": worst.kept}
+        problems = []
+        for name, limit in self.missed(metrics).items():
+            measure = self.measures[name]
+            if worst and name == "each_class":
+                lost = f"class {worst.index} loses {worst.lost} of its {worst.given} answers"
+                problems.append(f"{lost}, which is beyond chance if each class is to keep {limit:g}")
+            else:
+                side = "under" if measure.sense == "similarity" else "over"
+                problems.append(f"{measure.label} is {_apart(metrics[name], limit)}, {side} the limit of {limit:g}")
+        problem = "; ".join(problems)
         return Comparison(output=self.name, passed=not problem, metrics=metrics, problem=problem, empty=empty)
 
 

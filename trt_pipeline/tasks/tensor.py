@@ -14,14 +14,16 @@ from trt_pipeline.records.comparison import Comparison, Limits, OutputKind
 from trt_pipeline.shapes import Array, Shape, Tensors, format_shape
 from trt_pipeline.tasks.answers import Answer, ClassNames
 from trt_pipeline.tasks.columns import column_errors, column_limit
-from trt_pipeline.tasks.task import Measure, Metrics, Task
+from trt_pipeline.tasks.padding import mask_name
+from trt_pipeline.tasks.tally import Tallied, Tally
+from trt_pipeline.tasks.task import EACH_CLASS, Measure, Metrics, Task
 
 Settings = dict[str, JsonValue]
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What is known of a floating-point output when its kind is decided."""
+    """What is known of an output when its kind is decided."""
 
     name: str
     #: The reference's values for some batches of samples.
@@ -32,6 +34,8 @@ class Evidence:
     classes: int = 0
     #: The shape of the input that takes images, for the first of the batches.
     image: Shape | None = None
+    #: Whether the recipe sets a limit on its top class.
+    has_top_class: bool = False
 
     @property
     def rows(self) -> Array | None:
@@ -50,12 +54,17 @@ class Tensor(Task):
         "absolute": Measure("absolute error"),
         "cosine": Measure("cosine similarity", "similarity", noise=1e-6, brief="cosine {:.6f}"),
         "agreement": Measure("agreement", "similarity", noise=0),
+        "each_class": EACH_CLASS,
     }
     main_measure = "relative"
     #: Kinds are asked to recognise an output in this order.
     turn: ClassVar[int] = 100
     #: The default limits of an INT8 or FP8 graph, over all samples together.
-    quantised: ClassVar[Limits] = Limits(relative=0.15)
+    quantised: ClassVar[Limits] = Limits(relative=0.15, agreement=0.9)
+    #: Whether an integer or boolean output can be of this kind.
+    takes_integers: ClassVar[bool] = False
+    #: Whether one batch holds enough answers to judge each class. Otherwise only pooling does.
+    classes_by_batch: ClassVar[bool] = True
 
     def __init__(self, name: str, tolerance: Limits, found: OutputKind | None = None) -> None:
         self.name, self.outputs, self.tolerance = name, (name,), tolerance
@@ -79,29 +88,60 @@ class Tensor(Task):
         wanted, got = expected[self.name], actual[self.name]
         if problem := incomparable(wanted, got):
             return Comparison(output=self.name, passed=False, problem=problem)
-        discrete = wanted.dtype.kind in "biuOSU"
-        metrics = self._agreement(wanted, got) if discrete else self.measure(wanted, got)
-        return self.verdict(metrics, empty=not (wanted.any() or got.any()))
+        real = expected.get(mask_name(self.name))
+        metrics, tally = self.count(wanted, got, None)
+        if not is_discrete(wanted):
+            metrics = self.measure(wanted, got) | metrics
+        if real is not None:
+            apart, tally = self.count(wanted, got, real)
+            if not is_discrete(wanted):
+                apart |= self._errors(*(np.where(real, side, side.dtype.type(0)) for side in (wanted, got)))
+            metrics |= {name: self.measures[name].worst([metrics[name], value]) for name, value in apart.items()}
+        tallies = [tally] if tally and self.classes_by_batch else []
+        comparison = self.verdict(metrics, empty=not (wanted.any() or got.any()), tallies=tallies)
+        return Tallied.of(comparison, tally) if tally else comparison
 
     def measure(self, expected: Array, actual: Array) -> dict[str, float]:
-        metrics = dict(zip(("relative", "absolute"), distances(expected, actual), strict=True))
-        if not expected.size:
-            return metrics
-        if (axis := self.found.column_axis) is not None and expected.shape[axis : axis + 1] == (self.found.columns,):
-            metrics["column"] = float(column_errors(expected, actual, axis, self.found.column_scales).max())
-        if self.tolerance.cosine is not None or self.tolerance.top_k:
-            width = expected.shape[-1] if expected.ndim else 1
-            wanted, got = (array.astype(np.float64).reshape(-1, width) for array in (expected, actual))
-            if self.tolerance.cosine is not None:
-                metrics["cosine"] = worst_cosine(wanted, got)
-            if self.tolerance.top_k:
-                metrics["agreement"] = _top_k_agreement(wanted, got, min(self.tolerance.top_k, width))
+        """The errors of floating-point values."""
+        metrics = self._errors(expected, actual)
+        if expected.size and self.tolerance.cosine is not None:
+            metrics["cosine"] = worst_cosine(_along_last_axis(expected), _along_last_axis(actual))
         return metrics
 
+    def count(self, expected: Array, actual: Array, real: Array | None) -> tuple[dict[str, float], Tally | None]:
+        """The shares of answers that agree, and what each class lost. `real` marks the tokens to count, if not all."""
+        chosen = np.broadcast_to(True if real is None else real, expected.shape)
+        if is_discrete(expected):
+            same = self.agreeing(expected, actual)[chosen]
+            return {"agreement": float(np.mean(same)) if same.size else 1.0}, None
+        if not (self.tolerance.top_k and expected.size):
+            return {}, None
+        rows = np.atleast_1d(chosen).any(axis=-1).reshape(-1)
+        wanted, got = _along_last_axis(expected)[rows], _along_last_axis(actual)[rows]
+        return {"agreement": _top_k_agreement(wanted, got, min(self.tolerance.top_k, wanted.shape[1]))}, None
+
+    def agreeing(self, expected: Array, actual: Array) -> Array:
+        """Which elements of a discrete output do."""
+        if self.tolerance.absolute is not None and expected.dtype.kind in "iu":
+            return np.asarray(np.abs(expected.astype(np.float64) - actual) <= self.tolerance.absolute)
+        return np.asarray(expected == actual)
+
+    def measurable(self, examples: Sequence[Array]) -> set[str]:
+        """The limits that can act on this output, of which `examples` are some batches."""
+        if is_discrete(examples[0]):
+            return {"agreement", "absolute"} if examples[0].dtype.kind in "iu" else {"agreement"}
+        limits = {"relative", "absolute", "cosine"} | ({"column"} if self.found.columns else set())
+        if self.tolerance.top_k and any(batch.shape[-1:] > (self.tolerance.top_k,) for batch in examples):
+            limits |= {"top_k", "agreement"}
+        return limits
+
     def limits(self, metrics: Metrics) -> dict[str, float]:
-        limits = self.implied_limits(self.tolerance.relative) if self.tolerance.relative is not None else {}
-        limits |= self.tolerance.model_dump(exclude_none=True)
+        limits = self.default_limits() | self.tolerance.model_dump(exclude_none=True)
         return {name: limits[name] for name in self.measures if name in limits and name in metrics}
+
+    def default_limits(self) -> dict[str, float]:
+        """Those that follow from the limits that are set."""
+        return self.implied_limits(self.tolerance.relative) if self.tolerance.relative is not None else {}
 
     def implied_limits(self, relative: float) -> dict[str, float]:
         """What a limit on the relative error asks of the other measures, unless they have limits of their own."""
@@ -112,11 +152,12 @@ class Tensor(Task):
         rows = list(values) if values.shape[:1] == (samples,) else [values] * samples
         return [Values(self.name, np.asarray(row)) for row in rows]
 
-    def _agreement(self, expected: Array, actual: Array) -> dict[str, float]:
-        same = expected == actual
-        if self.tolerance.absolute is not None and expected.dtype.kind in "iu":
-            same = np.abs(expected.astype(np.float64) - actual) <= self.tolerance.absolute
-        return {"agreement": float(np.mean(same)) if expected.size else 1.0}
+    def _errors(self, expected: Array, actual: Array) -> dict[str, float]:
+        metrics = dict(zip(("relative", "absolute"), distances(expected, actual), strict=True))
+        axis = self.found.column_axis
+        if expected.size and axis is not None and expected.shape[axis : axis + 1] == (self.found.columns,):
+            metrics["column"] = float(column_errors(expected, actual, axis, self.found.column_scales).max())
+        return metrics
 
 
 @dataclass(frozen=True)
@@ -125,7 +166,7 @@ class Values(Answer):
     values: Array
 
     def to_json(self, names: ClassNames) -> dict[str, JsonValue]:
-        numeric = self.values.dtype.kind not in "biuOSU"
+        numeric = not is_discrete(self.values)
         return {"outputs": {self.name: (self.values.astype(np.float64) if numeric else self.values).tolist()}}
 
     def lines(self, names: ClassNames) -> list[str]:
@@ -136,6 +177,14 @@ class Values(Answer):
 def compare_arrays(name: str, expected: Array, actual: Array, tolerance: Limits) -> Comparison:
     """As a whole, for tensors that are no model's answers."""
     return Tensor(name, tolerance).compare({name: expected}, {name: actual})
+
+
+def is_discrete(values: Array) -> bool:
+    return values.dtype.kind in "biuOSU"
+
+
+def _along_last_axis(values: Array) -> Array:
+    return values.astype(np.float64).reshape(-1, values.shape[-1] if values.ndim else 1)
 
 
 def as_rows(values: Array) -> Array:

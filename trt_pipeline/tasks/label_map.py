@@ -1,0 +1,116 @@
+"""A class for each pixel, token or sample: as integers, or as scores along one axis. Each class is judged alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from trt_pipeline.records.comparison import Limits
+from trt_pipeline.schema import Record
+from trt_pipeline.shapes import Array
+from trt_pipeline.tasks.columns import distinct_rows
+from trt_pipeline.tasks.tally import CHANCE_OF_ANSWERS, CHANCE_OF_POSITIONS, Tally, tally_answers
+from trt_pipeline.tasks.task import TOP_CLASS
+from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor, is_discrete
+from trt_pipeline.tasks.top_class import among, are_probabilities, lost_answers, typical_lead
+
+_NAMES = re.compile("logit|class|prob|seg", re.IGNORECASE)
+
+
+class LabelMapSettings(Record):
+    class_axis: int | None = None
+    """None for integers."""
+    lead: float = 0
+    """How far the top class typically lies above the mean of all."""
+
+
+class LabelMap(Tensor):
+    kind = "label_map"
+    measures = Tensor.measures | {"top_class": TOP_CLASS}
+    turn = 40
+    takes_integers = True
+    quantised = Limits(relative=0.15, agreement=0.9, top_class=0.8)
+
+    @classmethod
+    def recognise(cls, evidence: Evidence) -> bool:
+        if is_discrete(evidence.batches[0]):
+            return True
+        if (axis := _class_axis(evidence)) is None:
+            return False
+        named = evidence.classes == evidence.batches[0].shape[axis] or _NAMES.search(evidence.name)
+        return bool(evidence.has_top_class or named or are_probabilities(distinct_rows(evidence.batches, axis)))
+
+    @classmethod
+    def settings(cls, evidence: Evidence) -> Settings | None:
+        if is_discrete(evidence.batches[0]):
+            return {}
+        if (axis := _class_axis(evidence)) is None:
+            return None
+        lead = typical_lead(distinct_rows(evidence.batches, axis))
+        return LabelMapSettings(class_axis=axis, lead=lead).model_dump()
+
+    @cached_property
+    def _settings(self) -> LabelMapSettings:
+        return LabelMapSettings.model_validate(self.found.settings)
+
+    def measurable(self, examples: Sequence[Array]) -> set[str]:
+        own = {"each_class"} if self._settings.class_axis is None else {"each_class", "top_class"}
+        return super().measurable(examples) | own
+
+    def default_limits(self) -> dict[str, float]:
+        tolerance, limits = self.tolerance, super().default_limits()
+        if self._settings.class_axis is None:
+            return limits | {"each_class": tolerance.agreement}
+        share = max(1 - (tolerance.relative or 0), 0) if tolerance.top_class is None else tolerance.top_class
+        return limits | {"each_class": share}
+
+    def count(self, expected: Array, actual: Array, real: Array | None) -> tuple[dict[str, float], Tally | None]:
+        metrics, _ = super().count(expected, actual, real)
+        if not expected.size or not expected.ndim:
+            return metrics, None
+        chosen = np.broadcast_to(True if real is None else real, expected.shape)
+        if (axis := self._settings.class_axis) is None:
+            # Integers that may be a little off are quantities, and no class is lost where all must agree.
+            exact = self.tolerance.agreement == 1
+            if exact or (self.tolerance.absolute is not None and self.tolerance.each_class is None):
+                return metrics, None
+            return metrics, _tally(expected, ~self.agreeing(expected, actual), chosen)
+        wanted, got = (np.moveaxis(among(side, real), axis, -1) for side in (expected, actual))
+        chosen = chosen.any(axis=axis)
+        lost, lost_to_class = lost_answers(wanted, got, self.tolerance.relative, self._settings.lead)
+        metrics["top_class"] = float(np.mean(~lost[chosen]))
+        return metrics, _tally(wanted.argmax(axis=-1), lost_to_class, chosen)
+
+
+def _tally(classes: Array, lost: Array, real: Array) -> Tally:
+    chance = CHANCE_OF_ANSWERS if classes.size == len(classes) else CHANCE_OF_POSITIONS
+    return tally_answers(np.nonzero(real)[0], classes[real], lost[real], len(classes), chance)
+
+
+def _class_axis(evidence: Evidence) -> int | None:
+    """The second axis or the last, whichever the evidence leaves."""
+    batches, shape = evidence.batches, evidence.batches[0].shape
+    if len(shape) < 3 or any(batch.ndim != len(shape) or not batch.size for batch in batches):
+        return None
+    last = len(shape) - 1
+    axes = [axis for axis in (1, last) if shape[axis] > 1 and all(b.shape[axis] == shape[axis] for b in batches)]
+    for clue in (
+        [axis for axis in axes if shape[axis] == evidence.classes],
+        [axis for axis in axes if are_probabilities(distinct_rows(batches, axis))],
+    ):
+        if len(clue) == 1:
+            return clue[0]
+    if last == 2:
+        return axes[0] if len(axes) == 1 else None
+    # A map is laid out as the image is, unless it is square the other way.
+    if (shape[1] == shape[2]) != (shape[-2] == shape[-1]):
+        axis = last if shape[1] == shape[2] else 1
+    else:
+        axis = last if evidence.image and evidence.image[1] not in (1, 3) else 1
+    return axis if axis in axes else None
+
+
+KIND = LabelMap

@@ -81,25 +81,30 @@ def rewrite_all(
     build: Callable[[Layout, SiteT], Replacement],
     target: Target,
 ) -> Outcome:
-    """`build` may raise `Declined` at any point, since nothing uses its nodes until it returns."""
     rewrote, declined = [], []
     for site in list(found):
         if isinstance(site, Refusal):
             declined.append(site)
             continue
-        layout = Layout(Builder(model, site.anchor.name, matcher.home(site.anchor)), matcher.facts, site.sources)
         try:
-            replacement = build(layout, site)
-            changes = _changes(layout, matcher, site, replacement)
+            replacement = replace_block(model, matcher, site, build)
+            rewrote.append(Rewrite(node=site.anchor.name, description=replacement.description))
         except Declined as refusal:
             declined.append(Refusal(node=site.anchor.name, reason=str(refusal)))
-            continue
-        for tensor, value in changes:
-            layout.record(tensor)
-            layout.g.replace(tensor, value)
-        rewrote.append(Rewrite(node=site.anchor.name, description=replacement.description))
     model.tidy()
     return Outcome(rewrote=rewrote, declined=declined, details={"target": target})
+
+
+def replace_block(
+    model: Model, matcher: Matcher, site: SiteT, build: Callable[[Layout, SiteT], Replacement]
+) -> Replacement:
+    """`build` may raise `Declined` at any point, since nothing uses its nodes until it returns."""
+    layout = Layout(Builder(model, site.anchor.name, matcher.home(site.anchor)), matcher.facts, site.sources)
+    replacement = build(layout, site)
+    for tensor, value in _changes(layout, matcher, site, replacement):
+        layout.record(tensor)
+        layout.g.replace(tensor, value)
+    return replacement
 
 
 def rehearse(apply: Callable[[Model, Any, Context], Outcome], model: Model, target: Target) -> Outcome:

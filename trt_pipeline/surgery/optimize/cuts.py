@@ -24,6 +24,10 @@ class Cut:
     #: Whether the result lacks the axis, as that of `x[:, 0]` does.
     drops_axis: bool = False
 
+    @property
+    def source(self) -> gs.Tensor:
+        return self.result.inputs[0].inputs[0]
+
 
 def first_cuts(survey: Survey) -> list[gs.Node]:
     """For each computed tensor that is cut, one of the nodes that cut it."""

@@ -180,6 +180,14 @@ def _slice(survey: Survey, node: gs.Node, place: Place) -> Places:
     return [place]
 
 
+def _pad(survey: Survey, node: gs.Node, place: Place) -> Places:
+    """Only one that adds nothing, as Swin has for images that fill its windows."""
+    pads = survey.weight(node.inputs[1])
+    if pads is None or pads.any():
+        raise Mixes
+    return [place]
+
+
 _RULES: dict[str, Callable[[Survey, gs.Node, Place], Places]] = {
     **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(POINTWISE, _pointwise),
@@ -192,6 +200,7 @@ _RULES: dict[str, Callable[[Survey, gs.Node, Place], Places]] = {
     "Conv": _convolution,
     "Gemm": _gemm,
     "MatMul": _matmul,
+    "Pad": _pad,
     "Slice": _slice,
     "Transpose": _transpose,
 }

@@ -16,6 +16,8 @@ _x, _weights, _bias = tensor("x"), tensor("weights"), tensor("bias")
 _LINEAR = op("MatMul", _x, _weights).then_maybe(lambda product: product + _bias) | op("Gemm", _x, _weights)
 _SCALED = _x * scalar() | _x / scalar()
 _MOVES = (*RESHAPES, "Gather", "Slice", "Split", "Transpose")
+#: The builder pads heads of any other size.
+_HEAD_ALIGNMENT = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,12 @@ def as_linear(survey: Survey, result: gs.Tensor) -> Linear | None:
 
 
 def projections(survey: Survey, block: Attention) -> list[Linear] | None:
-    """One layer if they are packed, or else three. `None` if more than moves and scales follow any of them."""
+    """One layer if they are packed, or else three. `None` if the builder would copy their results whatever they are."""
+    sizes = [
+        survey.shape(view.tensor)[axis] for view in (block.key, block.value) if (axis := view.axes[-1]) is not None
+    ]
+    if not all(isinstance(size, int) and size % _HEAD_ALIGNMENT == 0 for size in sizes):
+        return None
     found: dict[str, Linear] = {}
     for view in (block.query, block.key, block.value):
         result = view.tensor

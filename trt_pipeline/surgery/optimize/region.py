@@ -95,7 +95,7 @@ class Region:
 
 def grow_region(survey: Survey, cuts: Sequence[Cut], admits: Callable[[gs.Node, Place], bool]) -> Region:
     """As far back from the tensor that `cuts` read as `admits` allows."""
-    source, axis = cuts[0].result.inputs[0].inputs[0], cuts[0].axis
+    source, axis = cuts[0].source, cuts[0].axis
     at_an_end = {row for cut in cuts for row in cut.rows} <= {0, -1}
     start = Place(axis, survey.shape(source)[axis], at_an_end=at_an_end)
     wanted: dict[str, set[Place | None]] = defaultdict(set, {source.name: {start}})

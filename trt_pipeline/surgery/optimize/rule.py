@@ -13,8 +13,10 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import constant_value, producer
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.sizes import Dims
+from trt_pipeline.records.engine import BackendName
 from trt_pipeline.records.surgery import Refusal, Rewrite
 from trt_pipeline.shapes import Array
+from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.fusion.attentions import find_attentions
 from trt_pipeline.surgery.fusion.block import Attention
 from trt_pipeline.surgery.fusion.layout import Declined, Layout
@@ -101,6 +103,12 @@ class Rule:
     rewrite: Callable[[Survey, gs.Node], str | None]
     #: If not, the rule is left out for INT8 and FP8.
     suits_quantised: bool = True
+    #: The one builder that it is for, if it might cost the other something.
+    only_for: BackendName | None = None
+
+    def suits(self, context: Context) -> bool:
+        other_builder = self.only_for and context.backend and context.backend.name != self.only_for
+        return not other_builder and (self.suits_quantised or not context.quantised)
 
     def apply(self, survey: Survey) -> Iterator[Rewrite | Refusal]:
         for node in self.find(survey):

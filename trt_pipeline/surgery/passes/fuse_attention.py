@@ -37,7 +37,7 @@ from trt_pipeline.surgery.fusion.rewriting import (
 @collector_paused()
 def apply(model: Model, options: FusionOptions, context: Context) -> Outcome:
     matcher = prepare(model)
-    rewriter = _Rewriter(matcher, options.target == "plugin", context.precision == "fp16")
+    rewriter = AttentionWriter(matcher, options.target == "plugin", context.precision == "fp16")
     return rewrite_all(model, matcher, find_attentions(model, matcher), rewriter.build, options.target)
 
 
@@ -47,7 +47,7 @@ def survey(model: Model, target: Target = "native") -> Outcome:
 
 
 @dataclass(frozen=True)
-class _Rewriter:
+class AttentionWriter:
     matcher: Matcher
     plugin: bool
     #: Whether the precision stage will make the graph FP16.

@@ -22,7 +22,12 @@ from trt_pipeline.surgery.optimize.rule import Rule, Survey
 RULE_NAMES = (
     "merge_branches",
     "split_convolutions",
+    "narrow_upsampling",
+    "channels_last_mean",
+    "softmax_mean",
+    "attention_layout",
     "key_transpose",
+    "equal_heads",
     "attention_biases",
     "unpack_projections",
     "needed_rows",
@@ -57,7 +62,7 @@ def apply(model: Model, options: OptimizeOptions, context: Context) -> Outcome:
     survey = Survey(model)
     for name in RULE_NAMES:
         rule: Rule = import_module(f"{rules.__name__}.{name}").RULE
-        if name in options.skip or (context.quantised and not rule.suits_quantised):
+        if name in options.skip or not rule.suits(context):
             continue
         for result in rule.apply(survey):
             if isinstance(result, Rewrite):

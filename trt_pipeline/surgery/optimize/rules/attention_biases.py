@@ -89,7 +89,7 @@ def _route(survey: Survey, layers: list[Linear], width: int) -> Route:
         node, last = survey.writer(current), Place(len(survey.shape(current)) - 1, width)
         if (norm := survey.norms.get(current.name)) and not norm.rms and norm.axes == (-1,):
             norms[current.name] = norm
-        elif node is None or node.op not in (*RESHAPES, "Concat", "Slice", "Transpose") or last.axis < 0:
+        elif node is None or node.op not in (*RESHAPES, "Concat", "Pad", "Slice", "Transpose") or last.axis < 0:
             raise Declined("its biases can move only where a LayerNorm comes straight before Q, K and V")
         elif node.name not in moves:
             moves[node.name] = node

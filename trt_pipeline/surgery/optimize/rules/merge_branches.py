@@ -1,7 +1,8 @@
 """Convolutions of one tensor, its norms and the tensor itself, summed, become one convolution.
 
 RepVGG and its kin train with such branches and are meant to be reparameterised before they are exported, which is
-often forgotten. Any scales and shifts among them go into the weights too, as do those after a single convolution.
+often forgotten. Any scales and shifts among them and after them go into the weights too. Those after a
+single convolution stay, since the builder already computes them in its kernel.
 """
 
 from __future__ import annotations
@@ -68,17 +69,16 @@ def rewrite(survey: Survey, node: gs.Node) -> str | None:
         families[source.name, branch.geometry].append((branch, source, term))
 
     merged: list[tuple[Convolution, gs.Tensor]] = []
-    before = len(whole.nodes)
+    branches = 0
     for family in families.values():
         convolutions = [(branch, source) for branch, source, term in family if term[0] is not source]
-        if convolutions and (total := add([branch for branch, _, _ in family])):
+        if convolutions and len(family) > 1 and (total := add([branch for branch, _, _ in family])):
             merged.append((total, family[0][1]))
+            branches += len(family)
         else:
             merged += convolutions
             rest += [term for _, source, term in family if term[0] is source]
-        before += len(convolutions)
-    after = 2 * len(merged) - 1 + sum(1 if (scale == 1).all() else 2 for _, scale in rest)
-    if not merged or after >= before:
+    if not branches:
         return None
 
     layout = survey.layout(node)
@@ -88,7 +88,7 @@ def rewrite(survey: Survey, node: gs.Node) -> str | None:
         x = layout.value(tensor)
         parts.append(x if (scale == 1).all() else x * scale.reshape(-1, *[1] * (len(shape) - 2)))
     layout.g.replace(node.outputs[0], reduce(Value.__add__, parts))
-    return f"{before} linear nodes became {counted(len(merged), 'convolution')}"
+    return f"{branches} branches were merged, which leaves {counted(len(merged), 'convolution')}"
 
 
 def _expand(survey: Survey, last: gs.Node, channels: int) -> Sum:

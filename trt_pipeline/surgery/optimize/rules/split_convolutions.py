@@ -15,6 +15,7 @@ from trt_pipeline.surgery.optimize.cuts import Cut, all_cuts, cuts_of, first_cut
 from trt_pipeline.surgery.optimize.places import POINTWISE
 from trt_pipeline.surgery.optimize.region import grow_region
 from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.text import counted
 
 _PASSED = POINTWISE | {"BatchNormalization", "Conv", "Reshape"}
 
@@ -27,28 +28,30 @@ def rewrite(survey: Survey, node: gs.Node) -> str | None:
     if len(convolutions) != 1 or region.computed_operands():
         return None
     [convolution], cuts = convolutions, all_cuts(survey, node)
-    filters, inputs, *kernel = (size for size in survey.shape(convolution.inputs[1]) if isinstance(size, int))
-    length = survey.shape(node.inputs[0])[cuts[0].axis]
-    assert isinstance(length, int)
-    if sum(len(cut.rows) for cut in cuts) > length and math.prod(kernel) * inputs > 1:
+    weights = survey.weight(convolution.inputs[1])
+    assert weights is not None
+    filters, inputs = weights.shape[:2]
+    rows = [row for cut in cuts for row in cut.rows]
+    if len(set(rows)) < len(rows):
         raise Declined("its parts overlap, so some filters would run twice")
     read_again = (len(cuts) - 1) * inputs * math.prod(convolution.attrs.get("strides", ()))
-    if read_again >= _copied(survey, cuts, filters, filters // length):
+    if read_again > 2 * _copied_channels(survey, cuts, filters):
         raise Declined("reading the convolution's input once for each part would move more than the copies do")
     region.replace([(cut, region.compute(cut.rows)) for cut in cuts])
-    return f'"{convolution.name}" became a convolution for each of {len(cuts)} parts'
+    return f'"{convolution.name}" became {counted(len(cuts), "convolution")}, one for each part that is read'
 
 
-def _copied(survey: Survey, cuts: list[Cut], filters: int, filters_per_row: int) -> int:
-    """The channels that the builder's copies read and write, as its kernel list counts them."""
-    total, joins = 0, {}
+def _copied_channels(survey: Survey, cuts: list[Cut], filters: int) -> float:
+    """Each is read and written once more. A pointwise reader takes its part in passing."""
+    length = survey.shape(cuts[0].source)[cuts[0].axis]
+    assert isinstance(length, int)
+    total, joined = 0.0, {}
     for cut in cuts:
-        width, readers = len(cut.rows) * filters_per_row, survey.readers(cut.result)
-        joins.update((id(reader), reader.outputs[0]) for reader in readers or () if reader.op == "Concat")
-        fused = readers is not None and all(reader.op in POINTWISE or reader.op == "Concat" for reader in readers)
-        total += width if fused else filters + width
-    widths = (size for joined in joins.values() for size in survey.shape(joined)[1:2])
-    return total + 2 * sum(width for width in widths if isinstance(width, int))
+        readers = survey.readers(cut.result)
+        joined.update((node.name, survey.shape(node.outputs[0])[1:2]) for node in readers or () if node.op == "Concat")
+        if readers is None or any(node.op not in (*POINTWISE, "Concat") for node in readers):
+            total += filters * len(cut.rows) / length
+    return total + sum(width for widths in joined.values() for width in widths if isinstance(width, int))
 
 
 RULE = Rule(first_cuts, rewrite)

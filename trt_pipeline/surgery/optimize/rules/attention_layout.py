@@ -1,0 +1,25 @@
+"""An attention block that transposes its scores or weights gets the form of `fuse_attention`.
+
+The builder does not fuse such a block, and so writes out a matrix with every pair of tokens several times. YOLOv10,
+YOLO11 and YOLO26 have one.
+"""
+
+from __future__ import annotations
+
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.surgery.fusion.rewriting import replace_block
+from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.passes.fuse_attention import AttentionWriter
+
+
+def rewrite(survey: Survey, softmax: gs.Node) -> str | None:
+    block = survey.attentions[softmax.name]
+    if not any(node.op == "Transpose" for node in block.nodes):
+        return None
+    writer = AttentionWriter(survey.matcher, plugin=False, half=False)
+    replacement = replace_block(survey.model, survey.matcher, block, writer.build)
+    return replacement.value and replacement.description
+
+
+RULE = Rule(Survey.softmaxes, rewrite)

@@ -41,6 +41,11 @@ def test_results_outlive_the_next_run_and_the_runner(pretend_gpu, bundle):
         runner.run({"x": batch(2, 4)})
 
 
+def test_a_service_is_warned_of_a_bundle_that_is_only_for_timing(pretend_gpu, tmp_path):
+    with pytest.warns(UserWarning, match="only for timing"):
+        Runner(make_bundle(tmp_path, samples="noise", precision="fp16")).close()
+
+
 def test_threads_share_a_runner(pretend_gpu, bundle):
     with Runner(bundle) as runner, ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda size: assert_computes(runner, batch(size, 4)), [1, 2, 3, 4, 8] * 4))

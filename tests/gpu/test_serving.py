@@ -33,7 +33,9 @@ def replays(gpu, runner, shapes):
     return found
 
 
-def test_rtx_captures_by_itself_in_one_context_and_waits_for_no_compilation(pretend_gpu, bundle, monkeypatch):
+def test_rtx_captures_by_itself_in_one_context_and_waits_for_no_compilation(
+    pretend_gpu, bundle, empty_cache, monkeypatch
+):
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
     pretend_gpu.max_contexts = 1
     with Runner(bundle) as runner:

@@ -71,10 +71,18 @@ def test_only_a_verified_engine_without_warnings_is_green(demo_bundle):
     ]
 
 
+def test_a_bundle_from_noise_is_for_timing_only_even_once_verified(demo_bundle):
+    verified = changed(demo_bundle, stages=dict.fromkeys(STAGES, StageRecord(status="passed")))
+    found = verdict(changed(verified, precision={"timing_only": True}).manifest)
+    assert (found.tone, found.headline) == ("partial", "For timing only")
+
+
 @pytest.mark.parametrize(("until", "headline"), [("export", "Not checked"), ("check", "not built, with warnings")])
 def test_a_run_that_stops_early_has_a_report(tmp_path, until, headline):
-    bundle = run(write_recipe(tmp_path), tmp_path / "out", until=until, overrides=["samples.npz=null"])
-    text = page_of(bundle.path).sections["verdict"]
+    overrides = ["samples.npz=null", "precision=fp32"]
+    text = page_of(run(write_recipe(tmp_path), tmp_path / "out", until=until, overrides=overrides).path).sections[
+        "verdict"
+    ]
     assert headline in text and f"stopped after {until}" in text
     assert ("seeded random values" in text) == (until == "check")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -16,6 +17,7 @@ from trt_pipeline.gpu.driver import open_cuda
 from trt_pipeline.gpu.engine import Engine
 from trt_pipeline.gpu.execution import Execution
 from trt_pipeline.gpu.replay import Replayer
+from trt_pipeline.records.precision import TIMING_ONLY
 from trt_pipeline.shapes import Array, TensorSpec
 
 
@@ -41,6 +43,8 @@ class Runner:
         cache = Path(kernel_cache).expanduser().absolute() if kernel_cache else None
         self.bundle = open_bundle(bundle.path if isinstance(bundle, Bundle) else bundle)
         require_runnable(self.bundle.engine)
+        if (precision := self.bundle.manifest.precision) and precision.timing_only:
+            warnings.warn(TIMING_ONLY, stacklevel=2)
         self._cuda = open_cuda()
         self._lock = threading.Lock()
         with self._cuda.current(), ExitStack() as resources:

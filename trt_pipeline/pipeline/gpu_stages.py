@@ -40,7 +40,9 @@ def verify(bundle: Bundle, evidence: Path) -> Done[None]:
     from trt_pipeline.gpu.verify import verify_engine
 
     evaluation = bundle.manifest.evaluation
-    unscored = {"evaluation": evaluation and evaluation.model_copy(update={"engine": None})}
+    unscored = {
+        "evaluation": evaluation and evaluation.model_copy(update={"engine": None, "engine_drop_interval": None})
+    }
     try:
         record = verify_engine(bundle, evidence)
         if record.passed:
@@ -54,18 +56,19 @@ def verify(bundle: Bundle, evidence: Path) -> Done[None]:
 
 def _scored(bundle: Bundle, record: CheckRecord, unscored: Mapping[str, object]) -> Done[None]:
     """An engine that agrees on the golden files must also keep the accuracy on labels, where those are at hand."""
-    from trt_pipeline.pipeline.evaluate_stage import score_engine
+    from trt_pipeline.pipeline.evaluate_stage import evaluate_engine
 
     stage = StageRecord(status="passed", summary=f"{host.require_gpu().name}, {record.summary}")
-    if (evaluation := bundle.manifest.evaluation) is None:
+    if bundle.manifest.evaluation is None:
         return Done(stage, None, {"verify": record})
-    if isinstance(metrics := score_engine(bundle), str):
-        warnings = [*record.warnings, f"the engine was not scored on labels: {metrics}."]
+    if isinstance(evaluation := evaluate_engine(bundle), str):
+        warnings = [*record.warnings, f"the engine was not scored on labels: {evaluation}."]
         return Done(stage, None, {"verify": record.model_copy(update={"warnings": warnings}), **unscored})
+    metrics = evaluation.engine or {}
     summary = f"{stage.summary}, {metric_label(evaluation.metric)} {metrics[evaluation.metric]:.4f}"
-    problem = evaluation.excessive_drop("the engine", metrics)
+    problem = evaluation.excessive_drop("the engine", metrics, evaluation.engine_drop_interval)
     stage = StageRecord(status="failed", reason=problem) if problem else StageRecord(status="passed", summary=summary)
-    return Done(stage, None, {"verify": record, "evaluation": evaluation.model_copy(update={"engine": metrics})})
+    return Done(stage, None, {"verify": record, "evaluation": evaluation})
 
 
 def bench(bundle: Bundle, options: BenchOptions) -> Done[None]:

@@ -6,6 +6,7 @@ from PIL import Image
 
 from tests.graphs import parse
 from tests.samples.words import TOKENIZER
+from trt_pipeline.errors import InputError
 from trt_pipeline.export.image_configs import compared, from_processor
 from trt_pipeline.export.options import SourceOptions
 from trt_pipeline.export.stage import export_model, fingerprint
@@ -76,12 +77,19 @@ def test_a_sentence_transformers_folder(tmp_path, pooling):
     assert model.metadata[TOKENIZER_KEY] == TOKENIZER
 
 
-def test_files_about_another_model_or_of_another_form_are_left_out(tmp_path, caplog):
+def test_a_processor_that_normalises_in_its_own_way_is_followed():
+    pixels = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
+    twice = (pixels.transpose(2, 0, 1) / 255 - 0.5) / 0.25 / 0.25 + 1
+    config = compared(from_processor(PROCESSOR, 3), pixels, twice)
+    assert not config.caveat and config.std + config.mean == pytest.approx([1 / 16] * 3 + [7 / 16] * 3, abs=1e-5)
+
+
+def test_files_about_another_model_are_left_out_and_damaged_ones_refused(tmp_path):
     assert not exported(tmp_path, VISION.replace("pixel_values", "x"), {"preprocessor_config.json": PROCESSOR})[
         1
     ].metadata
-    assert not exported(tmp_path, VISION, {"preprocessor_config.json": "[1]"})[1].metadata
-    assert "ignored part of the configuration" in caplog.text
+    with pytest.raises(InputError, match=r'cannot read "preprocessor_config\.json"'):
+        exported(tmp_path, VISION, {"preprocessor_config.json": "[1]"})
 
 
 def test_files_on_the_hub_come_with_the_model(tmp_path, hub):
@@ -90,6 +98,15 @@ def test_files_on_the_hub_come_with_the_model(tmp_path, hub):
     source = SourceOptions(onnx="hf://owner/repo/onnx/model.onnx")
     assert "tokenizer.json" in fingerprint(source)
     assert export_model(source, tmp_path / "export.onnx")[0].metadata[TOKENIZER_KEY] == TOKENIZER
+
+
+def test_a_model_does_not_go_on_without_preprocessing_that_could_not_be_fetched(tmp_path, hub):
+    save_model(parse(VISION), tmp_path / "model.onnx")
+    hub.push({"model.onnx": (tmp_path / "model.onnx").read_bytes(), "preprocessor_config.json": b"{}"})
+    answer = hub.answer
+    hub.answer = lambda path: (403, {}, b"") if path.endswith("config.json") else answer(path)
+    with pytest.raises(InputError, match="no tokenizer or preprocessing"):
+        fingerprint(SourceOptions(onnx="hf://owner/repo/model.onnx"))
 
 
 def test_ultralytics_metadata():

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.export.image_configs import compared, from_processor, from_timm
 from trt_pipeline.graph.class_names import class_names
 from trt_pipeline.graph.lookups import static_size
@@ -16,8 +16,6 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.files import read_npz
 from trt_pipeline.preprocessing.metadata import IMAGES_KEY, TEXT_KEY, TOKENIZER_KEY, TextConfig, set_image_config
 from trt_pipeline.preprocessing.options import ModelImageOptions
-
-_log = logging.getLogger(__name__)
 
 PATTERNS = (
     "config.json",
@@ -55,6 +53,10 @@ def beside(model: Path) -> Companions:
     return Companions([folder, folder.parent] if folder.name == "onnx" else [folder])
 
 
+def depends_on_them(model: Model) -> bool:
+    return any(tensor.name in ("pixel_values", "input_ids") for tensor in model.graph.inputs)
+
+
 def annotate(model: Model, companions: Companions) -> None:
     """A file counts only if the model has the input that it is about, since a folder may hold several models."""
     inputs = {tensor.name: tensor for tensor in model.graph.inputs}
@@ -74,7 +76,10 @@ def annotate(model: Model, companions: Companions) -> None:
                 model.header.metadata_props.add(key=key, value=value)
         except (OSError, ValueError, TypeError, KeyError, AttributeError, IndexError) as error:
             reason = " ".join(str(error).split())[:200]
-            _log.warning("ignored part of the configuration in %s: %s", companions.folders[-1], reason)
+            raise InputError(
+                f"cannot read {quoted(companions.files, 'or')} in {companions.folders[-1]}, which say how the model is "
+                f"fed ({reason}). Download them again, or move the model to a folder of its own."
+            ) from error
 
 
 def annotate_timm(model: Model, config: Mapping[str, Any], folder: Path) -> None:

@@ -81,9 +81,11 @@ def _torch(options: TorchOptions, python: Interpreter, job: Job) -> Prepared:
 
     def state(used: Job) -> list[dict[str, str]]:
         files = (path for path in map(Path, used["files"]) if path.is_file())
-        return [python.versions(used["distributions"], optional=unused), _hashes(files, options.root)]
+        variables = {name: os.environ.get(name) for name in used["variables"]}
+        sources = _hashes(files, options.root) | ({"environment": digest(variables)} if variables else {})
+        return [python.versions(used["distributions"], optional=unused), sources]
 
-    known = recall(question) or {"files": [], "distributions": [], "state": None}
+    known = recall(question) or {"files": [], "distributions": [], "variables": [], "state": None}
     if state(known) != known["state"]:
         known = python.ask("survey", job)
         known["state"] = state(known)

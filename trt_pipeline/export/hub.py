@@ -7,7 +7,7 @@ import errno
 import json
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -58,19 +58,24 @@ def snapshot(
     if missing := [name for name in required if not (folder / name).is_file()]:
         fetch(replace(at, name=missing[0]))  # knows why
     names = [*required, *_checkpoint(at, folder, checkpoints)]
+
+    def extras() -> list[Path]:
+        return sorted({path for pattern in optional for path in folder.glob(pattern)} - {folder / n for n in names})
+
     if refresh:
-        fetch_optional(at, optional)
-    extras = sorted({path for pattern in optional for path in folder.glob(pattern)} - {folder / n for n in names})
-    return Snapshot(folder, [*(folder / name for name in names), *extras])
+        fetch_optional(at, optional, lambda: bool(extras()))
+    return Snapshot(folder, [*(folder / name for name in names), *extras()])
 
 
-def fetch_optional(commit: HubFile, patterns: Sequence[str]) -> None:
-    """Without the hub, what the cache has will do."""
+def fetch_optional(commit: HubFile, patterns: Sequence[str], can_go_on: Callable[[], bool]) -> None:
+    """Without the hub, what the cache has will do if `can_go_on` says so."""
     try:
         if patterns:
             _download(commit, patterns)
     except InputError as error:
-        _log.warning("going on without %s's tokenizer or preprocessing, unless cached: %s", commit.repo, error)
+        if not can_go_on():
+            raise InputError(f"the cache has no tokenizer or preprocessing for {commit.repo}, and {error}") from error
+        _log.info("going on with the cached files of %s: %s", commit.repo, error)
 
 
 def _checkpoint(commit: HubFile, folder: Path, candidates: Sequence[str]) -> list[str]:

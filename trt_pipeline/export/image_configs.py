@@ -11,6 +11,7 @@ from PIL import Image
 
 from trt_pipeline.preprocessing.choice import choose_preprocessing
 from trt_pipeline.preprocessing.options import ImageOptions, ModelImageOptions
+from trt_pipeline.preprocessing.plan import Preprocessing
 from trt_pipeline.shapes import Array, TensorSpec
 
 #: By Pillow's numbers.
@@ -92,15 +93,34 @@ def _for_channels(figures: Any, channels: int) -> list[float]:
 
 
 def compared(config: ModelImageOptions, pixels: Array, expected: Array) -> ModelImageOptions:
-    """`config`, with a caveat if it does not turn `pixels` into what the library's own transform did."""
+    """`config`, corrected to turn `pixels` into what the library's own transform did, or with a caveat."""
     spec = TensorSpec(name="image", dtype="float32", shape=(1, *expected.shape))
     if (plan := choose_preprocessing(spec, ImageOptions(), config)) is None:
         return config
-    error = np.abs(plan.apply(Image.fromarray(pixels), spec.shape)[0] - expected).max() * max(plan.std) / plan.scale
+    error = _grey_levels_apart(plan, pixels, expected)
     if error <= _SAME_GREY_LEVELS:
         return config
+    # Some processors normalise in steps of their own, as EfficientNet's does twice.
+    figures = _fitted_figures(plan, pixels, expected)
+    if figures and _grey_levels_apart(plan.model_copy(update=figures), pixels, expected) <= _SAME_GREY_LEVELS:
+        return config.model_copy(update=figures)
     caveat = (
         f"the preprocessing read from {config.origin} differs from the library's own by up to {error:.0f} grey "
         "levels on a test picture. Set resize, crop_fraction, mean and std under samples, or give the samples as npz."
     )
     return config.model_copy(update={"caveat": caveat})
+
+
+def _grey_levels_apart(plan: Preprocessing, pixels: Array, expected: Array) -> float:
+    ours = plan.apply(Image.fromarray(pixels), expected.shape)[0]
+    return float(np.abs(ours - expected).max() * max(plan.std) / plan.scale)
+
+
+def _fitted_figures(plan: Preprocessing, pixels: Array, expected: Array) -> dict[str, list[float]] | None:
+    """The mean and the deviation that give each channel the library's mean and spread."""
+    scaled = plan.model_copy(update={"mean": [0.0], "std": [1.0]}).apply(Image.fromarray(pixels), expected.shape)[0]
+    axes = (1, 2) if plan.layout == "nchw" else (0, 1)
+    if not (scaled.std(axes).all() and expected.std(axes).all()):
+        return None
+    std = scaled.std(axes, np.float64) / expected.std(axes, np.float64)
+    return {"mean": (scaled.mean(axes) - expected.mean(axes) * std).tolist(), "std": std.tolist()}

@@ -8,7 +8,7 @@ from urllib.parse import quote, urljoin
 
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.export import hub
-from trt_pipeline.export.companions import PATTERNS, Companions, beside
+from trt_pipeline.export.companions import PATTERNS, Companions, beside, depends_on_them
 from trt_pipeline.export.download import download, verify
 from trt_pipeline.export.locations import HubFile, Url, parse_location, stays_inside
 from trt_pipeline.export.memo import about_file, digest, file_hash
@@ -63,9 +63,11 @@ def _companions(origin: Path | Url | HubFile, model: Path, refresh: bool) -> Com
     if isinstance(origin, Path):
         return beside(model)
     inner = PurePosixPath(origin.name).parents
+    companions = Companions(list(model.parents)[: len(inner)])
     if refresh:
-        hub.fetch_optional(origin, [str(folder / pattern) for folder in inner for pattern in PATTERNS])
-    return Companions(list(model.parents)[: len(inner)])
+        patterns = [str(folder / pattern) for folder in inner for pattern in PATTERNS]
+        hub.fetch_optional(origin, patterns, lambda: bool(companions.files) or not depends_on_them(load_model(model)))
+    return companions
 
 
 def _fetch_weights(origin: Path | Url | HubFile, model: Path, location: str, sha256: str | None) -> Path:

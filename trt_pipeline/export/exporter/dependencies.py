@@ -16,11 +16,13 @@ from typing import Any
 from .job import Job
 
 _SYSTEM = ("/dev", "/etc", "/proc", "/sys", "/usr/share")
+#: The modules through which `os.getenv`, `os.environ.get` and `expandvars` reach the environment.
+_RELAYS = ("os", "collections.abc", "posixpath", "ntpath")
 
 
 @contextmanager
 def watching() -> Iterator[Job]:
-    """Yields a dict that afterwards has the `files` that the block read and the `distributions` it imported."""
+    """Yields a dict that afterwards has the block's `files`, `distributions` and environment `variables`."""
     read: set[Path] = set()
     written: set[Path] = set()
 
@@ -30,6 +32,7 @@ def watching() -> Iterator[Job]:
 
     before = set(sys.modules)
     _watch_safetensors(read)
+    readers = _watch_environment()
     sys.addaudithook(audit)
     found: Job = {}
     yield found
@@ -45,8 +48,27 @@ def watching() -> Iterator[Job]:
         for path in files
         if path.is_file() and path.suffix != ".pyc" and not any(map(path.is_relative_to, installed))
     )
+    # Libraries read variables by the hundred, many of which differ in every shell.
+    found["variables"] = sorted({name for name, reader in readers if str(Path(reader).absolute()) in found["files"]})
     owners = metadata.packages_distributions()
     found["distributions"] = sorted({owner for name in imported for owner in owners.get(name, ())})
+
+
+def _watch_environment() -> set[tuple[str, str]]:
+    """A set that fills with each variable that is read, and the file that reads it. No audit event tells of them."""
+    readers: set[tuple[str, str]] = set()
+    environment: Any = type(os.environ)
+    look_up = environment.__getitem__
+
+    def watched(self: Any, name: str | bytes) -> Any:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__") in _RELAYS:
+            frame = frame.f_back
+        readers.add((os.fsdecode(name), frame.f_code.co_filename))
+        return look_up(self, name)
+
+    environment.__getitem__ = watched
+    return readers
 
 
 def _watch_safetensors(read: set[Path]) -> None:

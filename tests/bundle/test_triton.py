@@ -286,3 +286,9 @@ def test_a_failed_copy_leaves_the_served_model_as_it_was(classic, export, monkey
 def test_the_bundle_is_not_made_into_the_model_folder(classic):
     with pytest.raises(InputError, match="the bundle itself"):
         write_triton_model([classic], classic.parent, name=classic.name)
+
+
+def test_a_model_that_mixes_its_samples_is_not_batched(tmp_path, export):
+    graph = "g (float[B,8] x) => (float[B,8] y) { y = Softmax<axis=0>(x) }"
+    model, config = export(variant(make_bundle(tmp_path / "b", graph, {}, batch=BATCH), tmp_path / "c", **CLASSIC))
+    assert config.max_batch_size == 0 and "depends on the others" in model.warnings[0]

@@ -11,10 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import Bundle
+from trt_pipeline.bundle.usage import FINAL_GRAPH
 from trt_pipeline.errors import quoted
+from trt_pipeline.graph.io import load_model
+from trt_pipeline.oracle.session import Session
 from trt_pipeline.shapes import Profile, Shape
 from trt_pipeline.tasks.outputs import tasks_for
+
+#: How far a row's answer may move with its neighbours, as it does a little under dynamic quantisation.
+_INDEPENDENT = 1e-2
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,7 @@ class Batching:
 
 def plan_batching(bundle: Bundle) -> Batching:
     profiles = bundle.engine.profiles
-    if obstacle := _input_obstacle(bundle) or _output_obstacle(bundle):
+    if obstacle := _input_obstacle(bundle) or _output_obstacle(bundle) or _mixing_obstacle(bundle):
         warning = f"Triton cannot batch requests, so max_batch_size is 0 and clients send whole tensors: {obstacle}"
         return Batching(0, tuple(range(len(profiles))), warning)
     limit = min(_reach(profile, profiles) for profile in profiles)
@@ -74,6 +81,29 @@ def _output_obstacle(bundle: Bundle) -> str | None:
         unbatched += [name for name, file in case.outputs.items() if _stored_shape(bundle, file)[:1] != batch]
     if unbatched:
         return f"there is no batch axis in {quoted(dict.fromkeys(unbatched))}. The prune pass can drop outputs."
+    return None
+
+
+def _mixing_obstacle(bundle: Bundle) -> str | None:
+    """The first and the last row must get the same answers among copies of themselves as among other samples."""
+    batches = (read_case(bundle, case)[0] for case in bundle.manifest.golden)
+    varied = [feeds for feeds in batches if any((values != values[:1]).any() for values in feeds.values())]
+    if not varied:
+        return None
+    feeds = min(varied, key=lambda feeds: sum(values.size for values in feeds.values()))
+    model = load_model(bundle.file(FINAL_GRAPH))
+    feeds = {tensor.name: feeds[tensor.name].astype(tensor.dtype) for tensor in model.graph.inputs}
+    session = Session(model)
+    together = session.run(feeds)
+    for row in (0, -1):
+        alone = session.run({name: values[[row] * len(values)] for name, values in feeds.items()})
+        for name, values in alone.items():
+            own, shared = (
+                np.nan_to_num(np.asarray(side[row], np.float64), posinf=0, neginf=0)
+                for side in (values, together[name])
+            )
+            if own.shape == shared.shape and np.linalg.norm(own - shared) > _INDEPENDENT * np.linalg.norm(own):
+                return f'each row of "{name}" depends on the others in its batch, which would be other clients\'.'
     return None
 
 

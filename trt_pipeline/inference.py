@@ -23,6 +23,7 @@ from trt_pipeline.graph.io import load_model
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.preprocessing.choice import choose_preprocessing
+from trt_pipeline.records.precision import TIMING_ONLY
 from trt_pipeline.samples.feeder import Feeder
 from trt_pipeline.samples.image_files import is_image, list_images, read_image
 from trt_pipeline.samples.sentences import is_sentence_file, read_sentences
@@ -95,6 +96,8 @@ def results(
 ) -> Iterator[Result]:
     opened = open_bundle(bundle.path if isinstance(bundle, Bundle) else bundle)
     require_checked(opened, "run")
+    if opened.manifest.timing_only:
+        _log.warning("%s", TIMING_ONLY)
     feeder, tasks, names = bundle_feeder(opened), bundle_tasks(opened), opened.manifest.class_names or []
     given = [inputs] if isinstance(inputs, str | Path) else list(inputs)
     sources = list(_sources(feeder, given, [text] if isinstance(text, str) else list(text)))

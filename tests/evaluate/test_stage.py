@@ -159,7 +159,7 @@ def test_a_classifier_gets_top_1_and_top_5_from_its_folders(colours):
     found = scores(colours)
     assert found.reference == found.final == {"top1": 0.75, "top5": 1} and found.drop_interval == (0, 0)
     assert list(open_bundle(colours.parent / "out").manifest.stages)[3:6] == ["check", "evaluate", "build"]
-    with pytest.raises(InputError, match=r'class 0 is "Red, scarlet" in .*, and "blue" in class_names'):
+    with pytest.raises(InputError, match=r'class 2 is "blue" in .*, and "red" in class_names'):
         scores(colours, "class_names=[blue, green, red]")
     shutil.move(colours.with_name("val") / "red", colours.with_name("val") / "pink")
     with pytest.raises(InputError, match='"pink" are not among the model\'s 3 classes'):
@@ -222,3 +222,24 @@ def test_verify_scores_the_engine_or_says_why_not(colours, pretend_gpu):
     shutil.rmtree(colours.with_name("val"))
     manifest = verify(bundle).manifest
     assert manifest.evaluation.engine is None and "engine was not scored" in manifest.verify.warnings[0]
+
+
+@pytest.mark.parametrize(("photos_lost", "fails"), [(1, False), (9, True)])
+def test_by_default_the_engines_drop_fails_unless_it_may_be_noise(
+    colours, pretend_gpu, monkeypatch, photos_lost, fails
+):
+    from trt_pipeline.gpu.execution import Execution
+    from trt_pipeline.pipeline.evaluate_stage import evaluate_engine
+
+    def infer(*arguments):
+        scores = real(*arguments)["y"].copy()
+        for row in scores:
+            row[:] = np.roll(row, next(shifts, 0))
+        return {"y": scores}
+
+    bundle = run(colours, colours.parent / "out", until="build", overrides=["evaluate.max_drop="])
+    real, shifts = Execution.infer, iter([1] * photos_lost)
+    monkeypatch.setattr(Execution, "infer", infer)
+    found = evaluate_engine(bundle)
+    assert found.engine["top1"] < 0.7
+    assert bool(found.excessive_drop("the engine", found.engine, found.engine_drop_interval)) == fails

@@ -154,7 +154,7 @@ def test_an_overflow_at_the_largest_shape_only_is_found_and_mended(tmp_path):
     write(tmp_path / "m.onnx", graph, w=eye * 100, small=eye / 100, axis=np.array([1]))
     (tmp_path / "r.yaml").write_text(
         "source: {onnx: m.onnx}\nprofiles: {x: {min: [1,1,16], opt: [1,2,16], max: [1,4000,16]}}\n"
-        "precision: {type: fp16, max_promoted: 0.9}"
+        "precision: {type: fp16, max_promoted: 0.9}\nsamples: noise"
     )
     manifest = run(tmp_path / "r.yaml", tmp_path / "out", until="check").manifest
     assert manifest.check.passed and "profile0-max" in [trial.case for trial in manifest.check.trials]
@@ -247,5 +247,5 @@ def test_the_attention_operator_builds_in_either_precision(tmp_path, precision, 
     heads = "float[1,2,8,16]"
     graph = f"g ({heads} q, {heads} k, {heads} v) => ({heads} y) {{ y = Attention(q, k, v) }}"
     write(tmp_path / "m.onnx", graph, opset=23)
-    (tmp_path / "r.yaml").write_text(f"source: {{onnx: m.onnx}}\nprecision: {precision}")
+    (tmp_path / "r.yaml").write_text(f"source: {{onnx: m.onnx}}\nprecision: {precision}\nsamples: noise")
     assert run(tmp_path / "r.yaml", tmp_path / "out", until="build").engine.fused_attentions == fused

@@ -95,6 +95,11 @@ class Manifest(Record):
         return next((stage for stage, record in self.stages.items() if record.status == "failed"), None)
 
     @property
+    def timing_only(self) -> bool:
+        """Whether noise stood in for samples, so that the engine's answers cannot be trusted."""
+        return bool(self.precision and self.precision.timing_only)
+
+    @property
     def warnings(self) -> list[str]:
         found = [
             warning

@@ -18,6 +18,7 @@ from trt_pipeline.bundle.triton_batching import plan_batching
 from trt_pipeline.bundle.triton_config import LABELS, is_unedited, listed_hashes, render_config
 from trt_pipeline.errors import CheckFailed, InputError
 from trt_pipeline.records.engine import Backend, PluginLibrary
+from trt_pipeline.records.precision import TIMING_ONLY
 from trt_pipeline.storage import replacing, sha256_file
 from trt_pipeline.tasks.outputs import tasks_for
 
@@ -60,7 +61,8 @@ def write_triton_model(
         files[LABELS] = "".join(f"{' '.join(label.split())}\n" for label in first.manifest.class_names or ())
 
     batching = plan_batching(first)
-    warnings = tuple(filter(None, (_backend_warning(first), _plugin_warning(first), batching.warning)))
+    noise = TIMING_ONLY if any(bundle.manifest.timing_only for bundle in opened) else None
+    warnings = tuple(filter(None, (noise, _backend_warning(first), _plugin_warning(first), batching.warning)))
     backend = Backend(name=engine.backend, version=engine.tensorrt_version)
     notes = [f"Built by {backend} for {', '.join(gpu for bundle in opened for gpu in bundle.engine.gpus)}.", *warnings]
     by_architecture = {gpu: file for file, bundle in plans.items() for gpu in bundle.engine.gpus} if others else {}

@@ -29,7 +29,9 @@ _NEARLY_ONE = 5e-3
 def meaning_changes(baseline: Bundle, candidate: Bundle) -> Changes:
     """Those that show in the manifests and the golden files, whether or not the model was retrained."""
     before, after = baseline.manifest, candidate.manifest
-    for name in before.preprocessing.keys() & after.preprocessing.keys():
+    if after.timing_only and not before.timing_only:
+        yield "samples", "the candidate was made from noise, so it is fit only for timing"
+    for name in sorted(before.preprocessing.keys() & after.preprocessing.keys()):
         yield from _changed(
             f"preprocessing of {name}", dict(before.preprocessing[name]), dict(after.preprocessing[name])
         )
@@ -48,7 +50,8 @@ def edited_otherwise(before: Manifest, after: Manifest) -> bool:
 
     def source(manifest: Manifest) -> set[str]:
         data = ("samples/", "evaluate/", "reference/", "plugins/")
-        return {digest for name, digest in manifest.inputs.items() if not name.startswith(data)}
+        tools = {"exporter", *(manifest.export.versions if manifest.export else ())}
+        return {digest for name, digest in manifest.inputs.items() if not (name.startswith(data) or name in tools)}
 
     def edits(manifest: Manifest) -> dict[str, str]:  # some passes build the samples' preprocessing into the graph
         return {key: value for key, value in flatten(manifest.recipe) if key.startswith(("surgery", "samples."))}

@@ -44,12 +44,14 @@ def _assign(node: Any, parts: list[str], value: Any, key: list[str | int], label
             entry = {entry: {}} if isinstance(entry, str) else entry
             rest = rest if rest[0] == names[index] else [names[index], *rest]
         return [*node[:index], _assign(entry, rest, value, key, label), *node[index + 1 :]]
-    mapping = node if isinstance(node, dict) else _long_form(node, key)
+    mapping = node if isinstance(node, dict) else _long_form(node, key, part)
     key.append(part)
     return {**mapping, part: _assign(mapping.get(part), rest, value, key, label)}
 
 
-def _long_form(shorthand: Any, key: list[str | int]) -> dict[str, Any]:
+def _long_form(shorthand: Any, key: list[str | int], part: str) -> dict[str, Any]:
+    if shorthand == "noise" and key == ["samples"] and part not in ("images", "text", "npz"):
+        return {"noise": True}
     if shorthand is not None and key == ["precision"]:
         return {"type": shorthand}
     if shorthand is not None and key == ["batch"]:

@@ -48,6 +48,7 @@ def test_the_saving_is_the_difference_from_a_run_without_the_pass(optimized, tmp
     before, after = work.saving.before, work.saving.after
     assert (before, after) == (Totals.of(plain.kernels), Totals.of(work.kernels)) and plain.saving is None
     assert after.kernels < before.kernels and after.bytes_moved < before.bytes_moved
+    assert "optimize took the bytes moved in FP16 from" in optimized.manifest.stages["build"].summary
     for text in both_views(optimized):
         assert f"{after.bytes_moved / before.bytes_moved - 1:.1%}" in text and "without optimize: in FP16" in text
 

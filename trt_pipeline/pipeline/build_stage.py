@@ -21,7 +21,7 @@ from trt_pipeline.records.engine import Backend, EngineRecord
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Tensors, TensorSpec
 from trt_pipeline.storage import sha256_file
-from trt_pipeline.text import counted
+from trt_pipeline.text import counted, format_bytes
 
 #: Beside the smallest, the golden batches with up to this many input elements are run to learn the graph's shapes.
 _CHEAP_ELEMENTS = 1 << 20
@@ -102,6 +102,9 @@ def _summary(backend: Backend, engine: EngineRecord) -> str:
     parts = [str(backend), f"{engine.size_bytes / 1e6:.1f} MB", counted(len(engine.kernels), "kernel")]
     if engine.fused_attentions:
         parts.append(counted(engine.fused_attentions, "fused attention"))
+    if saving := engine.work[0].saving if engine.work else None:
+        before, after = (format_bytes(side.bytes_moved) for side in (saving.before, saving.after))
+        parts.append(f"optimize took the bytes moved in {saving.precision.upper()} from {before} to {after}")
     if engine.excluded_gpus:
         parts.append(f"for {', '.join(engine.gpus)} only")
     return ", ".join(parts)

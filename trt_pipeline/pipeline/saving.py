@@ -5,7 +5,9 @@ from __future__ import annotations
 import gc
 import tempfile
 from collections.abc import Sequence
+from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from trt_pipeline import progress
@@ -66,8 +68,13 @@ def _measure(job: Job, engine: EngineRecord, libraries: Sequence[Path]) -> _Savi
 
 def _count(job: Job, recipe: Recipe, engine: EngineRecord, libraries: Sequence[Path]) -> list[Work]:
     assert job.backend
-    progress.report(f"counting what {_PASS} saved")
-    with tempfile.TemporaryDirectory(prefix="trt-pipeline-") as scratch:
+    # The stages' own phases would read as if the run had started again.
+    relabelled = partial(copy_context().run, progress.report, f"counting what {_PASS} saved")
+    relabelled()
+    with (
+        progress.listening(lambda _, done, total: relabelled(done, total)),
+        tempfile.TemporaryDirectory(prefix="trt-pipeline-") as scratch,
+    ):
         variant = replace(job, recipe=recipe, folder=Path(scratch))
         graph = _final_graph(variant)
         gc.collect()  # the builder needs the graphs' memory

@@ -98,9 +98,10 @@ def _tiles(manifest: Manifest) -> dict[str, str]:
     if engine := manifest.engine:
         tiles |= {"Plan": format_bytes(engine.size_bytes), "Kernels": str(len(engine.kernels))}
         for first in engine.work[:1]:
-            tiles["Bytes moved"] = format_bytes(Totals.of(first.kernels).bytes_moved)
-            if saving := first.saving:
-                tiles["With optimize"] = work.change(saving.before.bytes_moved, saving.after.bytes_moved)
+            totals = Totals.of(first.kernels)
+            tiles["Bytes moved"] = format_bytes(totals.bytes_moved)
+            if first.saving and first.saving.after == totals:  # a quantised engine's was counted in FP16
+                tiles["Without optimize"] = format_bytes(first.saving.before.bytes_moved)
         if engine.activation_bytes is not None:
             tiles["Activations"] = format_bytes(engine.activation_bytes)
     for case in manifest.bench.cases[:1] if manifest.bench else []:

@@ -90,13 +90,7 @@ def saving_rows(saving: Saving) -> Iterator[tuple[str, str, str, str]]:
         ("Bytes only copied", before.bytes_copied, after.bytes_copied, format_bytes),
         ("Kernels that only copy", before.copies, after.copies, str),
     ):
-        yield label, spell(old), spell(new), change(old, new)
-
-
-def change(old: int, new: int) -> str:
-    if old == new:
-        return "no change"
-    return f"{new / old - 1:+.1%}" if old else "from none"
+        yield label, spell(old), spell(new), _change(old, new)
 
 
 def saving_method(saving: Saving, manifest: Manifest) -> str:
@@ -107,6 +101,12 @@ def saving_method(saving: Saving, manifest: Manifest) -> str:
     if manifest.precision and manifest.precision.quantization and not manifest.precision.quantization.foreign:
         return f"{text} Both sides are counted before quantisation, so neither is this engine's own figure."
     return text
+
+
+def _change(old: int, new: int) -> str:
+    if old == new:
+        return "no change"
+    return f"{new / old - 1:+.1%}" if old else "from none"
 
 
 def _breakdown(work: Work, engine: EngineRecord, manifest: Manifest) -> Breakdown:

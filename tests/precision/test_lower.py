@@ -127,7 +127,7 @@ def test_contradictory_options_are_refused():
 
 def test_a_graph_that_is_narrow_already_stays_intact():
     model = lower(mlp(), {"x": X}, keep_fp32={"ops": ["Tanh"]}).model
-    again = lower(model, {"x": X})
+    again = lower(model, {"x": X}, max_promoted=0.5)
     assert to_proto(again.model).graph.node == to_proto(model).graph.node
     assert "FP16 already" in again.record.warnings[0]
     with pytest.raises(InputError, match="Set precision to fp16"):

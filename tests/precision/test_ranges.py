@@ -5,7 +5,7 @@ import numpy as np
 from tests.graphs import parse
 from tests.precision.lowering import W, X, lower
 from trt_pipeline.graph.inference import infer_shapes
-from trt_pipeline.precision.ranges import Range, measure_ranges
+from trt_pipeline.precision.ranges import Range, RangeMeter
 
 BRANCHES = """g (float[4,32] x, bool c) => (float[4,32] y) {
     a = MatMul(x, w)
@@ -16,7 +16,14 @@ YES, NO = np.array(True), np.array(False)
 
 def ranges(model, *batches):
     infer_shapes(model)
-    return measure_ranges(model, batches, 1)
+    return measured(model, batches)
+
+
+def measured(model, batches):
+    meter = RangeMeter(model, 1)
+    for feeds in batches:
+        meter.add(feeds)
+    return meter.ranges()
 
 
 def test_covers_all_batches_whatever_their_shapes():
@@ -35,7 +42,7 @@ def test_no_batch_is_kept():
             yield {"x": x}
 
     model = parse("g (float[4,32] x) => (float[4,32] y) { y = Neg(x) }")
-    assert measure_ranges(model, batches(), 1)["y"].high == -X.min()
+    assert measured(model, batches())["y"].high == -X.min()
 
 
 def test_sees_every_round_of_nested_bodies():

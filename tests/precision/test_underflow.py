@@ -32,11 +32,11 @@ def test_the_complement_of_a_probability_keeps_its_digits():
     assert result.kept.keys() == {"p", "q", "l"}
 
 
-def test_a_log_mel_floor_keeps_the_spectrum_in_fp32_and_the_layers_narrow():
+def test_a_log_mel_floor_keeps_the_spectrum_in_fp32_and_later_layers_narrow():
     tail = "power = Mul(a, a)  mel = MatMul(power, bank)  m = Max(mel, floor)  l = Log(m)  y = MatMul(l, w)"
     loud_and_quiet = X * np.array([[1], [1], [1e-2], [1e-3]], np.float32)
     result = lower(after_a_layer(tail, bank=np.abs(normal(32, 32, scale=1e-3)), floor=1e-10), {"x": loud_and_quiet})
-    assert result.kept.keys() == {"power", "mel", "m", "l"}
+    assert result.kept.keys() == {"a", "power", "mel", "m", "l"}
 
 
 def test_a_quotient_of_tiny_values_stays_fp32():

@@ -42,7 +42,7 @@ def quantise(folder, *overrides):
 
 
 def test_a_small_drop_leaves_layers_out_and_the_labels_give_the_verdict(folder):
-    assert quantise(folder).precision.quantization.multiplications["fp8"] > 0.85
+    assert quantise(folder, "evaluate=null").precision.quantization.multiplications["fp8"] > 0.85
     with pytest.raises(
         trt_pipeline.StageFailed, match=r"more than evaluate.max_drop.* precision.limit below"
     ) as failure:
@@ -57,8 +57,9 @@ def test_a_large_drop_loosens_the_limits_unless_the_recipe_sets_them(folder):
         criteria = quantise(folder, *overrides).check.quantised_criteria
         return criteria.outputs.get("logits", criteria.default).relative
 
-    assert limit("evaluate.max_drop=0.09") == pytest.approx(3 * limit())
-    assert limit("evaluate.max_drop=0.09", "precision.limit=1") == limit()
+    usual = limit("evaluate=null")
+    assert limit("evaluate.max_drop=0.09") == pytest.approx(3 * usual)
+    assert limit("evaluate.max_drop=0.09", "precision.limit=1") == usual
     assert limit("evaluate.max_drop=0.09", "check.tolerance.relative=0.3") == 0.3
 
 

@@ -3,6 +3,7 @@ from itertools import pairwise
 
 from tests.precision.lowering import normal
 from tests.quantize.quantising import graph
+from trt_pipeline.precision.verdicts import Verdict
 from trt_pipeline.quantize.costs import Costs
 from trt_pipeline.quantize.layers import as_layer, group_by_source
 from trt_pipeline.quantize.search import Search
@@ -21,7 +22,7 @@ def search(errors, forced=(), min_share=0.5, sizes=None, factor=1.0):
 
     def attempt(chosen):
         tried.append(chosen)
-        return factor * math.hypot(*(errors[name] for name in chosen)), []
+        return Verdict(factor * math.hypot(*(errors[name] for name in chosen)), None)
 
     return Search(errors, costs, {NAMES[index] for index in forced}, min_share, attempt), tried
 

@@ -90,23 +90,29 @@ def test_the_result_is_checked_on_other_samples_and_is_close_to_the_users_model(
     assert "It was checked on 13 others" in (bundle.path / "report.html").read_text()
 
 
-def test_held_out_samples_that_calibration_did_not_prepare_for_fail(folder):
-    np.savez(folder / "in.npz", x=normal(48, 4, 32) * np.where(np.arange(48) < 13, 10, 1)[:, None, None])
-    with pytest.raises(CheckFailed, match="quantised graph differs"):
-        quantise(folder)
+def test_held_out_samples_that_calibration_did_not_prepare_for_calibrate_too(folder):
+    x = normal(48, 4, 32) * np.float32(np.where(np.arange(48) < 13, 4, 1))[:, None, None]
+    np.savez(folder / "in.npz", x=x)
+    bundle = quantise(folder)
+    assert bundle.manifest.precision.quantization.held_out_samples == 0
+    assert "the same ones checked it" in bundle.manifest.precision.warnings[0]
+    wanted, got = (
+        run(load_model(path), x=x[:8])["y"] for path in (folder / "model.onnx", bundle.path / "graphs/precision.onnx")
+    )
+    assert np.linalg.norm(got - wanted) / np.linalg.norm(wanted) < 0.05
 
 
 @pytest.mark.parametrize(
     ("count", "largest", "held_out"), [(8, 8, 0), (44, 8, 0), (63, 8, 13), (256, 8, 61), (63, 64, 0)]
 )
-def test_no_sample_is_on_both_sides(count, largest, held_out):
+def test_samples_are_held_out_only_if_enough_remain(count, largest, held_out):
     profiles = [{"x": ShapeRange(min=(1, 3), opt=(4, 3), max=(largest, 3))}]
     corners = corner_cases(profiles)
     cases = corners + [Case(f"{n}", 0, {"x": (4, 3)}, n) for n in range(5 + largest, count, 4)]
     parts = split_samples(profiles, cases, count)
     checked = {(case.start + slot) % count for case in parts.checked for slot in range(case.slots)}
-    assert (parts.held_out, parts.samples, parts.checked[:3]) == (held_out, count - held_out, corners)
-    assert checked.isdisjoint(case.start for case in parts.calibration) == bool(held_out)
+    assert (len(parts.held_out), parts.checked[:3]) == (held_out, corners)
+    assert parts.held_out == (checked if held_out else set())
 
 
 def test_a_tighter_limit_leaves_layers_out_and_reuses_the_calibration(folder, empty_cache):
@@ -165,10 +171,10 @@ def quantised_elsewhere(folder, scale):
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_a_model_quantised_elsewhere_is_reported_as_it_is(folder, precision):
-    manifest = quantise(folder, quantised_elsewhere(folder, 3), f"precision={precision}").manifest
+    manifest = quantise(folder, quantised_elsewhere(folder, 0.03), f"precision={precision}").manifest
     assert (manifest.precision.type, manifest.precision.quantization.foreign) == ("int8", True)
     assert manifest.precision.quantization.multiplications["int8"] == pytest.approx(1 / 3)
-    assert any("its quantisation was not checked" in warning for warning in manifest.check.warnings)
+    assert any("what rounding its weights cost is not known" in warning for warning in manifest.check.warnings)
 
 
 def test_a_reference_tells_a_ruined_model_from_a_good_one(folder):

@@ -3,43 +3,69 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from trt_pipeline.samples.cases import Case, batch_size, corner_cases
-from trt_pipeline.shapes import Profile, shapes_at
+from trt_pipeline.samples.cases import Case, corner_cases, samples_per_batch
+from trt_pipeline.samples.sample_set import SampleSet
+from trt_pipeline.samples.source import spread
+from trt_pipeline.shapes import Profile
 
 #: Samples are held out only if this many are then left to calibrate on, and this many to check on.
 _FEWEST_CALIBRATING, _FEWEST_HELD_OUT = 32, 8
 _HELD_OUT_SHARE = 0.25
+#: How many samples calibrate at each size but the optimal one.
+_CORNER_SAMPLES = 16
+#: Calibration holds every layer's input at once, so it takes a whole batch only up to this many input elements.
+_MOST_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True)
 class Split:
-    calibration: list[Case]
-    #: The cases that `check` compares. They include every corner of every profile.
+    #: The cases that must meet the limits by themselves. They include every corner of every profile.
     checked: list[Case]
-    samples: int
-    held_out: int
+    #: The numbers of their samples, which calibration does not see. Empty if there are too few to spare any.
+    held_out: frozenset[int]
 
 
 def split_samples(profiles: Sequence[Profile], cases: Sequence[Case], count: int) -> Split:
     """`cases` are the corners and then the other batches of `count` samples."""
-
-    def used(some: Sequence[Case]) -> set[int]:
-        return {(case.start + slot) % count for case in some for slot in range(case.slots)}
-
     checked = corner_cases(profiles)
     rest = cases[len(checked) :]
-    wanted = min(_HELD_OUT_SHARE * count, count - _FEWEST_CALIBRATING) - len(used(checked))
+    wanted = min(_HELD_OUT_SHARE * count, count - _FEWEST_CALIBRATING) - len(_used(checked, count))
     if rest and (more := int(wanted // rest[0].slots)) > 0:
         checked += [rest[(2 * turn + 1) * len(rest) // (2 * more)] for turn in range(more)]
+    held_out = _used(checked, count)
+    if _FEWEST_HELD_OUT <= len(held_out) <= count - _FEWEST_CALIBRATING:
+        return Split(checked, held_out)
+    return Split(list(cases), frozenset())
 
-    # Calibration runs the smallest batch of the optimal size, which takes the least memory.
-    smallest, optimal = shapes_at(profiles[0], "min"), shapes_at(profiles[0], "opt")
-    shapes = {n: (max(smallest[n][0], 1), *shape[1:]) if len(shape) > 1 else shape for n, shape in optimal.items()}
-    batches = [Case(f"calibration-{start}", 0, shapes, start) for start in range(0, count, max(batch_size(shapes), 1))]
-    held_out = used(checked)
-    unseen = [case for case in batches if held_out.isdisjoint(used([case]))]
-    if len(held_out) >= _FEWEST_HELD_OUT and len(used(unseen)) >= _FEWEST_CALIBRATING:
-        return Split(unseen, checked, len(used(unseen)), len(held_out))
-    return Split(batches, list(cases), count, 0)
+
+def calibration_cases(profiles: Sequence[Profile], samples: SampleSet, *, thorough: bool) -> list[list[Case]]:
+    """For each size of sample that a corner has, the batches to calibrate on. The optimal size is first.
+
+    It takes all the samples and the others a spread, in the smallest batches. If `thorough`, every size takes all,
+    and so do larger batches, whose ranges differ if the model sums along its first axis.
+    """
+    corners = corner_cases(profiles)
+    sizes = [_smallest_batch(corner, profiles[corner.profile]) for corner in corners]
+    sizes += [corner for corner in corners if thorough and corner.elements <= _MOST_ELEMENTS]
+    groups: list[list[Case]] = []
+    for size in sizes:
+        if all(size.shapes != group[0].shapes for group in groups):
+            step = samples_per_batch(size.shapes, samples)
+            cases = [replace(size, start=start) for start in range(0, len(samples), step)]
+            count = len(cases) if thorough or not groups else -(-_CORNER_SAMPLES // step)
+            groups.append([cases[index] for index in spread(len(cases), count)])
+    return groups
+
+
+def _smallest_batch(corner: Case, profile: Profile) -> Case:
+    shapes = {
+        name: (max(profile[name].min[0], 1), *shape[1:]) if len(shape) > 1 else shape
+        for name, shape in corner.shapes.items()
+    }
+    return replace(corner, shapes=shapes)
+
+
+def _used(cases: Sequence[Case], count: int) -> frozenset[int]:
+    return frozenset((case.start + slot) % count for case in cases for slot in range(case.slots))

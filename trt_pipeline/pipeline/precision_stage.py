@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from trt_pipeline.check.held_out import calibration_cases
 from trt_pipeline.check.quantised import aim_factor, default_limits, limit_factor, quantised_limits, split
 from trt_pipeline.check.reference import Reference, blaming_shapes
 from trt_pipeline.errors import InputError
@@ -16,12 +16,17 @@ from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Graph, Job, graph_path, passed
 from trt_pipeline.precision.judge import Goal
 from trt_pipeline.precision.options import QUANTISING_KEYS
+from trt_pipeline.precision.screening import Screening
 from trt_pipeline.records.precision import TIMING_ONLY, PrecisionRecord
 from trt_pipeline.samples.cases import Batches, Case, corner_cases
+from trt_pipeline.samples.hashes import hash_every_image
 from trt_pipeline.samples.source import spread
+from trt_pipeline.tasks.parts import filled_corners
 
 #: The FP16 graph under a quantised one is tried on the corners and this many input elements. The search tries more.
 _FLOAT_ELEMENTS = 1 << 20
+#: At first a selection of layers is tried on this many samples at the optimal size, and this many at each other.
+_TRIAL_SAMPLES, _TRIAL_SAMPLES_AT_A_CORNER = 32, 8
 
 
 def precision(job: Job, edited: Edited, *, every_case: bool = False) -> Done[Graph]:
@@ -34,7 +39,7 @@ def precision(job: Job, edited: Edited, *, every_case: bool = False) -> Done[Gra
 
     def produce(folder: Path) -> PrecisionRecord:
         if options.is_quantised and not reference.edits.quantised:
-            model, record = _quantise(job, edited, inputs)
+            model, record = _quantise(job, edited, inputs, every_case)
         else:
             model, record = _lower(edited.graph.load(), reference, every_case)
         made.append(with_tensorrt_hints(model))
@@ -43,6 +48,7 @@ def precision(job: Job, edited: Edited, *, every_case: bool = False) -> Done[Gra
 
     key = (edited.key if runs else {"graph": edited.graph.files}) | {"options": options, "inputs": inputs}
     key |= {"every_case": every_case, "limit": limit_factor(job.recipe), "aim": aim_factor(job.recipe)}
+    key["images"] = narrows and hash_every_image(job.recipe.samples)
     result = job.cached("precision", key, PrecisionRecord, produce)
     graph = Graph(graph_path(job.folder, "precision"), result.files, *made)
     record, summary = result.record, _summary(result.record) if runs else "left as it is"
@@ -86,7 +92,7 @@ def _lower(model: Model, reference: Reference, every_case: bool) -> tuple[Model,
         cases = reference.cases if every_case else reference.cheap_cases
         options = asked.model_copy(update={"type": asked.float_type})
         with blaming_shapes(cases[0]):
-            model, record = lower_precision(model, options, float_goal(reference, cases))
+            model, record = lower_precision(model, options, _float_goal(reference, cases, covered=reference.cases))
     return model, _as_quantised(record, model, reference) if reference.edits.quantised else record
 
 
@@ -102,36 +108,52 @@ def _as_quantised(record: PrecisionRecord, model: Model, reference: Reference) -
     return record
 
 
-def _quantise(job: Job, edited: Edited, inputs: Mapping[str, str]) -> tuple[Model, PrecisionRecord]:
+def _quantise(job: Job, edited: Edited, inputs: Mapping[str, str], every_case: bool) -> tuple[Model, PrecisionRecord]:
     from trt_pipeline.quantize.lower import Request, quantise
 
-    reference, options = edited.reference, job.recipe.precision
-    samples, parts = reference.samples, split(reference)
-    key = {"graph": edited.graph.files, "samples": job.recipe.samples, "inputs": inputs, "cases": parts.calibration}
+    reference, samples = edited.reference, edited.reference.samples
+    held_out = frozenset[int]() if every_case else split(reference).held_out
+    seen = samples.only([number for at, number in enumerate(samples.numbers(0, len(samples))) if at not in held_out])
+    sizes = calibration_cases(reference.profiles, seen, thorough=every_case)
+    calibration, corners = [case for cases in sizes for case in cases], corner_cases(reference.profiles)
+    if every_case:
+        trials = Batches([*reference.cases, *filled_corners(corners, len(samples))], samples)
+    else:
+        counts = [_TRIAL_SAMPLES, *[_TRIAL_SAMPLES_AT_A_CORNER] * len(sizes)]
+        trials = Batches([case for cases, n in zip(sizes, counts, strict=False) for case in _some(cases, n)], seen)
+    # The layers' errors are stored too, and those are against the reference.
+    key = {name: value for name, value in edited.key.items() if name != "settings"}
+    key |= {"samples": job.recipe.samples, "inputs": inputs, "cases": calibration, "held_out": sorted(held_out)}
     request = Request(
-        batches=Batches(parts.calibration, samples),
-        samples=parts.samples,
-        held_out=parts.held_out,
+        batches=Batches(calibration, seen),
+        trials=trials,
+        held_out=len(held_out),
         criteria=quantised_limits(reference),
         aim=aim_factor(job.recipe),
         defaults=default_limits(reference),
         key=key | {"tools": job.tools},
         force=job.force,
     )
-    corners = len(corner_cases(reference.profiles))
-    others = reference.cases[corners:]
-    elements = sum(map(math.prod, reference.cases[0].shapes.values()))
-    cases = reference.cases[:corners] + [others[n] for n in spread(len(others), _FLOAT_ELEMENTS // max(elements, 1))]
+    others = reference.cases[len(corners) :]
+    cases = corners + [others[n] for n in spread(len(others), _FLOAT_ELEMENTS // max(corners[0].elements, 1))]
+    # An overflow might not show among the errors of quantising, so `check` does not stand in for measuring.
+    goal = _float_goal(reference, cases, covered=cases)
     with blaming_shapes(cases[0]):
-        return quantise(edited.graph.load(), options, float_goal(reference, cases), request)
+        return quantise(edited.graph.load(), job.recipe.precision, goal, request)
 
 
-def float_goal(reference: Reference, cases: Sequence[Case]) -> Goal:
+def _some(cases: Sequence[Case], samples: int) -> list[Case]:
+    return [cases[index] for index in spread(len(cases), -(-samples // cases[0].slots))]
+
+
+def _float_goal(reference: Reference, cases: Sequence[Case], covered: Sequence[Case]) -> Goal:
+    samples, is_noise = reference.samples, reference.recipe.samples.noise
     return Goal(
-        batches=Batches(cases, reference.samples),
+        batches=Batches(cases, samples),
         criteria=reference.criteria,
         exact_outputs=reference.promises.exact_outputs,
-        unsampled=() if reference.recipe.samples.noise else reference.samples.seeded,
+        unsampled=() if is_noise else samples.seeded,
+        screening=None if is_noise else Screening(samples, corner_cases(reference.profiles), covered),
         expected=reference.expected,
         threads=reference.recipe.check.threads,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import Session
+from trt_pipeline.precision.screening import Screening
+from trt_pipeline.precision.verdicts import judge_together
 from trt_pipeline.records.comparison import Comparison, Criteria
+from trt_pipeline.samples.cases import Batches
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.outputs import compare_outputs, excess
 
@@ -33,6 +36,8 @@ class Goal:
     exact_outputs: Sequence[str] = ()
     #: The inputs that hold noise in the batches, for want of samples.
     unsampled: Sequence[str] = ()
+    #: Further samples and shapes, on which nothing may overflow.
+    screening: Screening | None = None
     #: The outputs to judge against, for given feeds. By default, those of the FP32 graph.
     expected: Callable[[Tensors], Tensors] | None = None
     threads: int | None = None
@@ -40,7 +45,7 @@ class Goal:
 
 @dataclass(frozen=True)
 class Miss:
-    batch: int
+    feeds: Tensors
     comparison: Comparison
 
 
@@ -57,6 +62,8 @@ class Judge:
         self._cache: dict[int, Tensors] = {}
         self._room = _CACHE_BYTES
         self._reference = goal.expected
+        #: Batches to try beside the goal's, and numbered after them.
+        self._extra: list[Tensors] = []
         #: The least that showed the last failure. It is the likeliest to fail again, so trials start with it.
         self._focus: _Example | None = None
 
@@ -65,19 +72,34 @@ class Judge:
         if self._goal.expected is None:
             self._remember(batch, outputs)
 
+    def include(self, feeds: Tensors) -> None:
+        self._extra.append(feeds)
+
+    def against_the_graph(self) -> Judge:
+        """One that compares with the FP32 graph's outputs, whatever the goal expects."""
+        other = Judge(self._model, replace(self._goal, expected=None))
+        other._extra = self._extra
+        return other
+
     def first_miss(self, candidate: Model) -> Miss | None:
         session = Session(candidate, threads=self._goal.threads)
-        order = sorted(
-            range(len(self._goal.batches)), key=lambda index: self._focus is None or index != self._focus.batch
-        )
-        if self._focus and (failed := self._failure(session, self._focus)):
-            return Miss(self._focus.batch, failed)
+        batches, focus = self._goal.batches, self._focus
+        order = sorted(range(len(batches) + len(self._extra)), key=lambda index: not focus or index != focus.batch)
+        if focus and (failed := _failure(self._compare(session, focus))):
+            return Miss(focus.feeds, failed)
+        found: dict[int, list[Comparison]] = {}
         for batch in progress.track(order, "trying the precision"):
-            feeds = self._goal.batches[batch]
-            example = _Example(batch, feeds, self._expected(batch, feeds))
-            if failed := self._failure(session, example):
-                self._focus = next((one for one in self._singles(example) if self._failure(session, one)), example)
-                return Miss(batch, failed)
+            example = self._example(batch)
+            found[batch] = self._compare(session, example)
+            if failed := _failure(found[batch]):
+                singles = (one for one in self._singles(example) if _failure(self._compare(session, one)))
+                self._focus = next(singles, example)
+                return Miss(example.feeds, failed)
+        if isinstance(batches, Batches):  # a class may be small in every batch, and lost only in all of them together
+            verdict = judge_together(batches, [found[batch] for batch in range(len(batches))], self._goal.criteria)
+            if not verdict.comparison.passed:
+                self._focus = self._example(verdict.telling[0])
+                return Miss(self._focus.feeds, verdict.comparison)
         return None
 
     def error(self, candidate: Model) -> float:
@@ -85,9 +107,6 @@ class Judge:
         assert self._focus
         comparisons = self._compare(Session(candidate, threads=self._goal.threads), self._focus)
         return min(excess(comparisons, self._goal.criteria), _RUINED)
-
-    def _failure(self, session: Session, example: _Example) -> Comparison | None:
-        return next((comparison for comparison in self._compare(session, example) if not comparison.passed), None)
 
     def _compare(self, session: Session, example: _Example) -> list[Comparison]:
         return compare_outputs(example.expected, session.run(example.feeds), self._goal.criteria)
@@ -106,12 +125,13 @@ class Judge:
                 return
             yield _Example(example.batch, feeds, expected)
 
-    def _expected(self, batch: int, feeds: Tensors) -> Tensors:
-        if batch in self._cache:
-            return self._cache[batch]
-        outputs = self._run_reference(feeds)
-        self._remember(batch, outputs)
-        return outputs
+    def _example(self, batch: int) -> _Example:
+        batches = self._goal.batches
+        feeds = batches[batch] if batch < len(batches) else self._extra[batch - len(batches)]
+        if (outputs := self._cache.get(batch)) is None:
+            outputs = self._run_reference(feeds)
+            self._remember(batch, outputs)
+        return _Example(batch, feeds, outputs)
 
     def _run_reference(self, feeds: Tensors) -> Tensors:
         if self._reference is None:
@@ -121,3 +141,7 @@ class Judge:
     def _remember(self, batch: int, outputs: Tensors) -> None:
         if (size := sum(values.nbytes for values in outputs.values())) <= self._room:
             self._cache[batch], self._room = outputs, self._room - size
+
+
+def _failure(comparisons: Sequence[Comparison]) -> Comparison | None:
+    return next((comparison for comparison in comparisons if not comparison.passed), None)

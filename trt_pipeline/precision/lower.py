@@ -76,8 +76,7 @@ def _judge_fairly(judge: Judge, model: Model, result: Model, goal: Goal) -> tupl
     if goal.expected is None:
         advice = why_unrepeatable(model) or "Check the samples and their scaling."
         raise CheckFailed(f"{fault} {advice}", key=("samples",))
-    goal = replace(goal, expected=None)
-    judge, miss, _ = _judge_fairly(Judge(model, goal), model, result, goal)
+    judge, miss, _ = _judge_fairly(judge.against_the_graph(), model, result, replace(goal, expected=None))
     return judge, miss, [f"{fault} The result was compared with that graph's outputs instead."]
 
 
@@ -160,7 +159,7 @@ def _explain(model: Model, result: Model, miss: Miss, goal: Goal, options: Preci
             f"  check: {{outputs: {{{json.dumps(comparison.output)}: {{agreement: {NEAR_TIE_AGREEMENT}}}}}}}"
         )
     reference = _typed_copy(model)
-    errors = compare_graphs(reference, result, goal.batches[miss.batch], goal.threads)
+    errors = compare_graphs(reference, result, miss.feeds, goal.threads)
     # The criteria may hold no relative limit, or fail on another metric while that one is met.
     allowed = goal.criteria.outputs.get(comparison.output, goal.criteria.default).relative
     measured = comparison.metrics.get("relative", comparison.metrics.get("score_error", 1.0))

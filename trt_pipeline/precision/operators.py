@@ -19,6 +19,8 @@ ATTENTION_OPS = frozenset({"Attention", "FusedAttention"})
 #: Where the time goes and the weights are.
 LAYER_OPS = ATTENTION_OPS | {"Conv", "ConvTranspose", "DeformConv", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"}
 NMS_OPS = frozenset({"BatchedNms", "CombinedNonMaxSuppression", "EfficientNMS_TRT", "NonMaxSuppression"})
+#: These make tiny values out of ordinary ones, so what feeds them may be narrow.
+EXPONENTIAL_OPS = ("Exp", "Sigmoid", "Softmax", "Softplus")
 
 _FP16_PLUGINS = ("FusedAttention", "FusedLayerNorm")
 #: ONNX allows these in BF16, but TensorRT-RTX 1.7 does not build them or TensorRT 10 does not list them.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.weights import is_large
 from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.convert import Converter
+from trt_pipeline.precision.floors import floor_pins
 from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.islands import choose_narrow
 from trt_pipeline.precision.judge import Goal, Judge
@@ -22,11 +22,13 @@ from trt_pipeline.precision.masks import find_masks
 from trt_pipeline.precision.operators import LAYER_OPS, obstacle, operands
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.precision.overrides import chosen_ends, named_nodes, typed_nodes
-from trt_pipeline.precision.ranges import measure_ranges
+from trt_pipeline.precision.ranges import RangeMeter, Ranges
 from trt_pipeline.precision.scaling import rescale_layers
+from trt_pipeline.precision.screening import screen
 from trt_pipeline.precision.structure import Pin, Roles, promised_pins, selecting_nodes, structural_pins
 from trt_pipeline.precision.underflow import underflow_pins
 from trt_pipeline.precision.unsampled import unsampled_pins
+from trt_pipeline.progress import track
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge)
     }
     pins, inevitable, forced = _before_measuring(roles, options, narrow, goal)
 
-    ranges = measure_ranges(model, goal.batches, goal.threads, judge.offer)
+    ranges = _measure(roles, narrow, goal, judge)
     for name in sorted(narrow_ends):
         if name in ranges and ranges[name].peak > narrow.largest:
             raise CheckFailed(
@@ -95,7 +97,7 @@ def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge)
         forced=forced,
         narrow_ends=narrow_ends,
         rescaled=list(rescaled),
-        layer_sizes={node.name: _weight_count(roles, node) for node in roles.flow.find(*LAYER_OPS)},
+        layer_sizes={node.name: roles.weight_count(node) for node in roles.flow.find(*LAYER_OPS)},
     )
 
 
@@ -122,7 +124,19 @@ def _before_measuring(
     _add(pins, ((node, "the recipe keeps it") for node in kept), unless=forced)
     forced.update(node.name for node in typed_nodes(nodes, options.force, "force"))
     _add(pins, structural_pins(roles), unless=forced)
-    return pins, inevitable, forced - pins.keys()
+    floored = list(floor_pins(roles, narrow))
+    _add(pins, floored, unless=forced)
+    return pins, inevitable | {node.name for node, _ in floored}, forced - pins.keys()
+
+
+def _measure(roles: Roles, narrow: Format, goal: Goal, judge: Judge) -> Ranges:
+    meter = RangeMeter(roles.flow.model, goal.threads)
+    for batch, feeds in enumerate(track(goal.batches, "measuring ranges")):
+        judge.offer(batch, meter.add(feeds))
+    if goal.screening:
+        for feeds in screen(meter, goal.screening, narrow, roles.data):
+            judge.include(feeds)
+    return meter.ranges()
 
 
 def _add(pins: dict[str, str], more: Iterable[Pin], unless: Collection[str] = ()) -> None:
@@ -135,8 +149,3 @@ def _is_anchor(node: gs.Node) -> bool:
     """Layers and weights are the point of it all, and an FP32 Softmax would split a fused attention."""
     has_weights = any(isinstance(t, gs.Constant) and is_large(t.values) for t in operands(node))
     return node.op in LAYER_OPS or node.op == "Softmax" or bool(node.domain) or (has_weights and node.op == "Gather")
-
-
-def _weight_count(roles: Roles, node: gs.Node) -> int:
-    shapes = [tensor.shape or () for tensor in node.inputs if tensor.name and roles.is_weight(tensor)]
-    return sum(math.prod(size for size in shape if isinstance(size, int)) for shape in shapes)

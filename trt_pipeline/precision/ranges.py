@@ -7,9 +7,8 @@ ordinary run, however many tensors and samples there are.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
-from operator import length_hint
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -21,7 +20,6 @@ from trt_pipeline.graph.weights import release_pages
 from trt_pipeline.oracle.rounding import REARRANGING_OPS
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.precision.operators import is_fp32
-from trt_pipeline.progress import report
 from trt_pipeline.shapes import Array, Tensors
 
 
@@ -49,32 +47,49 @@ _Probes = dict[tuple[str, str], gs.Variable]
 _NEUTRAL = {"Min": math.inf, "Max": -math.inf}
 
 
-def measure_ranges(
-    model: Model,
-    batches: Iterable[Tensors],
-    threads: int | None,
-    on_outputs: Callable[[int, Tensors], None] = lambda batch, outputs: None,
-) -> Ranges:
-    """`on_outputs` is shown the graph's own outputs for each batch, which saves running it again for them."""
-    probed = model.copy()
-    probes = _probe_graph(probed, probed.graph)
-    ends = {key: _NEUTRAL[key[1]] for key in probes}
-    if probes:
-        probed.graph.outputs += probes.values()
-        session = Session(probed, threads=threads, literal=True)
-        for batch, feeds in enumerate(batches):
-            report("measuring ranges", batch, length_hint(batches))
-            results = session.run(feeds)
-            on_outputs(batch, {tensor.name: results[tensor.name] for tensor in model.graph.outputs})
-            for key, probe in probes.items():
-                ends[key] = float((np.fmin if key[1] == "Min" else np.fmax)(ends[key], results[probe.name]))
+class RangeMeter:
+    """The ranges over all the batches that it has been given."""
 
-    ranges = {name: Range(ends[name, "Min"], ends[name, "Max"]) for name, _ in probes}
-    ranges.update((tensor.name, range_of(tensor.values)) for tensor in constants(model) if is_fp32(tensor))
-    for node in all_nodes(model.graph):
-        if node.op in REARRANGING_OPS and node.inputs[0].name in ranges:
-            ranges[node.outputs[0].name] = ranges[node.inputs[0].name]
-    return ranges
+    def __init__(self, model: Model, threads: int | None) -> None:
+        self._model, probed = model, model.copy()
+        self._probes = _probe_graph(probed, probed.graph)
+        probed.graph.outputs += self._probes.values()
+        self._session = Session(probed, threads=threads, literal=True)
+        self._names = list(dict.fromkeys(name for name, _ in self._probes))
+        #: Each tensor's lowest and highest value.
+        self._ends = np.full((len(self._names), 2), list(_NEUTRAL.values()))
+
+    def add(self, feeds: Tensors) -> Tensors:
+        """Returns the graph's own outputs, which saves running it again for them."""
+        results = self._session.run(feeds)
+        (low, high), (lowest, highest) = self._read(results, self._names).T, self._ends.T
+        self._ends = np.stack([np.fmin(low, lowest), np.fmax(high, highest)], axis=1)
+        return {tensor.name: results[tensor.name] for tensor in self._model.graph.outputs}
+
+    @property
+    def peaks(self) -> Array:
+        """`Range.peak` of each tensor so far."""
+        return _peaks(self._ends)
+
+    def peaks_on(self, feeds: Tensors, names: Container[str]) -> Array:
+        """Those of the tensors `names` on one batch, which is not added."""
+        return _peaks(self._read(self._session.run(feeds), [name for name in self._names if name in names]))
+
+    def ranges(self) -> Ranges:
+        ranges = {name: Range(*ends) for name, ends in zip(self._names, self._ends.tolist(), strict=True)}
+        ranges.update((tensor.name, range_of(tensor.values)) for tensor in constants(self._model) if is_fp32(tensor))
+        for node in all_nodes(self._model.graph):
+            if node.op in REARRANGING_OPS and node.inputs[0].name in ranges:
+                ranges[node.outputs[0].name] = ranges[node.inputs[0].name]
+        return ranges
+
+    def _read(self, results: Tensors, names: Sequence[str]) -> Array:
+        ends = [float(results[self._probes[name, end].name]) for name in names for end in _NEUTRAL]
+        return np.reshape(ends, (-1, 2))
+
+
+def _peaks(ends: Array) -> Array:
+    return np.asarray(np.abs(ends).max(axis=1, initial=0, where=np.isfinite(ends)))
 
 
 def range_of(values: Array) -> Range:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -43,6 +44,11 @@ class Roles:
         weights = [tensor for tensor in reads(node)[:2] if self.is_weight(tensor)]
         sources = weights + [tensor for step in self.flow.upstream(weights) for tensor in reads(step)]
         return any(isinstance(tensor, gs.Constant) and _looks_trained(tensor) for tensor in sources)
+
+    def weight_count(self, node: gs.Node) -> int:
+        """How many weights a layer multiplies by, and 0 for any other node."""
+        weights = [tensor for tensor in node.inputs if node.op in LAYER_OPS and tensor.name and self.is_weight(tensor)]
+        return sum(math.prod(size for size in tensor.shape or () if isinstance(size, int)) for tensor in weights)
 
     def back_to_layers(self, tensors: Sequence[gs.Tensor]) -> list[gs.Node]:
         """The arithmetic between the last learned layers and `tensors`."""
@@ -126,7 +132,7 @@ def _norm_statistics(roles: Roles) -> Iterator[Pin]:
     squares = []
     for node in flow.find(*_SUMS):
         square = flow.writer.get(node.inputs[0].name)
-        if square is not None and _is_square(square):
+        if square is not None and is_square(square):
             sums.append(node)
             squares.append(square)
     for square in squares:
@@ -174,7 +180,7 @@ def _is_integer(tensor: gs.Tensor) -> bool:
     return tensor.dtype is not None and np.dtype(tensor.dtype).kind in "iu" and np.dtype(tensor.dtype).itemsize > 1
 
 
-def _is_square(node: gs.Node) -> bool:
+def is_square(node: gs.Node) -> bool:
     if node.op == "Pow":
         exponent = constant_value(node.inputs[1])
         return exponent is not None and bool((exponent == 2).all())

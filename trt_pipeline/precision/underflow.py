@@ -14,11 +14,9 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.lookups import constant_value
 from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.magnitudes import Magnitudes
-from trt_pipeline.precision.operators import data_inputs, is_fp32
+from trt_pipeline.precision.operators import EXPONENTIAL_OPS, data_inputs, is_fp32
 from trt_pipeline.precision.structure import Pin
 
-#: These make tiny values out of ordinary ones, so what feeds them may be narrow.
-_EXPONENTIAL_OPS = ("Exp", "Sigmoid", "Softmax", "Softplus")
 _PASSING_OPS = MOVING_OPS | {"Cast"}
 
 
@@ -55,7 +53,7 @@ def _may_vanish(magnitudes: Magnitudes, tensor: gs.Tensor) -> bool:
     node = magnitudes.roles.flow.writer.get(tensor.name)
     while node is not None and node.op in _PASSING_OPS:
         node = magnitudes.roles.flow.writer.get(node.inputs[0].name)
-    if node is not None and node.op in _EXPONENTIAL_OPS and least < 1:
+    if node is not None and node.op in EXPONENTIAL_OPS and least < 1:
         return math.pow(least, narrow.headroom) < narrow.smallest
     return least < narrow.smallest * narrow.headroom
 
@@ -71,11 +69,11 @@ def _carriers(magnitudes: Magnitudes, tensors: list[gs.Tensor]) -> list[gs.Node]
             continue
         found[node.name] = node
         # Where a trained layer's terms cancel, rounding its input matters more than underflow. The search sees that.
-        if node.op in _EXPONENTIAL_OPS or (roles.is_learned(node) and magnitudes.range(node.outputs[0]).low < 0):
+        if node.op in EXPONENTIAL_OPS or (roles.is_learned(node) and magnitudes.range(node.outputs[0]).low < 0):
             continue
         for source in data_inputs(node).values():
             writer = roles.flow.writer.get(source.name)
-            complement = node.op == "Sub" and writer is not None and writer.op in _EXPONENTIAL_OPS  # 1 - p
+            complement = node.op == "Sub" and writer is not None and writer.op in EXPONENTIAL_OPS  # 1 - p
             if complement or _may_vanish(magnitudes, source):
                 pending.append(source)
     return list(found.values())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from trt_pipeline.errors import CheckFailed, InputError
@@ -15,36 +15,37 @@ from trt_pipeline.precision.coverage import measure_coverage
 from trt_pipeline.precision.judge import Goal
 from trt_pipeline.precision.lower import lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
+from trt_pipeline.precision.verdicts import Verdict, judge_together
 from trt_pipeline.progress import track
 from trt_pipeline.quantize.costs import Costs
 from trt_pipeline.quantize.fit import Calibration, fit_sites_once
 from trt_pipeline.quantize.grid import GRIDS
 from trt_pipeline.quantize.search import Search, Trial
 from trt_pipeline.quantize.selection import Candidates, find_candidates
+from trt_pipeline.quantize.sensitivity import measure_blame
 from trt_pipeline.quantize.work import Work, measure_work, share_by_type
 from trt_pipeline.quantize.write import OPSET, write_sites
-from trt_pipeline.records.comparison import Comparison, Criteria
+from trt_pipeline.records.comparison import Criteria
 from trt_pipeline.records.precision import FloatLayer, PrecisionRecord, QuantizationRecord
-from trt_pipeline.samples.cases import sample_count
-from trt_pipeline.samples.source import spread
-from trt_pipeline.shapes import Tensors
-from trt_pipeline.tasks.outputs import compare_outputs, excess, pool
+from trt_pipeline.samples.cases import Batches, sample_count
+from trt_pipeline.tasks.outputs import compare_outputs
 
-#: A selection of layers is tried on about this many samples.
-_TRIAL_SAMPLES = 32
 _FEW_SAMPLES = 32
+#: When a selection fails, the layers are ranked again on this many of the batches that show it best.
+_TELLING_BATCHES = 8
 
 
 @dataclass(frozen=True)
 class Request:
     """What the quantised graph must reproduce."""
 
-    #: The calibration samples, in batches of one shape.
-    batches: Sequence[Tensors]
-    #: How many distinct samples they hold, and how many others were kept for `check`.
-    samples: int
+    #: The calibration samples, at the optimal size first and then at the other corners'.
+    batches: Batches
+    #: The batches on which a selection of layers is tried.
+    trials: Batches
+    #: How many other samples were kept for `check`.
     held_out: int
-    #: The limits, over all samples together.
+    #: The limits, for all samples together, for each corner and for each class.
     criteria: Criteria
     #: The share of them to stay within, where `min_share` allows.
     aim: float
@@ -57,44 +58,98 @@ class Request:
 
 def quantise(model: Model, options: PrecisionOptions, goal: Goal, request: Request) -> tuple[Model, PrecisionRecord]:
     """`goal` is for the FP16 graph into which the Q/DQ nodes are written, and must have `expected`."""
-    source, grid = _prepared(model), GRIDS[options.type]
+    source = _prepared(model)
     half, record = lower_precision(source, options.model_copy(update={"type": "fp16"}), goal)
     candidates = find_candidates(source, options, record.rescaled)
     feeds = request.batches[0]
     work = measure_work(source, feeds, goal.threads)
-    slots = sample_count(feeds)
-    costs = Costs(source, candidates.sites, work, slots)
+    # A front end is no part of the network whose share `min_share` is about.
+    network = {name: one for name, one in work.items() if name not in candidates.front_end}
+    costs = Costs(source, candidates.sites, network, sample_count(feeds))
     _require_enough_layers(candidates, costs, work, options)
 
-    goal = replace(goal, batches=request.batches, criteria=request.defaults)
-    total = sum(one.multiplications for one in work.values())
-    calibration = fit_sites_once(source, candidates.sites, options, goal, total, request.key, force=request.force)
-
-    def write(chosen: Collection[str]) -> Model:
-        fitted = [one for one in calibration.fitted if one.site.name in chosen]
-        return write_sites(half, fitted, grid, scale_outputs=options.channel_scales == "outputs")
-
-    judged = replace(goal, criteria=request.criteria)
-    search = Search(
-        calibration.errors, costs, candidates.forced, options.min_share, lambda names: _try(write(names), judged, slots)
-    )
-    trial = search.best(request.aim)
-    if trial.error > 1:
-        raise CheckFailed(_explain(trial, search.attainable(), options), key=("precision",))
-
-    result = write(trial.chosen)
+    quantiser = _Quantiser(source, half, candidates, costs, work, options, goal, request)
+    calibration, trial = quantiser.choose()
+    result = quantiser.write(calibration, trial.chosen)
     infer_shapes(result)
     details = QuantizationRecord(
         multiplications=share_by_type(result, work),
         float_layers=_float_layers(source, candidates, calibration, trial, work),
-        calibration_samples=request.samples,
+        calibration_samples=len(request.batches.samples),
         held_out_samples=request.held_out,
         calibration_cached=calibration.cached,
         error=trial.error,
     )
-    coverage = measure_coverage(result, grid.name).model_dump(include={"type", "weight_coverage", "casts"})
-    warnings = record.warnings + _sample_warnings(request)
+    coverage = measure_coverage(result, options.type).model_dump(include={"type", "weight_coverage", "casts"})
+    warnings = record.warnings + _sample_warnings(details)
     return result, record.model_copy(update=coverage | {"quantization": details, "warnings": warnings})
+
+
+@dataclass(frozen=True)
+class _Quantiser:
+    source: Model
+    #: The same graph in FP16.
+    half: Model
+    candidates: Candidates
+    costs: Costs
+    work: Mapping[str, Work]
+    options: PrecisionOptions
+    goal: Goal
+    request: Request
+
+    def choose(self) -> tuple[Calibration, Trial]:
+        """The first way to quantise that meets the limits."""
+        misses = []
+        for fitted in self._calibrations():
+            if (trial := self._search(fitted).best(self.request.aim)).error <= 1:
+                return fitted, trial
+            blamed = self._with_blame(fitted, trial.verdict)
+            search = self._search(blamed)
+            if (trial := search.best(self.request.aim)).error <= 1:
+                return blamed, trial
+            misses.append((trial, search))
+        trial, search = misses[0]
+        raise CheckFailed(_explain(trial, search.attainable(), self.options), key=("precision",))
+
+    def write(self, calibration: Calibration, chosen: Collection[str]) -> Model:
+        fitted = [one for one in calibration.fitted if one.site.name in chosen]
+        scale_outputs = self.options.channel_scales == "outputs"
+        return write_sites(self.half, fitted, GRIDS[self.options.type], scale_outputs=scale_outputs)
+
+    def _calibrations(self) -> Iterator[Calibration]:
+        """The values that a clip gives up are few, but they may be all that marks a rare class."""
+        options, request = self.options, self.request
+        goal = replace(self.goal, batches=request.batches, criteria=request.defaults)
+        total = sum(one.multiplications for one in self.work.values())
+        for method in dict.fromkeys([options.method, "max" if options.type == "int8" else options.method]):
+            settings = options.model_copy(update={"method": method})
+            yield fit_sites_once(
+                self.source, self.candidates.sites, settings, goal, total, request.key, force=request.force
+            )
+
+    def _with_blame(self, calibration: Calibration, verdict: Verdict) -> Calibration:
+        """A layer that ruins one class or one corner may do little harm on average."""
+        trials = self.request.trials
+        telling = Batches([trials.cases[number] for number in verdict.telling[:_TELLING_BATCHES]], trials.samples)
+        goal = replace(self.goal, batches=telling, criteria=self.request.defaults)
+        blame = measure_blame(self.source, calibration.fitted, GRIDS[self.options.type], goal)
+        errors = {name: max(error, more) for (name, error), more in zip(calibration.errors.items(), blame, strict=True)}
+        return replace(calibration, errors=errors)
+
+    def _search(self, calibration: Calibration) -> Search:
+        def attempt(chosen: Collection[str]) -> Verdict:
+            assert self.goal.expected
+            session, criteria = (
+                Session(self.write(calibration, chosen), threads=self.goal.threads),
+                self.request.criteria,
+            )
+            found = [
+                compare_outputs(self.goal.expected(feeds), session.run(feeds), criteria)
+                for feeds in track(self.request.trials, "trying a selection of layers")
+            ]
+            return judge_together(self.request.trials, found, criteria)
+
+        return Search(calibration.errors, self.costs, self.candidates.forced, self.options.min_share, attempt)
 
 
 def _prepared(model: Model) -> Model:
@@ -119,20 +174,10 @@ def _require_enough_layers(
     raise InputError(f"{what} can be {options.type.upper()}: {why}. {cure}", key=("precision",))
 
 
-def _try(candidate: Model, goal: Goal, slots: int) -> tuple[float, list[Comparison]]:
-    assert goal.expected
-    session, found = Session(candidate, threads=goal.threads), []
-    for index in track(spread(len(goal.batches), -(-_TRIAL_SAMPLES // slots)), "trying a selection of layers"):
-        feeds = goal.batches[index]
-        found.append(compare_outputs(goal.expected(feeds), session.run(feeds), goal.criteria))
-    comparisons = pool(found, [slots] * len(found), goal.criteria)
-    return excess(comparisons, goal.criteria), comparisons
-
-
 def _explain(missed: Trial, attainable: Trial, options: PrecisionOptions) -> str:
-    name, failed = options.type.upper(), next(item for item in missed.comparisons if not item.passed)
-    text = f'with {missed.share:.0%} of the multiplications in {name}, "{failed.output}" misses its limit: '
-    text += f"{failed.problem}.\n"
+    name, failed, corner = options.type.upper(), missed.verdict.comparison, missed.verdict.corner
+    text = f'with {missed.share:.0%} of the multiplications in {name}, "{failed.output}" misses its limit'
+    text += f"{f' at {corner}' if corner else ''}: {failed.problem}.\n"
     if attainable.error <= 1 and attainable.share:
         floor = int(attainable.share * 100) / 100
         text += f"It is met with {attainable.share:.0%}: set precision.min_share to {floor} to accept that. "
@@ -170,12 +215,12 @@ def _float_layers(
     ]
 
 
-def _sample_warnings(request: Request) -> list[str]:
-    if request.samples < _FEW_SAMPLES:
+def _sample_warnings(details: QuantizationRecord) -> list[str]:
+    if details.calibration_samples < _FEW_SAMPLES:
         return [
-            f"only {request.samples} samples calibrated the quantisation, and the same ones checked it. "
+            f"only {details.calibration_samples} samples calibrated the quantisation, and the same ones checked it. "
             "Other inputs may be clipped. Give 64 or more, as varied as those that the engine will see."
         ]
-    if not request.held_out:
-        return ["the quantisation was checked on the samples that calibrated it. Give more, and some are held out."]
+    if not details.held_out_samples:
+        return ["all the samples were needed to calibrate the quantisation, so the same ones checked it. Give more."]
     return []

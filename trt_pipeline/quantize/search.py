@@ -6,12 +6,13 @@ in squares, so one trial of the whole graph predicts how many of the worst must 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
+from trt_pipeline.precision.verdicts import Verdict
 from trt_pipeline.quantize.costs import Costs
-from trt_pipeline.records.comparison import Comparison
 
 #: The search leaves this margin where it can, as the samples that calibration has not seen do a little worse.
 _MARGIN = 0.7
@@ -25,24 +26,25 @@ class Trial:
     #: The sites that were left out for their error. The others that are not chosen were for their cost.
     sensitive: frozenset[str]
     share: float
-    #: As a multiple of the limit.
-    error: float
-    comparisons: list[Comparison]
+    verdict: Verdict
+
+    @property
+    def error(self) -> float:
+        return self.verdict.error
 
 
-Attempt = Callable[[Collection[str]], tuple[float, list[Comparison]]]
+Attempt = Callable[[frozenset[str]], Verdict]
 
 
 class Search:
     def __init__(
         self, errors: Mapping[str, float], costs: Costs, forced: Collection[str], min_share: float, attempt: Attempt
     ) -> None:
-        self._errors, self._costs, self._forced, self._attempt = errors, costs, forced, attempt
+        self._errors, self._costs, self._forced, self._attempt = errors, costs, forced, functools.cache(attempt)
         self._min_share = min_share
         free = [name for name in errors if name not in forced]
         self._ranked = sorted(free, key=lambda name: -(errors[name] ** 2) / max(costs.multiplications[name], 1))
         self._selections: dict[int, frozenset[str]] = {}
-        self._trials: dict[frozenset[str], tuple[float, list[Comparison]]] = {}
 
     def best(self, aim: float = 1.0) -> Trial:
         """The selection to use, which has at least `min_share` unless none has. It may still miss the limit."""
@@ -80,9 +82,7 @@ class Search:
 
     def _try(self, count: int) -> Trial:
         chosen = self._chosen(count)
-        if chosen not in self._trials:
-            self._trials[chosen] = self._attempt(chosen)
-        return Trial(chosen, frozenset(self._ranked[:count]), self._costs.share(chosen), *self._trials[chosen])
+        return Trial(chosen, frozenset(self._ranked[:count]), self._costs.share(chosen), self._attempt(chosen))
 
     def _chosen(self, count: int) -> frozenset[str]:
         if count not in self._selections:

@@ -10,6 +10,8 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.model import Model
+from trt_pipeline.precision.floors import floor_pins
+from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.precision.overrides import named_nodes, typed_nodes
 from trt_pipeline.precision.structure import Roles
@@ -24,6 +26,8 @@ class Candidates:
     forced: set[str]
     #: Why each other layer stays in floating point, by its name.
     reasons: dict[str, str]
+    #: Those of them that compute features for a logarithm or the like, such as a spectrogram.
+    front_end: set[str]
 
 
 def find_candidates(model: Model, options: PrecisionOptions, rescaled: Collection[str]) -> Candidates:
@@ -31,6 +35,8 @@ def find_candidates(model: Model, options: PrecisionOptions, rescaled: Collectio
     roles = Roles(Flow(model))
     nodes, outer = roles.flow.nodes, {node.name for node in model.graph.nodes}
     kept, forced = _from_the_recipe(nodes, options)
+    floored = {node.name: why for node, why in floor_pins(roles, Format("fp16", options.headroom))}
+    front_end = floored.keys() - forced
 
     def consider(node: gs.Node) -> Layer | str:
         if node.op not in WEIGHTED_OPS:
@@ -39,6 +45,8 @@ def find_candidates(model: Model, options: PrecisionOptions, rescaled: Collectio
             return "it is in the body of an If, a Loop or a Scan"
         if not roles.is_learned(node):
             return "it selects or decodes with fixed weights"
+        if node.name in front_end:
+            return floored[node.name]
         if node.name in rescaled:
             return "its values are outside the range of FP16"
         return "the recipe keeps it" if node.name in kept else as_layer(node)
@@ -50,7 +58,8 @@ def find_candidates(model: Model, options: PrecisionOptions, rescaled: Collectio
             message = f'node "{name}" cannot be {options.type.upper()}: {reasons[name]}.'
             raise InputError(message, key=("precision", "force"))
     sites = group_by_source([layer for layer in found.values() if isinstance(layer, Layer)])
-    return Candidates(sites, {site.name for site in sites if any(x.name in forced for x in site.layers)}, reasons)
+    insisted = {site.name for site in sites if any(layer.name in forced for layer in site.layers)}
+    return Candidates(sites, insisted, reasons, front_end & reasons.keys())
 
 
 def _from_the_recipe(nodes: list[gs.Node], options: PrecisionOptions) -> tuple[set[str], set[str]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from trt_pipeline.precision.operators import is_fp32
 from trt_pipeline.progress import track
 from trt_pipeline.quantize.grid import Grid
 from trt_pipeline.quantize.write import Fitted, write_sites
+from trt_pipeline.records.comparison import Comparison
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.criteria import smooth_excess
-from trt_pipeline.tasks.outputs import compare_outputs
+from trt_pipeline.tasks.outputs import compare_outputs, excess, pool
 
 #: All the trials together get about this many multiplications, and their batches this much memory.
 _MULTIPLICATIONS, _BYTES = 200e9, 256 << 20
@@ -29,7 +30,27 @@ _RUINED = 1e3
 def measure_sensitivity(
     model: Model, fitted: Sequence[Fitted], grid: Grid, goal: Goal, multiplications: int
 ) -> list[float]:
-    """Each site's error, as a multiple of the goal's limits. `multiplications` is the model's count for one batch.
+    """Each site's error, as a multiple of the goal's limits. `multiplications` is the model's count for one batch."""
+    count = round(_MULTIPLICATIONS / (multiplications * len(fitted) / 2))
+    errors = []
+    for batches in _each_alone(model, fitted, grid, goal, int(np.clip(count, _FEWEST_BATCHES, _MOST_BATCHES))):
+        squares = [min(smooth_excess(batch, goal.criteria), _RUINED) ** 2 for batch in batches]
+        errors.append(math.sqrt(sum(squares) / len(squares)))
+    return errors
+
+
+def measure_blame(model: Model, fitted: Sequence[Fitted], grid: Grid, goal: Goal) -> list[float]:
+    """Likewise on a few batches that went wrong, where changed answers count too."""
+    return [
+        min(excess(pool(batches, [1] * len(batches), goal.criteria), goal.criteria), _RUINED)
+        for batches in _each_alone(model, fitted, grid, goal, len(goal.batches))
+    ]
+
+
+def _each_alone(
+    model: Model, fitted: Sequence[Fitted], grid: Grid, goal: Goal, count: int
+) -> Iterator[list[list[Comparison]]]:
+    """For each site, the comparisons on up to `count` batches when it alone is quantised.
 
     Only what comes after a site is run for it, from tensors that are computed once.
     """
@@ -37,17 +58,11 @@ def measure_sensitivity(
     cuts = [_cut_before(flow, one) for one in fitted]
     outputs = [tensor.name for tensor in model.graph.outputs]
     session = Session(model, [*outputs, *(name for cut in cuts for name in cut)], threads=goal.threads, literal=True)
-    count = round(_MULTIPLICATIONS / (multiplications * len(fitted) / 2))
-    examples = _examples(session.run, goal, int(np.clip(count, _FEWEST_BATCHES, _MOST_BATCHES)))
+    examples = _examples(session.run, goal, count)
     del session
-
-    errors = []
     for index in track(range(len(fitted)), "measuring each layer's effect"):
         rest = Session(write_sites(model, [fitted[index]], grid, fold=False), inputs=cuts[index], threads=goal.threads)
-        comparisons = (compare_outputs(expected, rest.run(tensors), goal.criteria) for tensors, expected in examples)
-        squares = [min(smooth_excess(batch, goal.criteria), _RUINED) ** 2 for batch in comparisons]
-        errors.append(math.sqrt(sum(squares) / len(squares)))
-    return errors
+        yield [compare_outputs(expected, rest.run(tensors), goal.criteria) for tensors, expected in examples]
 
 
 def _examples(run: Callable[[Tensors], Tensors], goal: Goal, count: int) -> list[tuple[Tensors, Tensors]]:

@@ -35,6 +35,12 @@ class ArraySource(Source):
     def sample(self, index: int) -> Sample:
         return Sample(f"sample {index}")
 
+    def capacity(self, shapes: Mapping[str, Shape]) -> int:
+        """An input that has no batch axis takes one sample, however long its first axis is."""
+        several = [(samples, shapes[name]) for name, samples in self.arrays.items() if len(samples) > 1]
+        sizes = (1 if samples.ndim > len(shape) else max(shape[0], 1) for samples, shape in several)
+        return min(sizes, default=self.rows(shapes))
+
     def shapes_for(self, indices: Sequence[int], profile: Profile) -> dict[str, Shape]:
         """The samples keep their own shape where the profile admits it."""
         shapes = super().shapes_for(indices, profile)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import overload
@@ -22,6 +23,24 @@ class Case:
     def slots(self) -> int:
         return max(batch_size(self.shapes), 1)
 
+    @property
+    def elements(self) -> int:
+        return sum(map(math.prod, self.shapes.values()))
+
+    @property
+    def sample_shapes(self) -> tuple[Shape, ...]:
+        """The same for cases that differ only in their batch size."""
+        batch = (batch_size(self.shapes),)
+        return tuple(shape[1:] if len(shape) > 1 and shape[:1] == batch else shape for shape in self.shapes.values())
+
+    def is_batch(self, samples: SampleSet) -> bool:
+        """Whether the first axis counts samples, and not the steps of one."""
+        return samples_per_batch(self.shapes, samples) == self.slots
+
+    def numbers(self, samples: SampleSet) -> list[int]:
+        """Those of the samples that it holds whole, among all that were given."""
+        return samples.numbers(self.start, samples_per_batch(self.shapes, samples))
+
     def feeds(self, samples: SampleSet) -> dict[str, Array]:
         return samples.batch(self.shapes, self.start)
 
@@ -30,6 +49,10 @@ def batch_size(shapes: Mapping[str, Shape]) -> int:
     """The first axis of the input with the most axes."""
     longest: Shape = max(shapes.values(), key=len, default=())
     return longest[0] if longest else 1
+
+
+def samples_per_batch(shapes: Mapping[str, Shape], samples: SampleSet) -> int:
+    return min([max(batch_size(shapes), 1), *samples.capacities(shapes)])
 
 
 def sample_count(feeds: Tensors) -> int:
@@ -51,13 +74,15 @@ def corner_cases(profiles: Sequence[Profile]) -> list[Case]:
 def sweep_cases(profiles: Sequence[Profile], samples: SampleSet, start: int = 0) -> list[Case]:
     """The samples from number `start` on, at the first profile's optimal shape."""
     shapes = shapes_at(profiles[0], "opt")
-    step = max(batch_size(shapes), 1)
+    step = samples_per_batch(shapes, samples)
     return [Case(f"samples-{first}", 0, shapes, first) for first in range(start, len(samples), step)]
 
 
 def all_cases(profiles: Sequence[Profile], samples: SampleSet) -> list[Case]:
     corners = corner_cases(profiles)
-    return corners + sweep_cases(profiles, samples, start=sum(case.slots for case in corners))
+    # Where the first axis is no batch, the corners hold fewer samples than their slots, and not the first ones.
+    are_batches = all(case.is_batch(samples) for case in corners)
+    return corners + sweep_cases(profiles, samples, start=sum(case.slots for case in corners) if are_batches else 1)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
 from trt_pipeline.errors import InputError
 from trt_pipeline.samples.image_files import list_images
 from trt_pipeline.samples.options import SampleOptions
@@ -22,8 +26,19 @@ def hash_samples(options: SampleOptions) -> dict[str, str]:
         # Beside text, the number of sentences decides which images are used.
         used = found if options.text else [found[index] for index in spread(len(found), options.limit)]
         files |= {f"samples/{path.relative_to(folder).as_posix()}": path for path in used}
+    return hashes | _hash_files(files)
+
+
+def hash_every_image(options: SampleOptions) -> str:
+    """One digest for the images, if `limit` leaves some out of `hash_samples`. FP16's ranges come from those too."""
+    found = list_images(options.images) if options.images else []
+    digests = _hash_files({str(path): path for path in found}) if len(found) > options.limit else {}
+    return hashlib.sha256("".join(digests.values()).encode()).hexdigest()
+
+
+def _hash_files(files: Mapping[str, Path]) -> dict[str, str]:
     try:
-        return hashes | {printable(label): sha256_file(path) for label, path in files.items()}
+        return {printable(label): sha256_file(path) for label, path in files.items()}
     except OSError as error:
         message = f"cannot read the samples {error.filename}: {error.strerror}. Paths are relative to the recipe."
         raise InputError(message, key=("samples",)) from error

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from trt_pipeline.errors import InputError, quoted
@@ -62,8 +64,9 @@ class SampleSet:
         refuse_idle_keys(options, self._specs, plans.values(), self.seeded)
         if options.image_options.model_dump(exclude_defaults=True):  # keys that no sample needed are for a service
             self.preprocessing = plans
-        self._available = max(map(len, self._sources), default=_SEEDED_SAMPLES)
-        self._chosen = spread(self._available, options.limit)
+        #: How many samples there are, with those that `limit` leaves out.
+        self.given = max(map(len, self._sources), default=_SEEDED_SAMPLES)
+        self._chosen: Sequence[int] = spread(self.given, options.limit)
 
     def __len__(self) -> int:
         return len(self._chosen)
@@ -72,16 +75,36 @@ class SampleSet:
         """Samples from number `start` on, one to a slot."""
         feeds = synthetic_feeds(self._model, {name: shapes[name] for name in self.seeded}, self._options.seed + start)
         for source in self._sources:
-            indices = [index % len(source) for index in self._indices(start, source.rows(shapes))]
+            indices = [index % len(source) for index in self.numbers(start, source.rows(shapes))]
             feeds |= source.read(indices, shapes).feeds
         return {spec.name: feeds[spec.name] for spec in self._specs}
+
+    def only(self, numbers: Sequence[int]) -> SampleSet:
+        """Other samples from the same files, by their numbers among all that were given."""
+        other = copy.copy(self)
+        other._chosen = numbers
+        return other
+
+    def numbers(self, start: int, count: int) -> list[int]:
+        """Those of `count` samples from `start` on, among all that were given."""
+        return [self._chosen[(start + slot) % len(self)] for slot in range(count)]
+
+    def capacities(self, shapes: Mapping[str, Shape]) -> list[int]:
+        """How many samples a batch of these shapes takes from each source that has several."""
+        return [source.capacity(shapes) for source in self._sources if len(source) > 1]
+
+    @cached_property
+    def token_counts(self) -> list[int]:
+        """The length of each given sample, if sentences are all that the model takes."""
+        source = self._sources[0] if len(self._sources) == 1 and not self.seeded else None
+        return source.token_counts() if isinstance(source, TextSource) else []
 
     def labels(self, start: int, slots: int) -> list[str]:
         """The id of what `batch` puts in each slot."""
         if not self._sources:
             return ["seeded"] * slots
         source = max(self._sources, key=len)
-        ids = [source.sample(index).id for index in self._indices(start, slots)]
+        ids = [source.sample(index).id for index in self.numbers(start, slots)]
         if not isinstance(source, ImageSource):
             return ids
         return [name if slot < len(self) else f"{name} (view {slot // len(self)})" for slot, name in enumerate(ids)]
@@ -94,8 +117,8 @@ class SampleSet:
                 f"{quoted(self.seeded)} had no samples and got seeded random values. That is weaker evidence than "
                 "real data. Add samples to the recipe."
             )
-        if len(self) < self._available:
-            found.append(f"only {len(self)} of the {self._available} samples were used. Raise samples.limit for more.")
+        if len(self) < self.given:
+            found.append(f"only {len(self)} of the {self.given} samples were checked. Raise samples.limit for more.")
         if self._sources and not self._options.images and len(self) < largest_batch:
             found.append(f"there are only {len(self)} samples, so some repeat in a batch of {largest_batch}.")
         if self._options.images and self._config and self._config.caveat and not self._options.resize:
@@ -107,9 +130,6 @@ class SampleSet:
         if found := find_tokenizer(self._options.tokenizer, self._model.metadata, self._specs):
             write_text(folder / found.settings.tokenizer, found.definition)
         return found.settings if found else None
-
-    def _indices(self, start: int, slots: int) -> list[int]:
-        return [self._chosen[(start + slot) % len(self)] for slot in range(slots)]
 
     def _open_files(self, arrays: Source | None) -> list[Source]:
         """The images and the sentences, and the `arrays` that go with them."""

@@ -61,6 +61,10 @@ class Source(ABC):
         """How many samples a batch of these shapes holds."""
         return max(max((shapes[name] for name in self.inputs), key=len)[:1] or [1]) or 1
 
+    def capacity(self, shapes: Mapping[str, Shape]) -> int:
+        """How many of those reach every input."""
+        return self.rows(shapes)
+
     def shapes_for(self, indices: Sequence[int], profile: Profile) -> dict[str, Shape]:
         """The profile's optimal shapes, with the batch as near to the number of samples as it allows."""
         optimal = {name: profile[name].opt for name in self.inputs}

@@ -22,6 +22,7 @@ _KEY = ("samples", "tokenizer")
 _ROLES = {"mask": "attention_mask", "type": "type_ids", "segment": "type_ids", "position": "positions"}
 #: Inputs of the same shape that no tokenizer fills.
 _OTHERS = ("decoder", "global", "head", "label")
+_CHUNK, _ANY_LENGTH = 1024, 1 << 30
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,11 @@ class TextSource(Source):
         rows = self.tokenizer.encode([self.sentences[index] for index in indices], bounds.max[1])
         length = max(bounds.min[1], *(len(row["ids"]) for row in rows))
         return {name: (shape[0], length) for name, shape in super().shapes_for(indices, profile).items()}
+
+    def token_counts(self) -> list[int]:
+        """Each sentence's length, as far as the model takes it."""
+        chunks = (self.sentences[start : start + _CHUNK] for start in range(0, len(self), _CHUNK))
+        return [len(row["ids"]) for chunk in chunks for row in self.tokenizer.encode(chunk, _ANY_LENGTH)]
 
     def read(self, indices: Sequence[int], shapes: Mapping[str, Shape]) -> Batch:
         roles = self.tokenizer.settings.inputs

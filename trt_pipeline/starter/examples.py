@@ -8,7 +8,7 @@ from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.files import read_npz
 from trt_pipeline.preprocessing.metadata import image_config
-from trt_pipeline.samples.image_files import list_images, read_image
+from trt_pipeline.samples.image_files import image_size, list_images
 from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.samples.source import spread
@@ -52,7 +52,7 @@ def _of_array(spec: TensorSpec, array: Array) -> Shape | None:
 
 def _common_size(samples: SampleOptions) -> tuple[int, int] | None:
     paths = list_images(samples.images) if samples.images else []
-    sizes = {read_image(paths[index]).size for index in spread(len(paths), 8)}
+    sizes = {image_size(paths[index]) for index in spread(len(paths), 8)}
     if len(sizes) != 1 or max(size := sizes.pop()) > _LARGEST_SIDE:
         return None
     return size[1], size[0]

@@ -117,12 +117,17 @@ class _Quantiser:
         return write_sites(self.half, fitted, GRIDS[self.options.type], scale_outputs=scale_outputs)
 
     def _calibrations(self) -> Iterator[Calibration]:
-        """The values that a clip gives up are few, but they may be all that marks a rare class."""
+        """The recipe's, and then plainer ones.
+
+        Clipping and equalising lower the mean error by giving up a few values, which may be all that marks a class.
+        """
         options, request = self.options, self.request
         goal = replace(self.goal, batches=request.batches, criteria=request.defaults)
         total = sum(one.multiplications for one in self.work.values())
-        for method in dict.fromkeys([options.method, "max" if options.type == "int8" else options.method]):
-            settings = options.model_copy(update={"method": method})
+        unclipped = "max" if options.type == "int8" else options.method
+        choices = [(options.method, options.equalize), (unclipped, options.equalize), (unclipped, False)]
+        for method, equalize in dict.fromkeys(choices):
+            settings = options.model_copy(update={"method": method, "equalize": equalize})
             yield fit_sites_once(
                 self.source, self.candidates.sites, settings, goal, total, request.key, force=request.force
             )

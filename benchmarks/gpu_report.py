@@ -4,10 +4,12 @@
 
 YOLOv5n is included where $TRT_PIPELINE_TEST_DATA has yolov5n/yolov5n.onnx and yolov5n/photos, and in INT8 and
 FP8 where it has coco128/images too. The kernel benchmark needs PyTorch and torchvision, here or in
-$TRT_PIPELINE_TORCH_PYTHON. Exits with 1 if a step failed.
+$TRT_PIPELINE_TORCH_PYTHON. The models that are timed with and without `optimize` are exported there too, if it has
+what `optimize_export` needs, unless --models has them already. Exits with 1 if a step failed.
 """
 
 import argparse
+import json
 import os
 import platform
 import re
@@ -16,10 +18,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.optimize import BATCH, TARGETS, input_shapes
 from trt_pipeline import __version__, host
+from trt_pipeline.bench.trtexec import find_trtexec
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.bundle.reader import open_bundle
 from trt_pipeline.cli.run import DEMO_RECIPE
@@ -39,6 +44,7 @@ QUICK_BENCH = ("bench.min_rounds=5", "bench.max_rounds=10", "bench.layers=false"
 BARE, DETECTOR_LIMIT = "YOLOv5n, no NMS", 1.10
 KERNEL_BENCHMARK = "kernel benchmark"
 KERNEL_TARGETS = "LayerNorm at 85% of copy bandwidth, attention level with PyTorch's SDPA, NMS 5 times torchvision's"
+EXPORTERS = ["torch", "onnxscript", "timm", "transformers", "ultralytics", "onnxslim"]
 LOG_CHARACTERS = 6000
 
 
@@ -65,7 +71,7 @@ class Result:
     manifest: Manifest | None = None
 
 
-def plan_steps(folder: Path, data: Path | None) -> list[Step]:
+def plan_steps(folder: Path, data: Path | None, models: Path) -> list[Step]:
     """The most telling first, since time may run out."""
     backend, gpu = preferred_backend(), host.find_gpu()
     no_gpu = "" if gpu else "this host has no GPU"
@@ -73,9 +79,7 @@ def plan_steps(folder: Path, data: Path | None) -> list[Step]:
     classic_only = "" if backend and backend.name == "tensorrt" else "only classic TensorRT has this method"
 
     def recipe(name: str, path: Path, *settings: str, **options) -> Step:
-        bundle = folder / re.sub(r"\W+", "-", name)
-        overrides = [word for setting in (*QUICK_BENCH, *settings) for word in ("--set", setting)]
-        return Step(name, (*CLI, "run", str(path), "-o", str(bundle), *overrides), bundle=bundle, **options)
+        return run_step(name, path, folder / re.sub(r"\W+", "-", name), settings, **options)
 
     def yolo(name: str, *settings: str, skip: str = "", **options) -> Step:
         files = (f"source.onnx={data}/yolov5n/yolov5n.onnx", f"samples.images={data}/yolov5n/photos")
@@ -96,28 +100,62 @@ def plan_steps(folder: Path, data: Path | None) -> list[Step]:
     return [
         Step("doctor", (*CLI, "doctor"), 30),
         recipe("demo", DEMO_RECIPE),
-        yolo(BARE, "surgery=[]"),
+        yolo(BARE, "surgery=[optimize]"),
         with_nms("portable"),
         with_nms("portable", "surgery.nms.unroll=8", label=" unrolled"),
         with_nms("plugin", seconds=240),  # it compiles the library
         with_nms("efficient", skip=classic_only),
         with_nms("onnx", skip=classic_only),
         Step("GPU tests", (*PYTEST, "-m", "gpu", "tests/gpu", "tests/cpp"), skip=no_gpu),
-        kernel_benchmark(no_gpu),
+        torch_step(KERNEL_BENCHMARK, ["benchmarks.plugin_kernels"], ["torch", "torchvision"], 150, no_gpu),
         quantised("int8", since=75),
         quantised("fp8", since=89),
+        *optimize_steps(folder, models),
         Step("kernel tests", (*PYTEST, "-n", "auto", "--maxprocesses", "8", "tests/kernels"), 600),
     ]
 
 
-def kernel_benchmark(skip: str) -> Step:
+def torch_step(name: str, arguments: list[str], modules: list[str], seconds: float, skip: str = "") -> Step:
     try:
         torch = find_interpreter("torch", None)
-        if not skip and torch.ask("packages", {"modules": ["torch"], "distributions": []})["missing"]:
-            skip = "it needs PyTorch and torchvision, here or in TRT_PIPELINE_TORCH_PYTHON"
+        if not skip and torch.ask("packages", {"modules": modules, "distributions": []})["missing"]:
+            skip = f"it needs {', '.join(modules)}, here or in TRT_PIPELINE_TORCH_PYTHON"
     except HostError as error:
-        return Step(KERNEL_BENCHMARK, skip=str(error))
-    return Step(KERNEL_BENCHMARK, (torch.path, "-m", "benchmarks.plugin_kernels"), 150, skip=skip)
+        return Step(name, skip=str(error))
+    return Step(name, (torch.path, "-m", *arguments), seconds, skip=skip)
+
+
+def optimize_steps(folder: Path, models: Path) -> Iterator[Step]:
+    """The plain engine is the one that trtexec would build from the same FP16 graph."""
+    missing = [name for name in TARGETS if not (models / f"{name}.onnx").is_file()]
+    export = torch_step("export", ["benchmarks.optimize_export", str(models), *missing], EXPORTERS, 900)
+    if missing:
+        yield export
+    for name in TARGETS:
+        for variant, surgery in (("plain", []), ("optimize", ["optimize"])):
+            bundle = folder / f"{name}-{variant}"
+            recipe = {
+                "source": {"onnx": str(models / f"{name}.onnx")},
+                "profiles": [input_shapes(name)],
+                "samples": "noise",
+                "surgery": surgery,
+                "bench": {"trtexec": has_trtexec()},
+            }
+            write_text(path := folder / f"{name}-{variant}.yaml", json.dumps(recipe))
+            skip = export.skip if name in missing else ""
+            yield run_step(f"{name}, {variant}", path, bundle, (), seconds=300, skip=skip)
+
+
+def has_trtexec() -> bool:
+    try:
+        return bool((backend := preferred_backend()) and find_trtexec(backend.name))
+    except HostError:
+        return False
+
+
+def run_step(name: str, recipe: Path, bundle: Path, settings: Sequence[str], **options) -> Step:
+    overrides = [word for setting in (*QUICK_BENCH, *settings) for word in ("--set", setting)]
+    return Step(name, (*CLI, "run", str(recipe), "-o", str(bundle), *overrides), bundle=bundle, **options)
 
 
 def perform(step: Step, seconds_left: float) -> Result:
@@ -183,6 +221,20 @@ def engine_rows(results: list[Result]) -> list[list[str]]:
     return rows
 
 
+def optimize_rows(results: list[Result]) -> list[list[str]]:
+    timed = {r.step.name: r.manifest.bench.cases[0] for r in results if r.manifest and r.manifest.bench}
+    rows = []
+    for name in TARGETS:
+        cases = [timed.get(f"{name}, {variant}") for variant in ("plain", "optimize")]
+        if not all(cases):
+            rows.append([name, "not measured", "", "", "", ""])
+            continue
+        plain, optimized = (case.timings["compute"].p50.value for case in cases)
+        theirs = [f"{1000 * case.batch / case.trtexec.throughput:.3f}" if case.trtexec else "not run" for case in cases]
+        rows.append([name, f"{plain:.3f}", f"{optimized:.3f}", f"{optimized / plain:.2f}", *theirs])
+    return rows
+
+
 def fenced(text: str) -> str:
     if len(text) > LOG_CHARACTERS:
         text = f"{text[: LOG_CHARACTERS // 4]}\n...\n{text[-3 * LOG_CHARACTERS // 4 :]}"
@@ -202,6 +254,10 @@ def render(results: list[Result], machine: list[tuple[str, str]]) -> str:
         markdown_table(("Step", "Status", "Seconds", "Detail"), steps),
         "## Engines",
         markdown_table(engines, engine_rows(results)),
+        f"## optimize\n\nMilliseconds for a batch of {BATCH}. Ours are medians, and trtexec's come from its throughput.",
+        markdown_table(
+            ("Model", "Plain", "Optimized", "Ratio", "trtexec, plain", "trtexec, optimized"), optimize_rows(results)
+        ),
         f"## Kernels\n\nTargets: {KERNEL_TARGETS}.",
         "\n".join(line for line in kernels.splitlines() if line.startswith("|")) or "Not measured.",
         "## Logs",
@@ -228,10 +284,12 @@ def report(steps: list[Step], output: Path, seconds: float) -> list[Result]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("-o", "--output", type=Path, default=Path("out/gpu-report.md"))
-    parser.add_argument("--minutes", type=float, default=9.5, help="for all the steps together")
+    parser.add_argument("--minutes", type=float, default=30, help="for all the steps together")
+    parser.add_argument("--models", type=Path, default=Path("out/optimize-models"), help="from optimize_export")
     arguments = parser.parse_args()
     data = os.environ.get("TRT_PIPELINE_TEST_DATA")
-    steps = plan_steps(arguments.output.absolute().with_suffix(".bundles"), Path(data).absolute() if data else None)
+    folder = arguments.output.absolute().with_suffix(".bundles")
+    steps = plan_steps(folder, Path(data).absolute() if data else None, arguments.models.absolute())
     results = report(steps, arguments.output, 60 * arguments.minutes)
     print(f"Report: {arguments.output}")
     return int(any(result.status == "failed" for result in results))

@@ -2,8 +2,9 @@
 
     python -m benchmarks.optimize_export FOLDER [--torchscript] [NAME]...
 
-Needs torch, onnxscript, timm, transformers, ultralytics and onnxslim. The text models are trained ones from the hub.
-The others have seeded weights, since the builder's kernels do not depend on their values. A model that timm can
+Needs torch, onnxscript, timm, transformers, ultralytics and onnxslim. The text models are trained ones from the hub,
+with sentences in `<name>.npz`. The others have seeded weights, since the builder's kernels do not depend on their
+values. A model that timm can
 reparameterise is also written as `<name>.reparameterized.onnx`.
 """
 
@@ -18,10 +19,13 @@ from pathlib import Path
 # Ultralytics reads these when it is imported. By default it installs packages and sends analytics.
 os.environ |= {"YOLO_AUTOINSTALL": "false", "YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": tempfile.gettempdir()}
 
+import numpy as np
 import timm
 import torch
 import transformers
 from timm.utils import reparameterize_model
+
+from benchmarks.precision_export import TEXTS
 
 DETECTORS = ("yolov8n", "yolo11n", "yolo26n", "yolov9t", "yolov10n")
 REPARAMETERIZED = ("repvgg_a0", "mobileone_s0", "fastvit_t8", "repvit_m0_9")
@@ -110,7 +114,10 @@ def export_classifier(name: str, path: Path, torchscript: bool) -> None:
 def export_text(name: str, path: Path, torchscript: bool) -> None:
     repository, kind = TEXT[name]
     tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
-    tokens = tokenizer(["Engines are built from graphs.", "Why?"], padding=True, return_tensors="pt")
+    tokens = tokenizer(TEXTS[:2], padding=True, return_tensors="pt")
+    np.savez(
+        path.with_suffix(".npz"), **tokenizer(TEXTS, padding=True, return_token_type_ids=False, return_tensors="np")
+    )
     model = FirstOutput(getattr(transformers, kind).from_pretrained(repository))
     export(model, {key: tokens[key] for key in ("input_ids", "attention_mask")}, path, torchscript)
 

@@ -8,4 +8,6 @@ samples:
 evaluate:
   images: val # a folder of photos for each class
   classes: classes.txt # the folders' names in the model's order, one to a line
+surgery:
+  - optimize
 precision: int8

@@ -9,4 +9,5 @@ surgery:
   - fuse_attention
   # For RT-DETR, use activation: sigmoid.
   - top_detections: {activation: softmax, image_size: input, score_threshold: 0.5, max_detections: 100}
+  - optimize
 precision: fp16

@@ -6,9 +6,10 @@ profiles:
   - input_ids: &tokens {min: [1, 1], opt: [8, 64], max: [16, 256]}
     attention_mask: *tokens
     token_type_ids: *tokens
-# Without samples the checks run on seeded tokens, which is weaker evidence than your own text:
-# samples:
-#   text: sentences.txt
+samples:
+  text: sentences.txt # one to a line, like those that the engine will see
+surgery:
+  - optimize
 precision: fp16
 check:
   tolerance: {relative: 0.01, cosine: 0.999}

@@ -4,9 +4,10 @@ name: mobilevit_native
 source:
   timm: {model: mobilevit_s}
 batch: {min: 1, opt: 8, max: 32}
-# samples:
-#   images: photos # a folder of pictures like those that the engine will see
+samples:
+  images: photos # a folder of pictures like those that the engine will see
 surgery:
   - fuse_layer_norm: {target: native, expect: 21}
   - fuse_attention: {target: native, expect: 9}
+  - optimize
 precision: fp16

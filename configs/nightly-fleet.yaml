@@ -1,6 +1,6 @@
 # Does a plugin pay on each of our GPUs? Eight variants of YOLOv5 and four of MiniLM, on two GPU types.
 #   trt-pipeline suite configs/nightly-fleet.yaml --ray auto
-# Without --ray, a host runs the jobs for its own GPU type. yolov5.yaml says where to put its model and photos.
+# Without --ray, a host runs the jobs for its own GPU type. The two recipes say which files to put beside them.
 version: 1
 name: fleet
 gpus: [L4, A10G]
@@ -21,7 +21,7 @@ recipes:
     set: {build.backend: tensorrt}
     variants:
       native:
-        surgery: [fuse_layer_norm, fuse_attention]
+        surgery: [fuse_layer_norm, fuse_attention, optimize]
       plugin:
-        surgery: [fuse_layer_norm: {target: plugin}, fuse_attention: {target: plugin}]
+        surgery: [fuse_layer_norm: {target: plugin}, fuse_attention: {target: plugin}, optimize]
     gates: {plan_size: 5%}

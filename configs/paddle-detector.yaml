@@ -8,6 +8,9 @@ source:
       image: [batch, 3, 640, 640]
       scale_factor: {shape: [batch, 2], values: [0.5, 2]}
 batch: {min: 1, opt: 4, max: 8}
+samples:
+  images: photos # a folder of pictures like those that the engine will see
 surgery:
   - nms: {scores_layout: bcn, multi_label: true, score_threshold: 0.25, iou_threshold: 0.7}
+  - optimize
 precision: fp16

@@ -11,4 +11,5 @@ surgery:
   - dynamic_batch
   - yolo_split: {layout: v8, extras: angles}
   - nms: {score_threshold: 0.25, iou_threshold: 0.45, max_detections: 100}
+  - optimize
 precision: fp16

@@ -9,4 +9,5 @@ samples:
 surgery:
   - dynamic_batch
   - top_detections: {score_threshold: 0.25, max_detections: 100}
+  - optimize
 precision: fp16

@@ -10,4 +10,5 @@ surgery:
   - yolo_split: {layout: v5}
   - nms: {method: auto, score_threshold: 0.25, iou_threshold: 0.45, max_detections: 100}
   - resize_input: {frame: [1080, 1920], channel_order: bgr, size: [640, 640]}
+  - optimize
 precision: fp16

@@ -11,4 +11,5 @@ samples:
 surgery:
   - yolo_split: {layout: v5}
   - nms: {method: auto, score_threshold: 0.25, iou_threshold: 0.45, max_detections: 100}
+  - optimize
 precision: fp16

@@ -11,4 +11,5 @@ samples:
 surgery:
   - yolo_split: {layout: v8}
   - nms: {method: auto, score_threshold: 0.25, iou_threshold: 0.7, max_detections: 300}
+  - optimize
 precision: fp16

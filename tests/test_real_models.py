@@ -62,7 +62,9 @@ def test_the_yolov8_recipe_on_a_trained_head_in_that_layout(test_data, tmp_path)
 
 
 def test_minilm(tmp_path):
-    bundle = run(CONFIGS / "minilm.yaml", tmp_path / "out")
+    (tmp_path / "sentences.txt").write_text("Engines are built from graphs.\nWhy?\nA fox jumps over a lazy dog.\n")
+    bundle = run(CONFIGS / "minilm.yaml", tmp_path / "out", overrides=[f"samples.text={tmp_path / 'sentences.txt'}"])
+    assert bundle.manifest.passes[0].details["attention_biases"] == 6
     assert [trial.shapes["input_ids"] for trial in bundle.manifest.check.trials] == [(8, 64), (1, 1), (16, 256)]
     assert bundle.engine.fused_attentions == 6
     assert bundle.engine.size_bytes < 0.65 * (bundle.path / "graphs" / "export.onnx").stat().st_size

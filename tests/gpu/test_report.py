@@ -46,9 +46,19 @@ def test_a_detector_is_compared_with_the_bare_network(pretend_gpu, bundle):
     assert [row[-1] for row in gpu_report.engine_rows([untimed, results[1]])] == ["", ""]
 
 
+def test_a_model_is_timed_with_and_without_optimize(pretend_gpu, bundle):
+    results = []
+    for variant, milliseconds in (("plain", 100), ("optimize", 80)):
+        pretend_gpu.latency_ms = lambda shapes, milliseconds=milliseconds: milliseconds
+        manifest = benchmark(bundle, batch_sizes=[8]).manifest
+        results.append(Result(Step(f"yolov8n, {variant}"), "passed", "", manifest=manifest))
+    timed, untimed, *_ = gpu_report.optimize_rows(results)
+    assert (timed[0], *timed[3:]) == ("yolov8n", "0.80", "not run", "not run") and untimed[1] == "not measured"
+
+
 def test_every_recipe_and_setting_is_valid(tmp_path):
-    recipes = [step.command for step in gpu_report.plan_steps(tmp_path, tmp_path) if step.bundle]
-    assert len(recipes) == 9
+    recipes = [step.command for step in gpu_report.plan_steps(tmp_path, tmp_path, tmp_path) if step.bundle]
+    assert len(recipes) == 9 + 2 * len(gpu_report.TARGETS)
     for command in recipes:
         settings = [command[index + 1] for index, word in enumerate(command) if word == "--set"]
         assert load_recipe(command[command.index("run") + 1], settings).bench.min_rounds == 5
@@ -56,6 +66,6 @@ def test_every_recipe_and_setting_is_valid(tmp_path):
 
 @pytest.mark.slow
 def test_the_demo_goes_as_far_as_this_host_allows(tmp_path):
-    [demo] = [step for step in gpu_report.plan_steps(tmp_path, None) if step.name == "demo"]
+    [demo] = [step for step in gpu_report.plan_steps(tmp_path, None, tmp_path) if step.name == "demo"]
     [result] = gpu_report.report([demo], tmp_path / "report.md", 300)
     assert result.status == ("passed" if result.manifest.bench else "built only")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,7 +42,6 @@ def init(
     from trt_pipeline.export.options import SourceOptions
     from trt_pipeline.records.surgery import by_reason
     from trt_pipeline.samples.options import SampleOptions
-    from trt_pipeline.starter.narrowing import why_samples_fall_short
     from trt_pipeline.starter.plan import plan_recipe
     from trt_pipeline.starter.text import Source, recipe_text, samples_key
     from trt_pipeline.storage import write_text
@@ -60,8 +58,6 @@ def init(
         _require_free(recipe, [*files, *filter(None, [samples])], force=force)
         loaded = loaded or _export(kind, location, Path(scratch, "bundle"))
         plan = plan_recipe(loaded, preferred_backend(), samples=options)
-        if not plan.samples_problem:
-            plan = replace(plan, why_fp32=why_samples_fall_short(loaded, options) or plan.why_fp32)
     write_text(recipe, recipe_text(plan, Source(kind, location, loaded.metadata), recipe, samples))
     for suggestion in plan.suggestions:
         if suggestion.why:

@@ -10,4 +10,5 @@ surgery:
   - fuse_attention: {target: native, expect: 1}
   - yolo_split: {layout: v5}
   - nms: {score_threshold: 0.25, iou_threshold: 0.45, max_detections: 20}
+  - optimize
 precision: fp16

@@ -11,7 +11,6 @@ from trt_pipeline.graph.builder import MIN_OPSET
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
-from trt_pipeline.oracle.session import Session
 from trt_pipeline.preprocessing.metadata import text_config
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import Refusal
@@ -20,11 +19,12 @@ from trt_pipeline.shapes import Tensors, TensorSpec
 from trt_pipeline.starter.draft import Draft, Suggestion
 from trt_pipeline.starter.examples import example_feeds, example_shapes
 from trt_pipeline.starter.heads import decode_head, replace_own_nms
-from trt_pipeline.starter.narrowing import computes_from_picks, discrete_outputs
+from trt_pipeline.starter.narrowing import computes_from_picks, discrete_outputs, why_samples_fall_short
 from trt_pipeline.starter.ranges import Ranges, choose_ranges
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.squeezes import name_squeezed_axes
 from trt_pipeline.surgery.support import find_unsupported
+from trt_pipeline.text import counted
 
 _NMS_OPS = ("NonMaxSuppression", "EfficientNMS_TRT", "CombinedNonMaxSuppression")
 
@@ -65,6 +65,7 @@ def plan_recipe(model: Model, backend: Backend | None, *, samples: SampleOptions
         problem, (ranges, feeds) = str(error), _examples(draft.model, SampleOptions())
     if not (ranges.problem or draft.promises.grouped_outputs or draft.has(*_NMS_OPS)):
         decode_head(draft, feeds, real=samples is not None and not problem)
+    draft.attempt("optimize", _optimized, expected=True)
 
     graph, grouped = draft.model.graph, draft.promises.grouped_outputs
     return Plan(
@@ -73,7 +74,7 @@ def plan_recipe(model: Model, backend: Backend | None, *, samples: SampleOptions
         suggestions=draft.suggestions,
         ranges=ranges,
         unsupported=find_unsupported(draft.model, backend) if backend else [],
-        why_fp32=_why_fp32(draft, None if samples or ranges.problem else feeds),
+        why_fp32=(not problem and why_samples_fall_short(draft.model, samples)) or _why_fp32(draft),
         discrete=discrete_outputs(draft.model, grouped),
         samples_problem=problem,
     )
@@ -107,7 +108,7 @@ def _legalize(draft: Draft) -> None:
     with suppress(InputError):
         tried = draft.try_pass("legalize", {})
         count, notes = len(tried[1].rewrote), (f"{note[0].upper()}{note[1:].rstrip('.')}." for note in tried[1].notes)
-        why = f"Rewrites what TensorRT lacks, or an old opset, in {count} place{'s' * (count > 1)}."
+        why = f"Rewrites what TensorRT lacks, or an old opset, in {counted(count, 'place')}."
         draft.accept(tried, " ".join([why, *notes]), {})
 
 
@@ -119,6 +120,12 @@ def _free_batch(draft: Draft) -> None:
         draft.attempt("dynamic_batch", why, expected=fixed)
 
 
+def _optimized(count: int) -> str:
+    return (
+        f"Exact rewrites that leave TensorRT less work. It finds {counted(count, 'place') if count else 'none'} here."
+    )
+
+
 def _examples(model: Model, samples: SampleOptions) -> tuple[Ranges, Tensors]:
     ranges = choose_ranges(model, example_shapes(model, samples))
     batch = min(ranges.batches[-1], 2)
@@ -126,13 +133,9 @@ def _examples(model: Model, samples: SampleOptions) -> tuple[Ranges, Tensors]:
     return ranges, example_feeds(model, samples, shapes)
 
 
-def _why_fp32(draft: Draft, noise: Tensors | None) -> str:
-    """`noise` is what the checks will run on, if there are no samples."""
-    promises = draft.promises
+def _why_fp32(draft: Draft) -> str:
     # The order of queries changes nothing when they are compared as a set, so picking them in the model is safe.
     as_set = any(record.name == "top_detections" for record in draft.records)
-    if computes_from_picks(draft.model, promises.grouped_outputs, layers=not as_set):
+    if computes_from_picks(draft.model, draft.promises.grouped_outputs, layers=not as_set):
         return "The model goes on with what an ArgMax, a top-k or an NMS picks, and rounding can change the pick."
-    if noise is not None and promises.grouped_outputs and promises.finds_anything(Session(draft.model).run(noise)):
-        return "The model detects things in seeded noise, where near ties would decide the check."
     return ""

@@ -154,9 +154,8 @@ def _reshape(survey: Survey, node: gs.Node, place: Place) -> Places:
     stride = sizes.product([place.step, *after[place.axis + 1 :]])
     leading = sizes.product(after[: place.axis])
     for axis, size in enumerate(before):
-        alone = size == place.length == after[place.axis]
-        step = 1 if alone and sizes.product(before[:axis]) == leading else None
-        step = step or _whole_ratio(stride, sizes.product(before[axis + 1 :]))
+        in_place = size == place.length == after[place.axis] and sizes.product(before[:axis]) == leading
+        step = 1 if in_place else _whole_ratio(stride, sizes.product(before[axis + 1 :]))
         if step and _whole_ratio(size, sizes.product([step, place.length])):
             return [replace(place, axis=axis, step=step)]
     raise Mixes

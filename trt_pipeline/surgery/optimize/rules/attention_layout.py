@@ -19,7 +19,7 @@ def rewrite(survey: Survey, softmax: gs.Node) -> str | None:
         return None
     writer = AttentionWriter(survey.matcher, plugin=False, half=False)
     replacement = replace_block(survey.model, survey.matcher, block, writer.build)
-    return replacement.value and replacement.description
+    return None if replacement.value is None else replacement.description
 
 
 RULE = Rule(Survey.softmaxes, rewrite)

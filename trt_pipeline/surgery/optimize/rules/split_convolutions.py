@@ -10,6 +10,7 @@ import math
 
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.sizes import Dims
 from trt_pipeline.surgery.fusion.layout import Declined
 from trt_pipeline.surgery.optimize.cuts import Cut, all_cuts, cuts_of, first_cuts
 from trt_pipeline.surgery.optimize.places import POINTWISE
@@ -45,7 +46,8 @@ def _copied_channels(survey: Survey, cuts: list[Cut], filters: int) -> float:
     """Each is read and written once more. A pointwise reader takes its part in passing."""
     length = survey.shape(cuts[0].source)[cuts[0].axis]
     assert isinstance(length, int)
-    total, joined = 0.0, {}
+    total = 0.0
+    joined: dict[str, Dims] = {}
     for cut in cuts:
         readers = survey.readers(cut.result)
         joined.update((node.name, survey.shape(node.outputs[0])[1:2]) for node in readers or () if node.op == "Concat")

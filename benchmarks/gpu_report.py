@@ -254,7 +254,7 @@ def render(results: list[Result], machine: list[tuple[str, str]]) -> str:
         markdown_table(("Step", "Status", "Seconds", "Detail"), steps),
         "## Engines",
         markdown_table(engines, engine_rows(results)),
-        f"## optimize\n\nMilliseconds for a batch of {BATCH}. Ours are medians, and trtexec's come from its throughput.",
+        f"## optimize\n\nMilliseconds for a batch of {BATCH}. Ours are medians, and trtexec's are means.",
         markdown_table(
             ("Model", "Plain", "Optimized", "Ratio", "trtexec, plain", "trtexec, optimized"), optimize_rows(results)
         ),

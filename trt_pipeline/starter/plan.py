@@ -65,7 +65,6 @@ def plan_recipe(model: Model, backend: Backend | None, *, samples: SampleOptions
         problem, (ranges, feeds) = str(error), _examples(draft.model, SampleOptions())
     if not (ranges.problem or draft.promises.grouped_outputs or draft.has(*_NMS_OPS)):
         decode_head(draft, feeds, real=samples is not None and not problem)
-    draft.attempt("optimize", _optimized, expected=True)
 
     graph, grouped = draft.model.graph, draft.promises.grouped_outputs
     return Plan(
@@ -118,12 +117,6 @@ def _free_batch(draft: Draft) -> None:
         fixed = first.shape[0] != -1
         why = f"The graph has a batch {f'of {first.shape[0]} ' * fixed}baked in. This frees it, and proves the result."
         draft.attempt("dynamic_batch", why, expected=fixed)
-
-
-def _optimized(count: int) -> str:
-    return (
-        f"Exact rewrites that leave TensorRT less work. It finds {counted(count, 'place') if count else 'none'} here."
-    )
 
 
 def _examples(model: Model, samples: SampleOptions) -> tuple[Ranges, Tensors]:

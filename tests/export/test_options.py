@@ -69,3 +69,8 @@ def test_folder_beside_the_recipe_wins_over_the_hub(tmp_path):
 def test_mistakes(tmp_path, section, message):
     with pytest.raises(ValidationError, match=message):
         source(tmp_path, **section)
+
+
+def test_another_limit_on_an_export_does_not_remove_the_relative_one():
+    tolerance = SourceOptions(timm={"model": "resnet18", "tolerance": {"cosine": 0.9}}).timm.tolerance
+    assert (tolerance.relative, tolerance.cosine) == (1e-4, 0.9)

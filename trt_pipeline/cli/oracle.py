@@ -103,18 +103,20 @@ def _compare(feeds: Tensors, results: Tensors, saved: Tensors, path: Path, check
     from trt_pipeline.oracle.rounding import narrow_type
     from trt_pipeline.tasks.criteria import float_criteria
     from trt_pipeline.tasks.outputs import compare_outputs, recognise_kinds
+    from trt_pipeline.tasks.padding import with_masks
     from trt_pipeline.tasks.promises import Promises
 
     if missing := [name for name in results if name not in saved]:
         raise InputError(f"{path} lacks {quoted(missing)}. It has {quoted(saved)}: choose with --output and --tap.")
     own = check.model_copy(update={"outputs": {k: v for k, v in check.outputs.items() if k in results}})
+    expected = with_masks(feeds, results)
     criteria = recognise_kinds(
         float_criteria(own.tolerances, narrow_type(load_model(model)) or "fp32", list(results), Promises()),
-        [results],
+        [expected],
         [{name: values.shape for name, values in feeds.items()}],
         stated={name: kind for name, kind in check.kinds.items() if name in results},
     )
-    comparisons = compare_outputs(results, saved, criteria)
+    comparisons = compare_outputs(expected, saved, criteria)
     for comparison in comparisons:
         figures = ", ".join(f"{metric} {value:.3g}" for metric, value in comparison.metrics.items())
         typer.echo(f"{'passed' if comparison.passed else 'failed'} {comparison.output} {figures}".rstrip())

@@ -15,6 +15,7 @@ from trt_pipeline.records.comparison import Comparison, Criteria, Tolerance
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.surgery.framework_nms import criteria_as_sets
 from trt_pipeline.tasks.outputs import compare_outputs
+from trt_pipeline.tasks.padding import with_masks
 
 
 def compare_with_framework(model: Model, result: Job, folder: Path, tolerance: Tolerance) -> list[Comparison]:
@@ -30,7 +31,7 @@ def compare_with_framework(model: Model, result: Job, folder: Path, tolerance: T
                 "The export has probably fixed a size that should be dynamic. Use the size itself in the model's "
                 "code, not int() or len() of it, or export at one batch size and add the dynamic_batch pass."
             ) from error
-        for comparison in _compare(model, expected, actual, tolerance):
+        for comparison in _compare(model, with_masks(feeds, expected), actual, tolerance):
             if not comparison.passed:
                 raise CheckFailed(
                     f'the exported graph differs from the framework in "{comparison.output}" at {label}: '

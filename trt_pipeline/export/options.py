@@ -25,6 +25,8 @@ from trt_pipeline.urls import is_url
 
 #: File names that say nothing about the model, so that its folder names the bundle instead.
 _GENERIC_NAMES = {"model", "onnx", "inference", "saved_model", "weights", "best", "last"}
+#: An export only reorders FP32 arithmetic.
+_RELATIVE = 1e-4
 
 
 def _checksum(value: Any) -> str:
@@ -101,13 +103,18 @@ class FrameworkOptions(Options):
     sizes: dict[str, tuple[PositiveInt, PositiveInt]] = {}
     """The two sizes at which to compare a dynamic axis, by its name."""
     opset: Annotated[int, Field(ge=11)] | None = None
-    tolerance: Tolerance = Tolerance(relative=1e-4)
-    """How far the ONNX graph may be from the framework."""
+    tolerance: Tolerance = Tolerance(relative=_RELATIVE)
+    """How far the ONNX graph may be from the framework. Other limits add to `relative`."""
 
     @model_validator(mode="before")
     @classmethod
     def _shorthand(cls, data: Any) -> Any:
         return {"model": data} if isinstance(data, str | Path) else data
+
+    @field_validator("tolerance")
+    @classmethod
+    def _keep_relative(cls, tolerance: Tolerance) -> Tolerance:
+        return tolerance.model_copy(update={"relative": _RELATIVE}) if tolerance.relative is None else tolerance
 
     @field_validator("python")
     @classmethod

@@ -86,8 +86,8 @@ def _pooling(manifest: Manifest) -> dict[str, object]:
     details = next((record.details for record in manifest.passes if record.name == "pool"), None)
     if details is None:
         return {"mode": "the model's own"}
-    masking = {"mask": details.get("mask")} if details.get("mode") == "mean" else {}
-    return {key: details.get(key) for key in ("mode", "normalize", "tensor")} | masking
+    unused = ["mask"] if details.get("mode") == "first" else []
+    return {key: details.get(key) for key in ("mode", "normalize", "tensor", "mask") if key not in unused}
 
 
 def _detections(manifest: Manifest) -> DetectionOutputs | None:

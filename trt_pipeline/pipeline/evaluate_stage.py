@@ -24,7 +24,7 @@ from trt_pipeline.pipeline.job import Done, Job, passed
 from trt_pipeline.preprocessing import Preprocessing
 from trt_pipeline.recipe.document import Document
 from trt_pipeline.recipe.evaluate import EvaluateOptions
-from trt_pipeline.records.evaluation import Evaluation, Metrics
+from trt_pipeline.records.evaluation import Evaluation
 from trt_pipeline.samples.sample_set import image_preprocessing
 from trt_pipeline.schema import Record
 from trt_pipeline.tasks.answers import rows_of
@@ -77,11 +77,6 @@ def _advice(job: Job, checked: Bundle) -> str:
     return (
         f" To leave more layers in FP16, set precision.limit below {reached:.2g}, and min_share as low as you accept."
     )
-
-
-def score_engine(bundle: Bundle) -> Metrics | str:
-    found = evaluate_engine(bundle)
-    return found if isinstance(found, str) else found.engine or {}
 
 
 def evaluate_engine(bundle: Bundle) -> Evaluation | str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import logging
 import platform
 from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
@@ -27,7 +28,19 @@ from trt_pipeline.records.engine import Backend
 from trt_pipeline.surgery.driver import check_backend_limits
 from trt_pipeline.version import __version__
 
-_TOOLS = ("numpy", "onnx", "onnx-graphsurgeon", "onnxruntime", "pillow", "polygraphy", "scipy")
+_log = logging.getLogger(__name__)
+
+_TOOLS = (
+    "ml-dtypes",
+    "numpy",
+    "onnx",
+    "onnx-graphsurgeon",
+    "onnxruntime",
+    "pillow",
+    "polygraphy",
+    "scipy",
+    "tokenizers",
+)
 
 
 def run(
@@ -75,6 +88,7 @@ def run(
                 made, kept = ledger.manifest, further.manifest
                 if not (made.files.items() <= kept.files.items() and made.inputs.items() <= kept.inputs.items()):
                     raise _would_lose_results(further, stages[-1], "another model, other data or other tools")
+                _log.info("%s already has these results, and later ones, so it was left as it is.", destination)
                 return further
             return deliver(Bundle(folder, ledger.manifest), destination, keep_old=further is not None)
 

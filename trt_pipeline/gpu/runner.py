@@ -43,7 +43,7 @@ class Runner:
         cache = Path(kernel_cache).expanduser().absolute() if kernel_cache else None
         self.bundle = open_bundle(bundle.path if isinstance(bundle, Bundle) else bundle)
         require_runnable(self.bundle.engine)
-        if (precision := self.bundle.manifest.precision) and precision.timing_only:
+        if self.bundle.manifest.timing_only:
             warnings.warn(TIMING_ONLY, stacklevel=2)
         self._cuda = open_cuda()
         self._lock = threading.Lock()

@@ -60,7 +60,7 @@ def verdict(manifest: Manifest) -> Verdict:
     if stage := manifest.failed_stage:
         return Verdict("failed", f"Failed at {stage}", manifest.stages[stage].reason or "")
     passed = {stage for stage, record in manifest.stages.items() if record.status == "passed"}
-    if manifest.precision and manifest.precision.timing_only:
+    if manifest.timing_only:
         return Verdict("partial", "For timing only", "No real sample was tried, so this engine must not be served.")
     if "verify" in passed:
         tone: Literal["passed", "partial"] = "partial" if manifest.warnings else "passed"

@@ -1,5 +1,6 @@
 """TensorRT's own reading of a graph, against the oracle's."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -58,6 +59,14 @@ def test_a_pool_with_a_window_that_starts_in_the_padding_is_noticed(tmp_path):
         y = GlobalAveragePool(p) }"""
     with pytest.raises(InputError, match=r"is \[2,1,2,2\] in TensorRT and \[2,1,1,1\] in the model"):
         build(tmp_path, text, (2, 1, 2, 2))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.int4])
+def test_a_type_with_no_shape_operator_is_seen_through_its_dequantised_twin(tmp_path, dtype):
+    text = "g (float[B] x) => (float[B] y) { q = QuantizeLinear(x, scale, zero) y = DequantizeLinear(q, scale, zero) }"
+    graph = write(tmp_path / "m.onnx", text, 21, scale=np.float32(1), zero=np.zeros((), dtype))
+    [observed] = observe(graph, [{"x": np.ones(4, np.float32)}])
+    assert list(map(str, observed.tensors)) == ["x float32 [4]", "y float32 [4]"]
 
 
 def test_an_old_opset_can_be_observed(tmp_path):

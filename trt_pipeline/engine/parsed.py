@@ -39,7 +39,9 @@ def observe(graph: Path, batches: Iterable[Tensors]) -> list[Observed]:
     inputs, tensors = list(model.graph.inputs), _varying_tensors(model)
     labels = {tensor.name: f'input "{tensor.name}"' for tensor in inputs}
     labels |= {t.name: f'"{t.name}", from node "{t.inputs[0].name}" ({t.inputs[0].op}),' for t in tensors}
-    tensors = [tensor for tensor in (*inputs, *tensors) if tensor.dtype is not None]
+    tensors = [tensor for tensor in (*inputs, *tensors) if _has_shape_operator(tensor)]
+    if not tensors:
+        return []
     model.graph.outputs = [_shape_of(tensor, model) for tensor in tensors]
     # Literal, so that each tensor is freed as soon as its shape has been read.
     session = Session(model, literal=True)
@@ -86,6 +88,14 @@ def _varying_tensors(model: Model) -> list[gs.Variable]:
             varying.update(tensor.name for tensor in outputs)
             found += outputs
     return found
+
+
+def _has_shape_operator(tensor: gs.Variable) -> bool:
+    """ONNX Runtime has none for FP8 or 4 bits. Such a tensor's shape shows in that of its DequantizeLinear."""
+    if tensor.dtype is None or isinstance(tensor.type, bytes):  # the latter for a sequence
+        return False
+    dtype = np.dtype(tensor.dtype)
+    return dtype.type.__module__ != "ml_dtypes" or dtype.name == "bfloat16"
 
 
 def _shape_of(tensor: gs.Variable, model: Model) -> gs.Variable:

@@ -102,8 +102,6 @@ def _tiles(manifest: Manifest) -> dict[str, str]:
             tiles["Bytes moved"] = format_bytes(totals.bytes_moved)
             if first.saving and first.saving.after == totals:  # a quantised engine's was counted in FP16
                 tiles["Without optimize"] = format_bytes(first.saving.before.bytes_moved)
-        if engine.activation_bytes is not None:
-            tiles["Activations"] = format_bytes(engine.activation_bytes)
     for case in manifest.bench.cases[:1] if manifest.bench else []:
         if timing := case.timings.get("compute"):
             tiles[f"Compute, batch {case.batch}"] = f"{format_number(timing.p50.value)} ms"

@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.lookups import constant_value, producer
 from trt_pipeline.oracle.rounding import MOVING_OPS, REARRANGING_OPS
 from trt_pipeline.precision.formats import Format
@@ -29,26 +30,30 @@ _SUMMING_OPS |= {"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool",
 _SUMMING_OPS |= {"ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReduceSumSquare"}
 _SIGNED_OPS = ("DFT", "Neg", "STFT", "Sub")
 _MAGNITUDE_OPS = (*EXPONENTIAL_OPS, "Abs", "ReduceL1", "ReduceL2", "ReduceSumSquare", "Relu")
+#: A trained layer shows a negative weight among this many, which spares reading them all.
+_TELLING = 256
 
 
 def floor_pins(roles: Roles, narrow: Format) -> Iterator[Pin]:
     flow, tracer = roles.flow, _Tracer(roles, narrow)
     for floor in flow.find(*_FLOORING_OPS):
-        if (least := _tiny_operand(floor, narrow)) is None:
-            continue
-        guarded = flow.downstream(floor.outputs, _keeps_the_floor)
-        for reader in (node for node in flow.find(*_MAGNIFYING_OPS) if _operand(node).name in guarded):
-            between = flow.upstream([_operand(reader)], lambda node: node.outputs[0].name in guarded)  # noqa: B023
-            nodes = [reader, *between, *tracer.feeding(floor.outputs[0], least, logarithm=reader.op in _LOGARITHMS)]
-            if reader.op == "Div":  # a quotient of ordinary size has a numerator as small as its denominator
-                power = math.prod(_power(node) for node in between)
-                nodes += tracer.feeding(reader.inputs[0], least ** abs(power), logarithm=False)
-            reason = f'values as small as the floor of {least:.3g} matter to {reader.op} "{reader.name}"'
-            yield from ((node, reason) for node in nodes)
+        if least := _tiny_operand(floor, narrow):
+            yield from _around_floor(flow, tracer, floor, least)
     for log in flow.find(*_LOGARITHMS):  # one without a floor has a floor of 0
         if log.inputs[0].name in tracer.quiet:
             reason = f'{log.op} "{log.name}" magnifies what a quiet input makes too small for {narrow}'
             yield from ((node, reason) for node in (log, *tracer.feeding(log.inputs[0], 0, logarithm=True)))
+
+
+def _around_floor(flow: Flow, tracer: _Tracer, floor: gs.Node, least: float) -> Iterator[Pin]:
+    guarded = flow.downstream(floor.outputs, _keeps_the_floor)
+    for reader in (node for node in flow.find(*_MAGNIFYING_OPS) if _operand(node).name in guarded):
+        between = flow.upstream([_operand(reader)], lambda node: node.outputs[0].name in guarded)
+        nodes = [reader, *between, *tracer.feeding(floor.outputs[0], least, logarithm=reader.op in _LOGARITHMS)]
+        if reader.op == "Div":  # a quotient of ordinary size has a numerator as small as its denominator
+            nodes += tracer.feeding(reader.inputs[0], least ** abs(math.prod(map(_power, between))), logarithm=False)
+        reason = f'values as small as the floor of {least:.3g} matter to {reader.op} "{reader.name}"'
+        yield from ((node, reason) for node in nodes)
 
 
 class _Tracer:
@@ -155,7 +160,8 @@ def _may_cancel(node: gs.Node) -> bool:
     """Unlike a bank of mel filters, a trained layer has weights of both signs."""
     if node.op not in LAYER_OPS:
         return node.op in _SIGNED_OPS
-    return not any(values is not None and values.min(initial=0) >= 0 for values in map(_stored, node.inputs[:2]))
+    weights = [values for values in map(_stored, node.inputs[:2]) if values is not None]
+    return not any((values.flat[:_TELLING] >= 0).all() and (values >= 0).all() for values in weights)
 
 
 def _power(node: gs.Node) -> float:

@@ -68,7 +68,13 @@ def test_every_commented_line_can_be_switched_on(command, tmp_path):
     text = (tmp_path / "m.yaml").read_text().replace("# - ", "- ").replace("# images", "images")
     (tmp_path / "m.yaml").write_text(text)
     recipe = load_recipe(tmp_path / "m.yaml")
-    assert [step.name for step in recipe.surgery] == ["dynamic_batch", "yolo_split", "nms", "normalize_input"]
+    assert [step.name for step in recipe.surgery] == [
+        "dynamic_batch",
+        "yolo_split",
+        "nms",
+        "normalize_input",
+        "optimize",
+    ]
 
 
 def test_gives_each_dynamic_axis_a_range(command, tmp_path):

@@ -101,8 +101,8 @@ def _surgery(plan: Plan, source: Source) -> Iterator[str]:
         yield from _comment(f"To take uint8 pixels of the model's size.{advice}", "  ")
         yield f"  # - {step_entry('normalize_input', options | ({} if known else {'scale': '1/255'}))}"
         yield from _comment("For a camera's whole frames, use resize_input instead, as in {frame: [1080, 1920]}.", "  ")
-    elif not plan.suggestions:
-        yield from _comment("The model needs no passes.", indent="  ")
+    yield from _comment("Exact rewrites that leave TensorRT less work. Keep this last.", indent="  ")
+    yield "  - optimize"
 
 
 def _ending(plan: Plan) -> Iterator[str]:

@@ -63,7 +63,8 @@ class Magnitudes:
         for body in list(all_graphs(flow.model.graph))[1:]:
             results = [tensor for node in body.nodes for tensor in node.outputs if is_fp32(tensor)]
             if not any(self.range(tensor).seen for tensor in results if not self._is_inherited(tensor)):
-                yield from ((node, "no sample reaches it, so its range is unknown") for node in body.nodes)
+                unknown = (node for node in body.nodes if not self._only_moves_known_values(node))
+                yield from ((node, "no sample reaches it, so its range is unknown") for node in unknown)
 
     def _follow_measurements(self) -> None:
         narrow = self.narrow
@@ -166,6 +167,10 @@ class Magnitudes:
         is_bias = node.op in LAYER_OPS and not any(tensor is factor for factor in node.inputs[:2])
         is_shift = "Norm" in node.op and any(tensor is shift for shift in node.inputs[2:4])
         return (is_bias or is_shift or node.op in _ABSORBING_OPS) and node.outputs[0].name not in self.small
+
+    def _only_moves_known_values(self, node: gs.Node) -> bool:
+        """As where NMS gathers from a head. Widening first would copy the whole head, whether the body runs or not."""
+        return node.op in MOVING_OPS and all(self.range(tensor).seen for tensor in reads(node) if is_fp32(tensor))
 
     def _is_inherited(self, tensor: gs.Tensor) -> bool:
         """Rearranging nodes are not probed, so their ranges say nothing of whether they ran."""

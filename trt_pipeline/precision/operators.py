@@ -76,6 +76,8 @@ def obstacle(node: gs.Node, opset: int, narrow: Format) -> str | None:
         return None if narrow.name == "fp16" else f"the plugin has no {narrow} kernel"
     if node.domain or not onnx.defs.has(node.op, opset):
         return "it is not a standard operator"
+    if node.op == "STFT":  # a bundle may be rebuilt for either backend
+        return "classic TensorRT has STFT only in FP32"
     if narrow.name == "bf16" and node.op in _NO_BF16_IN_TENSORRT:
         return f"TensorRT has no BF16 {node.op}"
     inputs, outputs = _accepting(node.op, opset, narrow.dtype.name)

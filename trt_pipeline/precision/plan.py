@@ -123,7 +123,7 @@ def _before_measuring(
     kept += typed_nodes(nodes, options.keep_fp32, "keep_fp32")
     _add(pins, ((node, "the recipe keeps it") for node in kept), unless=forced)
     forced.update(node.name for node in typed_nodes(nodes, options.force, "force"))
-    _add(pins, structural_pins(roles), unless=forced)
+    _add(pins, structural_pins(roles), unless={*forced, *selecting_nodes(roles, goal.exact_outputs)})
     floored = list(floor_pins(roles, narrow))
     _add(pins, floored, unless=forced)
     return pins, inevitable | {node.name for node, _ in floored}, forced - pins.keys()

@@ -91,10 +91,12 @@ def selecting_nodes(roles: Roles, exact_outputs: Sequence[str]) -> dict[str, set
         if picks and values and all(name in layers for name in values):
             results = node.outputs[:1] if takes_logits(node) else node.outputs  # the plugin's boxes are decoded
             layers.update((tensor.name, set().union(*(layers[name] for name in values))) for tensor in results)
-    ends = [node for node in flow.find("ReduceMax", "GatherElements") if node.name in decoding]
+    ends = [node for node in flow.find("ReduceMax", "GatherElements", "GatherND") if node.name in decoding]
     ends += filter(takes_logits, flow.nodes)
-    nodes = flow.upstream((end.outputs[0] for end in ends), lambda n: n.op != "Conv" and n.outputs[0].name in layers)
-    return {node.name: layers[node.outputs[0].name] for node in nodes}
+    picked = {layer for end in ends for layer in layers.get(end.outputs[0].name, ())}
+    steps = (node for node in flow.nodes if node.op != "Conv" and (node.name in decoding or takes_logits(node)))
+    sources = {node.name: layers.get(node.outputs[0].name) for node in steps}
+    return {name: found for name, found in sources.items() if found and found <= picked}
 
 
 def structural_pins(roles: Roles) -> Iterator[Pin]:

@@ -53,8 +53,8 @@ def rewrite(survey: Survey, softmax: gs.Node) -> str | None:
     route = _route(survey, layers, width)
     gamma, beta = (_vector(survey, *given, width) for given in ((route.norm.scale, 1), (route.norm.bias, 0)))
     residuals = _residuals(survey, route, layers)
-    # Rounding errors average out over the sum, to a quarter of one with this offset. A power of two is never rounded.
-    offset = min(2.0 ** round(math.log2(4 / math.sqrt(width))), 1.0)
+    # Rounding errors average out over the sum, to half of one with this offset. A power of two is never rounded.
+    offset = min(2.0 ** round(math.log2(2 / math.sqrt(width))), 1.0)
     scale = np.ones(width) if residuals == [] else gamma
     if abs(scale).min() < _SMALLEST_SCALE or (residuals is None and np.mean((beta / gamma) ** 2) > _LARGEST_BIAS**2):
         raise Declined(f'the norm "{route.norm.anchor.name}" has a scale too close to zero')

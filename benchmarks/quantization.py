@@ -33,7 +33,9 @@ from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.shapes import ShapeRange
 
-TOOLS = ("ours-fp16", "ours-int8", "ours-fp8", "modelopt-int8", "modelopt-fp8", "onnxruntime-int8")
+#: `optimized` is ours after the `optimize` pass.
+TOOLS = ("ours-fp16", "ours-int8", "ours-fp8", "optimized-int8", "modelopt-int8", "modelopt-fp8", "onnxruntime-int8")
+_OURS = ("ours", "optimized")
 #: Kernels and bytes are counted at this batch size, on this architecture. Kernels also for any batch up to it.
 BATCH, GPU = 8, "sm_89"
 #: A child's peak memory starts at its parent's, so each tool is started by this small one.
@@ -76,10 +78,11 @@ def subjects(data: Path, models: Path, vit_photos: int) -> list[Subject]:
 def quantise(subject: Subject, tool: str, folder: Path, peers: str | None) -> dict[str, Any]:
     """Write `folder/graphs/precision.onnx`. The time includes starting Python and loading the model."""
     maker, precision = tool.split("-")
-    if maker == "ours":
+    if maker in _OURS:
         bounds = {n: {"min": [1, *s], "opt": [4, *s], "max": [BATCH, *s]} for n, s in subject.shapes.items()}
         recipe = {"name": subject.name, "source": {"onnx": str(subject.model)}, "profiles": [bounds]}
         recipe |= {"samples": subject.calibration, "precision": precision, "check": {"threads": 1}}
+        recipe["surgery"] = ["optimize"] if maker == "optimized" else []
         (path := folder.with_suffix(".yaml")).write_text(json.dumps(recipe))
         command = [sys.executable, "-m", "trt_pipeline", "run", path, "-o", folder, "--until", "precision", "--force"]
     else:
@@ -156,7 +159,7 @@ def main() -> None:
     arguments = parser.parse_args()
     data, work = Path(os.environ["TRT_PIPELINE_TEST_DATA"]), arguments.work.absolute()
     work.mkdir(parents=True, exist_ok=True)
-    tools = arguments.tool or [tool for tool in TOOLS if arguments.peers or tool.startswith("ours")]
+    tools = arguments.tool or [tool for tool in TOOLS if arguments.peers or tool.startswith(_OURS)]
     for subject in subjects(data, arguments.models.absolute(), arguments.vit_photos):
         if subject.name in (arguments.only or [subject.name]):
             for tool in ("fp32", *tools):

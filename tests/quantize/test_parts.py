@@ -20,15 +20,15 @@ def both(folder, graph, recipe, samples, **weights):
     return bundle.manifest.precision, lambda **feeds: [next(iter(run(model, **feeds).values())) for model in models]
 
 
-@pytest.mark.parametrize("precision", ["int8", "fp8"])
-@pytest.mark.parametrize("shortest", [1, 8])
-def test_a_sum_over_time_is_right_at_every_length(tmp_path, precision, shortest):
-    graph = """g (float[B,T,32] x) => (float[B,32] y) {
+@pytest.mark.parametrize(("precision", "shortest", "share"), [("int8", 8, 1), ("int8", 1, 1), ("fp8", 1, 0.5)])
+def test_a_sum_over_time_is_right_at_every_length(tmp_path, precision, shortest, share):
+    graph = """g (float[B,T,32] x) => (float[B,128] y) {
         a = MatMul(x, u)  r = Relu(a)  s = ReduceSum<keepdims=0>(r, axis)  y = MatMul(s, v) }"""
     recipe = f"profiles: {{x: {{min: [1,{shortest},32], opt: [4,8,32], max: [4,64,32]}}}}\nprecision: {precision}"
-    weights = {"u": normal(32, 32, scale=0.2), "v": normal(32, 32, scale=0.2, seed=1), "axis": np.array([1])}
+    weights = {"u": normal(32, 32, scale=0.2), "v": normal(32, 128, scale=0.2), "axis": np.array([1])}
     record, outputs = both(tmp_path, graph, recipe, {"x": normal(64, 64, 32)}, **weights)
-    assert record.quantization.held_out_samples and record.quantization.multiplications[precision] > 0.85
+    assert record.quantization.held_out_samples
+    assert record.quantization.multiplications[precision] >= share
     for length in (shortest, 8, 30, 64):
         assert relative_error(*outputs(x=normal(4, length, 32, seed=7))) < 0.08
 

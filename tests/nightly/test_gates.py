@@ -53,8 +53,8 @@ def test_a_coarser_type_loses_accuracy_though_it_passes_its_own_check(baseline, 
 
 
 def test_errors_on_other_samples_are_not_called_a_regression(baseline, rerun):
-    report = compare(baseline, rerun("precision=bf16", "samples.npz=null"))
-    assert not failures(report)
+    report = compare(baseline, rerun("precision=bf16", "samples=noise"))
+    assert list(failures(report)) == ["contract: samples"]  # it is fit only for timing
     assert "accuracy" in gates(report, "inconclusive")
 
 

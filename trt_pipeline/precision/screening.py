@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,11 +44,21 @@ def screen(meter: RangeMeter, screening: Screening, narrow: Format, data: Collec
         covered |= _only_padded(screening, corner, _room(meter, narrow))
         rest = samples.only([number for number in range(samples.given) if number not in covered])
         starts = range(0, len(rest), samples_per_batch(corner.shapes, samples))
-        for start in track(starts, f"measuring every sample at {corner.name}"):
-            feeds, before = rest.batch(corner.shapes, start), _alarms(meter, narrow)
+        batches = (rest.batch(corner.shapes, n) for n in track(starts, f"measuring every sample at {corner.name}"))
+        for feeds in _without_runs(batches):
+            before = _alarms(meter, narrow)
             meter.add(feeds)
             if _alarms(meter, narrow) > before:
                 yield feeds
+
+
+def _without_runs(batches: Iterable[Tensors]) -> Iterator[Tensors]:
+    """Leave out a batch that equals the one before, as all sentences do when they are cut to their first token."""
+    last: Tensors | None = None
+    for feeds in batches:
+        if last is None or not all(np.array_equal(values, last[name]) for name, values in feeds.items()):
+            yield feeds
+        last = feeds
 
 
 def _mixes_samples(meter: RangeMeter, screening: Screening, data: Collection[str]) -> bool:

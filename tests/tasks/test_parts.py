@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.tasks.test_kinds import normal, yolo_head
 from trt_pipeline.records.comparison import Comparison, Criteria, DetectionOutputs, Limits, Trial
 from trt_pipeline.samples.cases import Case
 from trt_pipeline.tasks.criteria import quantised_criteria, quantised_defaults
@@ -13,10 +14,6 @@ from trt_pipeline.tasks.tolerances import Tolerances
 
 LENGTHS = np.array([3, 12, 7, 5])
 REAL = np.arange(12) < LENGTHS[:, None]
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 
 
 def criteria_for(expected, classes=0, **limits):
@@ -83,6 +80,16 @@ def test_a_rare_class_may_not_vanish(as_index):
     assert "class 7 loses 4 of its 4 answers" in failures(*sides, sweep(256))["all samples"]
 
 
+def test_a_rare_class_is_judged_even_if_its_column_is_on_another_scale():
+    expected = 9 * normal(256, 5)
+    expected[:, 4] = 0.01 * normal(256, seed=1)
+    expected[:, 0] = np.abs(expected[:, 0]) + 1
+    expected[9::64, :4] = -0.5
+    actual = expected + np.float32([0.6, 0, 0, 0, 0])
+    assert in_int8(expected).kinds["y"].column_scales
+    assert "class 4 loses 4 of its 4 answers" in failures(expected, actual, sweep(256))["all samples"]
+
+
 def test_one_flipped_sample_is_chance_however_often_it_fills_a_batch():
     expected = logits_of(np.arange(16), 1000)
     actual = expected.copy()
@@ -109,6 +116,24 @@ def test_a_rare_class_of_detections_may_not_vanish():
         assert verdict.problem.partition(",")[0] == problem
 
 
+def test_a_rare_class_of_a_raw_head_may_not_vanish():
+    expected = np.tile(yolo_head(), (64, 1, 1))
+    expected[5::32, 9, 4:] = [0.5, 0.1, 0.1, 0.9]
+    actual = expected * np.float32([1] * 7 + [0.3])
+    exact = recognise_kinds(Criteria(default=Limits()), [{"y": expected}], [{"x": (128, 3, 64, 64)}])
+    criteria = quantised_criteria(Tolerances(), exact, quantised_defaults(exact, [{"y": expected}]))
+    assert failures(expected, actual, sweep(128), criteria)["all samples"].startswith("class 2 loses 4 of its 4")
+
+
+def test_an_absolute_limit_holds_for_every_batch_of_a_quantised_graph():
+    expected = normal(64, 4, 6)
+    actual = expected + (np.arange(64) == 9)[:, None, None]
+    criteria = Tolerances(Limits(absolute=0.5)).over(in_int8(expected))
+    assert failures(expected, actual, sweep(64), criteria) == {
+        "all samples": "absolute error is 1, over the limit of 0.5"
+    }
+
+
 def class_map(side):
     labels = np.zeros((2, 64, 64), np.int64)
     labels[:, 32:], labels[0, :side, :side] = 1, 2
@@ -125,6 +150,14 @@ def test_a_small_class_may_not_vanish_from_a_map_but_a_speck_may(as_scores, side
     assert comparison.problem.partition(",")[0] == problem
     [stored] = Trial(subject="", case="", shapes={}, comparisons=[comparison]).comparisons
     assert stored == Comparison.model_validate_json(comparison.model_dump_json())
+
+
+@pytest.mark.parametrize("zoom", [1, 4])
+def test_a_faint_region_may_lose_its_edge_at_any_resolution(zoom):
+    expected, actual = np.zeros((2, 1, 256 * zoom, 256 * zoom), np.int32)
+    expected[:, : 8 * zoom, : 8 * zoom] = actual[:, : 7 * zoom, : 6 * zoom] = 1
+    assert compare(expected, actual, agreement=0.99).passed
+    assert not compare(expected, 0 * actual, agreement=0.99).passed
 
 
 def test_a_bundle_from_before_class_maps_keeps_the_limits_that_its_graph_met():

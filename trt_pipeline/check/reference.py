@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -96,9 +95,10 @@ class Reference:
         kept = [
             case
             for number, case in enumerate(corners)
-            if _elements(case) <= _CHEAP_ELEMENTS or not any(_only_more(case, other) for other in corners[:number])
+            if case.elements <= _CHEAP_ELEMENTS or not any(_only_more(case, other) for other in corners[:number])
         ]
-        return kept + [rest[index] for index in spread(len(rest), _CHEAP_ELEMENTS // _elements(rest[0]) if rest else 0)]
+        count = _CHEAP_ELEMENTS // max(rest[0].elements, 1) if rest else 0
+        return kept + [rest[index] for index in spread(len(rest), count)]
 
     @cached_property
     def golden_cases(self) -> list[Case]:
@@ -218,12 +218,8 @@ class Reference:
         return found
 
 
-def _elements(case: Case) -> int:
-    return max(sum(map(math.prod, case.shapes.values())), 1)
-
-
 def _only_more(case: Case, other: Case) -> bool:
-    return case.slots > other.slots and all(shape[1:] == other.shapes[name][1:] for name, shape in case.shapes.items())
+    return case.slots > other.slots and case.sample_shapes == other.sample_shapes
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
 from trt_pipeline.samples.cases import Case, corner_cases
+from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.shapes import Array, Shape, Tensors, format_shape
 from trt_pipeline.tasks.outputs import compare_outputs, excess, tasks_for
 from trt_pipeline.tasks.parts import ALL_SAMPLES, HELD_OUT, filled_corners, pool_parts
@@ -97,7 +98,7 @@ def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Gold
             break
     else:
         for subject in subjects:
-            _pool(subject, len(samples), found)
+            _pool(subject, samples, found)
 
     found.warnings = samples.caveats(max(case.slots for case in corners))
     if not found.failure:
@@ -135,11 +136,12 @@ def _try_case(subjects: Sequence[Subject], due: Sequence[Subject], case: Case, f
                 found.failure = found.failure or (subject, case)
 
 
-def _pool(subject: Subject, count: int, found: Findings) -> None:
+def _pool(subject: Subject, samples: SampleSet, found: Findings) -> None:
     """A float graph has passed batch by batch, and can now fail only by a class that was small in each of them."""
     criteria, tried = subject.criteria, found.tried[subject.name]
     cases = {case.name: case for case, _ in tried}
-    parts = pool_parts(list(cases.values()), [one for _, one in tried], criteria, count, subject.held_out)
+    results, batched = [one for _, one in tried], all(case.is_batch(samples) for case in cases.values())
+    parts = pool_parts(list(cases.values()), results, criteria, len(samples), subject.held_out, batched=batched)
     for part, comparisons in parts.items():
         shapes = {} if part in (ALL_SAMPLES, HELD_OUT) else cases[part].shapes
         trial = Trial(subject=subject.name, case=part, shapes=shapes, comparisons=comparisons, pooled=criteria.pooled)

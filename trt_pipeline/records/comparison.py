@@ -35,7 +35,7 @@ class Limits(Record):
     """Smallest share of a classifier's answers that are the reference's or a near tie. With `relative`, all."""
     each_class: Fraction | None = None
     """Smallest share of its answers that any one class keeps, allowing for chance in a small class. By default
-    `top_class`, or an integer output's `agreement`."""
+    a classifier's `top_class`, and 0.75 in a label map."""
 
 
 class DetectionLimits(Record):

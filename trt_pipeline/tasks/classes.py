@@ -15,7 +15,7 @@ from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.answers import Answer, ClassNames, class_name
 from trt_pipeline.tasks.scoring import Scorer, Truth
-from trt_pipeline.tasks.tally import CHANCE_OF_CLEAR_ANSWERS, Tally, tally_answers
+from trt_pipeline.tasks.tally import CHANCE, Tally, tally_answers
 from trt_pipeline.tasks.task import TOP_CLASS
 from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor, as_rows
 from trt_pipeline.tasks.top_class import among, are_probabilities, lost_answers, typical_lead
@@ -77,7 +77,7 @@ class Classes(Tensor):
         if self.tolerance.top_class is None and self.tolerance.each_class is None:  # then none may be lost at all
             return metrics, None
         rows = np.arange(len(wanted))
-        return metrics, tally_answers(rows, wanted.argmax(axis=1), lost_to_class, len(rows), CHANCE_OF_CLEAR_ANSWERS)
+        return metrics, tally_answers(rows, wanted.argmax(axis=1), lost_to_class, len(rows), CHANCE)
 
     def measurable(self, examples: Sequence[Array]) -> set[str]:
         return super().measurable(examples) | {"top_class", "each_class"}

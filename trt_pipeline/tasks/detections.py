@@ -18,7 +18,7 @@ from trt_pipeline.tasks.extra import known_extras
 from trt_pipeline.tasks.matching import Matching, match
 from trt_pipeline.tasks.objects import Objects
 from trt_pipeline.tasks.scoring import Scorer
-from trt_pipeline.tasks.tally import CHANCE_OF_ANSWERS, Tallied, Tally, tally_answers
+from trt_pipeline.tasks.tally import Tallied, Tally, tally_answers
 from trt_pipeline.tasks.task import EACH_CLASS, Measure, Metrics, Task
 
 __all__ = ["CANDIDATES", "DetectionsTask", "compare_detections", "pack_candidates", "split_by_image"]
@@ -27,6 +27,8 @@ NO_DETECTION = (
     "no sample had a detection, and agreeing on empty results is not evidence. "
     "Add samples in which the model finds something."
 )
+#: Objects in one photo are lost together, so chance explains more than among independent answers.
+_CHANCE = 1.5
 _CROWDED = (
     "reached max_candidates, so NMS never saw the lower scores and detections may be lost. "
     "Raise max_candidates or score_threshold."
@@ -85,7 +87,7 @@ class DetectionsTask(Task):
         return Tallied.of(comparison, _tally(matchings)) if self.tolerance.unmatched and matchings else comparison
 
     def within_chance(self, metrics: Metrics, samples: int) -> set[str]:
-        spare = CHANCE_OF_ANSWERS * math.sqrt(max(metrics["expected"], 1))
+        spare = _CHANCE * math.sqrt(max(metrics["expected"], 1))
         is_beyond = metrics["unmatched"] > self.limits(metrics)["unmatched"] + spare
         # Pairs are within the limit on scores by definition, and among many one always comes close to it.
         return {"score_error"} if is_beyond else {"score_error", "expected", "found", "unmatched"}
@@ -198,7 +200,7 @@ def _tally(matchings: Sequence[Matching]) -> Tally:
         for label in detections.classes
     ]
     rows, classes, losses = np.array(answers, np.int64).reshape(-1, 3).T
-    return tally_answers(rows, classes, losses, len(matchings), CHANCE_OF_ANSWERS)
+    return tally_answers(rows, classes, losses, len(matchings), _CHANCE)
 
 
 def _malformed(expected: Tensors, actual: Tensors, layout: DetectionOutputs) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,12 +13,18 @@ from trt_pipeline.records.comparison import Limits
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array
 from trt_pipeline.tasks.columns import distinct_rows
-from trt_pipeline.tasks.tally import CHANCE_OF_ANSWERS, CHANCE_OF_POSITIONS, Tally, tally_answers
+from trt_pipeline.tasks.tally import Tally, tally_answers
 from trt_pipeline.tasks.task import TOP_CLASS
 from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor, is_discrete
 from trt_pipeline.tasks.top_class import among, are_probabilities, lost_answers, typical_lead
 
 _NAMES = re.compile("logit|class|prob|seg", re.IGNORECASE)
+#: The share that each class must keep. FP16 can cost a faint region a fifth of its pixels, and a map a thousandth.
+_EACH_CLASS = 0.75
+#: What chance may lose, as `tally.CHANCE` counts it: of integers that may be near ties, and of a small map.
+_CHANCE_OF_ANSWERS, _CHANCE_OF_POSITIONS = 1.25, 2.0
+#: A region flips along its edge, in a band that is wider on a finer map: by one position for each so many of its side.
+_SIDE_FOR_A_POSITION = 80
 
 
 class LabelMapSettings(Record):
@@ -40,8 +47,12 @@ class LabelMap(Tensor):
             return True
         if (axis := _class_axis(evidence)) is None:
             return False
-        named = evidence.classes == evidence.batches[0].shape[axis] or _NAMES.search(evidence.name)
-        return bool(evidence.has_top_class or named or are_probabilities(distinct_rows(evidence.batches, axis)))
+        first, rows = evidence.batches[0], distinct_rows(evidence.batches, axis)
+        if evidence.has_top_class or evidence.classes == first.shape[axis] or _NAMES.search(evidence.name):
+            return True
+        # A rare class's score hardly varies, so a classifier that has one can look like a table of quantities.
+        competing = first.ndim == 2 and rows.shape[1] > 2 and len(set(rows.argmax(axis=1))) > 1
+        return competing or are_probabilities(rows)
 
     @classmethod
     def settings(cls, evidence: Evidence) -> Settings | None:
@@ -61,11 +72,8 @@ class LabelMap(Tensor):
         return super().measurable(examples) | own
 
     def default_limits(self) -> dict[str, float]:
-        tolerance, limits = self.tolerance, super().default_limits()
-        if self._settings.class_axis is None:
-            return limits | {"each_class": tolerance.agreement}
-        share = max(1 - (tolerance.relative or 0), 0) if tolerance.top_class is None else tolerance.top_class
-        return limits | {"each_class": share}
+        share = self.tolerance.agreement if self._settings.class_axis is None else self.tolerance.top_class
+        return super().default_limits() | {"each_class": _EACH_CLASS if share is None else min(share, _EACH_CLASS)}
 
     def count(self, expected: Array, actual: Array, real: Array | None) -> tuple[dict[str, float], Tally | None]:
         metrics, _ = super().count(expected, actual, real)
@@ -79,31 +87,35 @@ class LabelMap(Tensor):
                 return metrics, None
             return metrics, _tally(expected, ~self.agreeing(expected, actual), chosen)
         wanted, got = (np.moveaxis(among(side, real), axis, -1) for side in (expected, actual))
-        chosen = chosen.any(axis=axis)
+        chosen = np.asarray(chosen.any(axis=axis))
         lost, lost_to_class = lost_answers(wanted, got, self.tolerance.relative, self._settings.lead)
         metrics["top_class"] = float(np.mean(~lost[chosen]))
         return metrics, _tally(wanted.argmax(axis=-1), lost_to_class, chosen)
 
 
 def _tally(classes: Array, lost: Array, real: Array) -> Tally:
-    chance = CHANCE_OF_ANSWERS if classes.size == len(classes) else CHANCE_OF_POSITIONS
-    return tally_answers(np.nonzero(real)[0], classes[real], lost[real], len(classes), chance)
+    side = math.sqrt(classes.size / len(classes))
+    chance = _CHANCE_OF_ANSWERS if side == 1 else max(_CHANCE_OF_POSITIONS, side / _SIDE_FOR_A_POSITION)
+    rows = np.repeat(np.arange(len(real)), np.count_nonzero(real.reshape(len(real), -1), axis=1))
+    return tally_answers(rows, classes[real], lost[real], len(classes), chance)
 
 
 def _class_axis(evidence: Evidence) -> int | None:
     """The second axis or the last, whichever the evidence leaves."""
     batches, shape = evidence.batches, evidence.batches[0].shape
-    if len(shape) < 3 or any(batch.ndim != len(shape) or not batch.size for batch in batches):
+    if len(shape) < 2 or any(batch.ndim != len(shape) or not batch.size for batch in batches):
         return None
     last = len(shape) - 1
-    axes = [axis for axis in (1, last) if shape[axis] > 1 and all(b.shape[axis] == shape[axis] for b in batches)]
+    axes = [
+        axis for axis in sorted({1, last}) if shape[axis] > 1 and all(b.shape[axis] == shape[axis] for b in batches)
+    ]
     for clue in (
         [axis for axis in axes if shape[axis] == evidence.classes],
         [axis for axis in axes if are_probabilities(distinct_rows(batches, axis))],
     ):
         if len(clue) == 1:
             return clue[0]
-    if last == 2:
+    if last <= 2:
         return axes[0] if len(axes) == 1 else None
     # A map is laid out as the image is, unless it is square the other way.
     if (shape[1] == shape[2]) != (shape[-2] == shape[-1]):

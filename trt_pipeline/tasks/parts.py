@@ -32,10 +32,13 @@ def pool_parts(
     criteria: Criteria,
     count: int,
     held_out: Collection[str] = (),
+    *,
+    batched: bool = True,
 ) -> dict[str, list[Comparison]]:
     """The verdicts on all `cases` together, and on those of each shape, which take the name of the first.
 
     There are `count` samples. If some cases are `held_out` of calibration, those must meet the limits by themselves.
+    Unless the cases are `batched`, their first axis is the steps of one sample.
     """
     batches = list(zip(cases, comparisons, strict=True))
     by_shape: dict[object, list[_Batch]] = {}
@@ -46,12 +49,16 @@ def pool_parts(
     if held_out:
         parts[ALL_SAMPLES] = batches
         name, whole = HELD_OUT, [batch for batch in batches if batch[0].name in held_out]
-    verdicts = {part: _as_part(group, criteria, count) for part, group in parts.items()}
-    return {name: _together(whole, criteria, count)} | verdicts
 
+    def together(group: Sequence[_Batch]) -> list[Comparison]:
+        found = _without_repeats(group, count) if batched else (comparisons for _, comparisons in group)
+        return pool(list(found), [case.slots for case, _ in group], criteria)
 
-def _together(batches: Sequence[_Batch], criteria: Criteria, count: int) -> list[Comparison]:
-    return pool(list(_without_repeats(batches, count)), [case.slots for case, _ in batches], criteria)
+    def as_part(group: Sequence[_Batch]) -> list[Comparison]:
+        samples = min(sum(case.slots for case, _ in group), count)
+        return [task_named(criteria, one.output).as_part(one, samples) for one in together(group)]
+
+    return {name: together(whole)} | {part: as_part(group) for part, group in parts.items()}
 
 
 def _without_repeats(batches: Sequence[_Batch], count: int) -> Iterator[list[Comparison]]:
@@ -63,8 +70,3 @@ def _without_repeats(batches: Sequence[_Batch], count: int) -> Iterator[list[Com
             fresh.append(sample not in seen)
             seen.add(sample)
         yield [Tallied.of(one, one.tally.only(fresh)) if isinstance(one, Tallied) else one for one in comparisons]
-
-
-def _as_part(batches: Sequence[_Batch], criteria: Criteria, count: int) -> list[Comparison]:
-    samples = min(sum(case.slots for case, _ in batches), count)
-    return [task_named(criteria, one.output).as_part(one, samples) for one in _together(batches, criteria, count)]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from trt_pipeline.errors import InputError
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.surgery import Outcome, PixelInput
-from trt_pipeline.shapes import Tensors
 
 
 @dataclass
@@ -23,10 +22,6 @@ class Promises:
     def grouped_outputs(self) -> tuple[str, ...]:
         """The outputs that are compared together, in any order of their rows."""
         return (*self.detections.names, *self.detections.extras.values()) if self.detections else ()
-
-    def finds_anything(self, outputs: Tensors) -> bool:
-        """Whether those outputs have a row."""
-        return bool(self.detections and outputs[self.detections.scores].any())
 
     def require_compatible(self, outcome: Outcome) -> None:
         """Raises if a later pass with this outcome would break a promise."""

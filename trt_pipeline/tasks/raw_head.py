@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
 
@@ -15,13 +16,15 @@ from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.answers import Answer
 from trt_pipeline.tasks.detections import NO_DETECTION, DetectionsTask, median_shift
 from trt_pipeline.tasks.objects import Objects
+from trt_pipeline.tasks.tally import CHANCE, Tally, tally_answers
 from trt_pipeline.tasks.task import Measure
 from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor
 from trt_pipeline.tasks.yolo_head import Hints, YoloHead, recognise
 
 #: A box counts if either side gives it this score, which is below the thresholds that services use.
 _COUNTS_FROM = 0.1
-_USUAL_NMS = NmsSettings(score_threshold=0.25, iou_threshold=0.45, max_detections=100, max_candidates=1024)
+_USUAL_THRESHOLD = 0.25
+_USUAL_NMS = NmsSettings(score_threshold=_USUAL_THRESHOLD, iou_threshold=0.45, max_detections=100, max_candidates=1024)
 
 
 class RawHead(Tensor):
@@ -32,7 +35,8 @@ class RawHead(Tensor):
         "score_drift": Measure("relative error of the scores that count"),
     }
     turn = 10
-    quantised = Limits(relative=0.15, column=1.0, agreement=0.9)
+    quantised = Limits(relative=0.15, column=1.0, agreement=0.9, each_class=0.9)
+    classes_by_batch = False
 
     @classmethod
     def recognise(cls, evidence: Evidence) -> bool:
@@ -86,6 +90,22 @@ class RawHead(Tensor):
             "score_error": float(np.abs(change).max()),
             "score_drift": float(np.linalg.norm(change) / np.linalg.norm(np.concatenate(scores))),
         }
+
+    def count(self, expected: Array, actual: Array, real: Array | None) -> tuple[dict[str, float], Tally | None]:
+        """Each class that an image shows is one answer, which is lost if its best score is halved."""
+        metrics, _ = super().count(expected, actual, real)
+        if self.tolerance.each_class is None or not expected.size:
+            return metrics, None
+        before, after = (np.array([self._best_scores(image) for image in side]) for side in (expected, actual))
+        shown = before > _USUAL_THRESHOLD
+        rows, classes = np.nonzero(shown)
+        return metrics, tally_answers(rows, classes, (after < before / 2)[shown], len(expected), CHANCE)
+
+    def _best_scores(self, image: Array) -> Array:
+        return np.asarray(self._head.decode(image[None])[1][0].max(axis=0))
+
+    def measurable(self, examples: Sequence[Array]) -> set[str]:
+        return super().measurable(examples) | {"each_class"}
 
     def implied_limits(self, relative: float) -> dict[str, float]:
         # Coordinates that leave the head in FP16 are only good to half a pixel, which is much for a small box.

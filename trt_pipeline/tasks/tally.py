@@ -11,13 +11,9 @@ from pydantic import PrivateAttr
 from trt_pipeline.records.comparison import Comparison
 from trt_pipeline.shapes import Array
 
-# Of n answers, chance loses up to a multiple of the square root of n beyond the usual share. These are the multiples.
-#: Answers that are independent, and whose near ties were excused. It is two standard deviations or more.
-CHANCE_OF_CLEAR_ANSWERS = 1.0
-#: Answers that may be near ties, or objects in one photo.
-CHANCE_OF_ANSWERS = 1.5
-#: Positions of a map, which flip along a region's edge. A speck of nine may vanish.
-CHANCE_OF_POSITIONS = 3.0
+#: Of n answers, chance loses up to a multiple of the square root of n beyond the usual share. Where they are
+#: independent and near ties were excused, it is this multiple, which is two standard deviations or more.
+CHANCE = 1.0
 
 
 @dataclass(frozen=True)
@@ -39,12 +35,21 @@ class Tally:
     lost: Array
     #: How many rows the batch has.
     slots: int
+    #: Like `CHANCE`, for these answers.
     chance: float
 
     def only(self, wanted: Sequence[bool]) -> Tally:
         """`wanted` has an entry for each sample. An output without a row for each sample stays whole."""
         keep = np.array(wanted)[self.rows] if len(wanted) == self.slots else slice(None)
         return replace(self, **{name: getattr(self, name)[keep] for name in ("rows", "classes", "given", "lost")})
+
+    def merged(self) -> Tally:
+        """With one entry for each pair."""
+        names, numbers = np.unique(self.classes, return_inverse=True)
+        width = max(len(names), 1)
+        pairs, places = np.unique(self.rows * width + numbers, return_inverse=True)
+        given, lost = np.bincount(places, self.given), np.bincount(places, self.lost)
+        return replace(self, rows=pairs // width, classes=names[pairs % width], given=given, lost=lost)
 
 
 class Tallied(Comparison):
@@ -65,10 +70,12 @@ class Tallied(Comparison):
 
 def tally_answers(rows: Array, classes: Array, lost: Array, slots: int, chance: float) -> Tally:
     """The arrays have an entry for each answer: its row, the reference's class, and whether that was lost."""
-    names, numbers = np.unique(classes, return_inverse=True)
-    width = max(len(names), 1)
-    pairs, places = np.unique(rows * width + numbers, return_inverse=True)
-    return Tally(pairs // width, names[pairs % width], np.bincount(places), np.bincount(places, lost), slots, chance)
+    # A map's millions of answers come in long runs, which are far quicker to sort.
+    changes = np.ones(len(rows), bool)
+    changes[1:] = (rows[1:] != rows[:-1]) | (classes[1:] != classes[:-1])
+    starts = np.flatnonzero(changes)
+    given, lost = np.diff(starts, append=len(rows)), np.add.reduceat(lost, starts, dtype=np.int64)
+    return Tally(rows[starts], classes[starts], given, lost, slots, chance).merged()
 
 
 def worst_class(tallies: Sequence[Tally]) -> WorstClass | None:

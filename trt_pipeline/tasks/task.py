@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from trt_pipeline.records.comparison import Comparison
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.tasks.tally import CHANCE_OF_CLEAR_ANSWERS, Tallied, Tally, worst_class
+from trt_pipeline.tasks.tally import CHANCE, Tallied, Tally, worst_class
 from trt_pipeline.text import format_number
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ class Measure:
     noise: float | None = None
     #: How a one-line summary shows it, if it does.
     brief: str = ""
+    #: Whether many batches together have its mean. If not, they have its worst value.
+    averaged: bool = True
 
     def worst(self, values: Sequence[float]) -> float:
         return sum(values) if self.sense == "count" else min(values) if self.sense == "similarity" else max(values)
@@ -132,7 +134,9 @@ class Task(ABC):
         for name in dict.fromkeys(name for item in comparisons for name in item.metrics):
             pairs = [(c.metrics[name], w) for c, w in zip(comparisons, weights, strict=True) if name in c.metrics]
             mean = sum(value * weight for value, weight in pairs) / sum(weight for _, weight in pairs)
-            metrics[name] = sum(value for value, _ in pairs) if self.measures[name].sense == "count" else mean
+            measure = self.measures[name]
+            is_mean = measure.averaged and measure.sense != "count"
+            metrics[name] = mean if is_mean else measure.worst([value for value, _ in pairs])
         metrics.pop("each_class", None)
         tallies = [item.tally for item in comparisons if isinstance(item, Tallied)]
         return self.verdict(metrics, empty=all(item.empty for item in comparisons), tallies=tallies)
@@ -149,7 +153,7 @@ class Task(ABC):
 
     def within_chance(self, metrics: Metrics, samples: int) -> set[str]:
         """The measures that count answers, and that on so few samples do not show a limit to be missed."""
-        spare = CHANCE_OF_CLEAR_ANSWERS / math.sqrt(samples)
+        spare = CHANCE / math.sqrt(samples)
         counted = {name for name in metrics if self.measures[name].noise == 0 and name != "each_class"}
         return counted - self.missed({name: metrics[name] + spare for name in counted}).keys()
 

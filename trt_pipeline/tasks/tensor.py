@@ -51,7 +51,7 @@ class Tensor(Task):
     measures = {
         "relative": Measure("relative error", noise=1e-5, brief="relative error {:.2g}"),
         "column": Measure("worst column's error"),
-        "absolute": Measure("absolute error"),
+        "absolute": Measure("absolute error", averaged=False),
         "cosine": Measure("cosine similarity", "similarity", noise=1e-6, brief="cosine {:.6f}"),
         "agreement": Measure("agreement", "similarity", noise=0),
         "each_class": EACH_CLASS,

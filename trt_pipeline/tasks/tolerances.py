@@ -12,10 +12,7 @@ from trt_pipeline.shapes import Tensors, TensorSpec, format_shape
 from trt_pipeline.tasks.outputs import declared_tasks, tasks_for
 from trt_pipeline.tasks.tensor import Tensor
 
-_CLASSES = (
-    "class scores. If it has them, say so under check.kinds: classes for a vector, or label_map for a map, "
-    "whose class axis class_names can settle"
-)
+_CLASSES = "class scores along the second or the last axis. If it has them, class_names can settle which"
 #: What an output must have for each limit to be measured.
 _NEEDS = {
     "relative": "floating-point values. Integers take agreement",

@@ -35,10 +35,12 @@ std::vector<Measured> measure_outputs(const Golden& expected, const Tensors& act
     if (judged.count(name)) continue;
     const auto own = criteria.outputs.find(name);
     const auto kind = criteria.kinds.find(name);
+    const auto mask = expected.real_tokens.find(name);
     results.push_back(
         detail::measure_tensor(name, wanted, actual.at(name),
                                own == criteria.outputs.end() ? criteria.fallback : own->second,
-                               kind == criteria.kinds.end() ? OutputKind{} : kind->second));
+                               kind == criteria.kinds.end() ? OutputKind{} : kind->second,
+                               mask == expected.real_tokens.end() ? nullptr : &mask->second));
   }
   return results;
 }
@@ -46,11 +48,13 @@ std::vector<Measured> measure_outputs(const Golden& expected, const Tensors& act
 Comparison verdict(const Measured& result) {
   if (!result.problem.empty()) return {result.output, result.problem};
   std::vector<std::string> problems;
-  for (const auto& [label, value, limit, sense] : result.measures) {
+  for (const auto& [label, value, limit, sense, complaint] : result.measures) {
     const bool similarity = sense == Measure::Sense::kSimilarity;
     if (!limit || (similarity ? value >= *limit : value <= *limit)) continue;
-    problems.push_back(
-        concat(label, " is ", value, similarity ? ", under" : ", over", " the limit of ", *limit));
+    const char* side = similarity ? ", under" : ", over";
+    problems.push_back(complaint.empty()
+                           ? concat(label, " is ", value, side, " the limit of ", *limit)
+                           : complaint);
   }
   return {result.output, detail::join(problems, "; ")};
 }
@@ -71,7 +75,11 @@ Golden read_golden(const Bundle& bundle, const GoldenCase& golden_case) {
     // The .npy format has no bfloat16, so such inputs are stored as float32.
     golden.inputs.emplace(input.name, load(file->second).cast(input.dtype));
   }
-  for (const auto& [name, file] : golden_case.outputs) golden.outputs.emplace(name, load(file));
+  for (const auto& [name, file] : golden_case.outputs) {
+    golden.outputs.emplace(name, load(file));
+    const auto mask = golden_case.context.find(concat("<real tokens of ", name, ">"));
+    if (mask != golden_case.context.end()) golden.real_tokens.emplace(name, load(mask->second));
+  }
   if (golden_case.candidates) golden.candidates = load(*golden_case.candidates);
   return golden;
 }

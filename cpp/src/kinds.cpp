@@ -1,7 +1,9 @@
-// The measures of tasks/columns.py, classes.py and raw_head.py.
+// The measures of tasks/columns.py, top_class.py, tally.py, label_map.py and raw_head.py.
+#include <map>
 #include <numeric>
 
 #include "judge.h"
+#include "text.h"
 
 namespace trt_pipeline::detail {
 namespace {
@@ -83,23 +85,52 @@ double worst_column_error(const Array& expected, const Array& actual, const Outp
   return worst;
 }
 
-double top_classes_kept(const Array& expected, const Array& actual, double relative, double lead) {
-  const std::size_t rows = extent(expected, 0), width = expected.size() / rows;
-  double kept = 0;
-  for (std::size_t start = 0; start < expected.size(); start += width) {
-    std::size_t chosen = start;
-    double best = expected.at(start), total = 0, live = 0;
-    for (std::size_t at = start; at < start + width; ++at) {
-      const double wanted = expected.at(at);
-      if (actual.at(at) > actual.at(chosen)) chosen = at;
-      best = std::max(best, wanted);
-      total += wanted > kFill ? wanted : 0;
-      live += wanted > kFill;
+std::vector<Answer> top_classes(const Array& expected, const Array& actual, const Flags& real,
+                                std::size_t width, std::size_t stride, double relative,
+                                double lead) {
+  const auto score = [&](std::size_t at) { return std::clamp(expected.at(at), -1e30, 1e30); };
+  std::vector<Answer> answers;
+  for (std::size_t position = 0; position < expected.size() / width; ++position) {
+    const std::size_t start = position / stride * stride * width + position % stride;
+    std::optional<std::size_t> best, chosen;
+    double total = 0, live = 0;
+    for (std::size_t at = start; at < start + width * stride; at += stride) {
+      if (!real[at]) continue;
+      if (!best || score(at) > score(*best)) best = at;
+      if (!chosen || actual.at(at) > actual.at(*chosen)) chosen = at;
+      total += score(at) > kFill ? score(at) : 0;
+      live += score(at) > kFill;
     }
-    const double own_lead = std::max(best - total / std::max(live, 1.0), 0.0);
-    kept += best - expected.at(chosen) <= 2 * std::min(relative, 5e-2) * std::max(own_lead, lead);
+    if (!best) continue;
+    const double scale = 2 * std::max({score(*best) - total / std::max(live, 1.0), lead, 0.0});
+    const double behind = score(*best) - score(*chosen);
+    answers.push_back({static_cast<double>((*best - start) / stride),
+                       behind > scale * std::min(relative, 5e-2),
+                       behind > scale * std::min(relative, 1e-2)});
   }
-  return kept / static_cast<double>(rows);
+  return answers;
+}
+
+Measure worst_class(const std::vector<Answer>& answers, std::size_t positions, double share,
+                    const Tolerance& limits) {
+  const double limit = limits.each_class.value_or(std::min(share, 0.75));
+  const double chance = positions == 1 ? 1.25 : std::max(2.0, std::sqrt(positions) / 80);
+  std::map<double, std::pair<std::size_t, std::size_t>> tally;
+  for (const Answer& answer : answers) {
+    auto& [given, lost] = tally[answer.label];
+    ++given;
+    lost += answer.lost_to_class;
+  }
+  Measure worst{kWorstClass, 1, limit, Measure::Sense::kSimilarity};
+  for (const auto& [label, counts] : tally) {
+    const auto given = static_cast<double>(counts.first), lost = static_cast<double>(counts.second);
+    if (const double kept = 1 - (lost - chance * std::sqrt(given)) / given; kept < worst.value) {
+      worst.value = kept;
+      worst.complaint = concat("class ", label, " loses ", counts.second, " of its ", counts.first,
+                               " answers, which is beyond chance if each class is to keep ", limit);
+    }
+  }
+  return worst;
 }
 
 std::vector<Measure> measure_raw_head(const Array& expected, const Array& actual,

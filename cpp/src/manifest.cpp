@@ -174,6 +174,7 @@ void read(const Node& node, Tolerance& tolerance) {
   read_if_present(node["agreement"], tolerance.agreement);
   read(node["column"], tolerance.column);
   read(node["top_class"], tolerance.top_class);
+  read(node["each_class"], tolerance.each_class);
 }
 
 void read(const Node& node, OutputKind& found) {
@@ -183,6 +184,10 @@ void read(const Node& node, OutputKind& found) {
   read_if_present(node["column_scales"], found.column_scales);
   const Node settings = node["settings"];
   if (found.kind == "classes") read(settings["lead"], found.lead);
+  if (found.kind == "label_map") {
+    read_if_present(settings["lead"], found.lead);
+    read(settings["class_axis"], found.class_axis);
+  }
   if (found.kind != "raw_head") return;
   read(settings["classes"], found.classes);
   read(settings["channel_axis"], found.channel_axis);
@@ -223,6 +228,7 @@ void read(const Node& node, GoldenCase& golden) {
   read(node["inputs"], golden.inputs);
   read(node["outputs"], golden.outputs);
   read(node["candidates"], golden.candidates);
+  read_if_present(node["context"], golden.context);
 }
 
 void read(const Node& node, StageRecord& stage) {
@@ -273,6 +279,9 @@ Manifest read_manifest(const Node& root, const std::string& name) {
   read_if_present(root["golden"], manifest.golden);
   read_if_present(root["preprocessing"], manifest.preprocessing);
   read_if_present(root["class_names"], manifest.class_names);
+  if (const Node precision = root["precision"]; !precision.value.is_null()) {
+    read_if_present(precision["timing_only"], manifest.timing_only);
+  }
   return manifest;
 }
 

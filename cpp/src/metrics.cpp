@@ -3,6 +3,7 @@
 #include <cstring>
 #include <functional>
 #include <numeric>
+#include <utility>
 
 #include "judge.h"
 #include "text.h"
@@ -38,22 +39,31 @@ double share(std::size_t part, std::size_t whole) {
   return whole ? static_cast<double>(part) / static_cast<double>(whole) : 1;
 }
 
-double integer_agreement(const Array& expected, const Array& actual, const Tolerance& tolerance) {
+// Each real element of an integer output, as an answer whose class is its value.
+std::vector<Answer> integer_answers(const Array& expected, const Array& actual, const Flags& real,
+                                    const Tolerance& tolerance) {
   const bool lenient = tolerance.absolute && expected.dtype() != DType::kBool;
-  const std::size_t size = expected.size(), width = size_of(expected.dtype());
+  const std::size_t width = size_of(expected.dtype());
   const auto bytes = [&](const Array& array, std::size_t index) {
     return static_cast<const char*>(array.data()) + index * width;
   };
-  std::size_t agreeing = 0;
-  for (std::size_t index = 0; index < size; ++index) {
-    if (!lenient && expected.dtype() == actual.dtype()) {  // a double cannot hold every int64
-      agreeing += std::memcmp(bytes(expected, index), bytes(actual, index), width) == 0;
-    } else {
-      const double error = std::abs(expected.at(index) - actual.at(index));
-      agreeing += error <= (lenient ? *tolerance.absolute : 0);
-    }
+  std::vector<Answer> answers;
+  for (std::size_t index = 0; index < expected.size(); ++index) {
+    if (!real[index]) continue;
+    const double error = std::abs(expected.at(index) - actual.at(index));
+    // A double cannot hold every int64.
+    const bool lost = !lenient && expected.dtype() == actual.dtype()
+                          ? std::memcmp(bytes(expected, index), bytes(actual, index), width) != 0
+                          : !(error <= (lenient ? *tolerance.absolute : 0));
+    answers.push_back({expected.at(index), lost, lost});
   }
-  return share(agreeing, size);
+  return answers;
+}
+
+double share_kept(const std::vector<Answer>& answers) {
+  std::size_t kept = 0;
+  for (const Answer& answer : answers) kept += !answer.lost;
+  return share(kept, answers.size());
 }
 
 using Row = std::vector<double>;
@@ -131,13 +141,17 @@ double worst_cosine(const Array& expected, const Array& actual, std::size_t widt
   return worst;
 }
 
-double top_k_agreement(const Array& expected, const Array& actual, std::size_t width,
-                       std::size_t k) {
-  std::size_t agreeing = 0;
+double top_k_agreement(const Array& expected, const Array& actual, const Flags& real,
+                       std::size_t width, std::size_t k) {
+  std::size_t agreeing = 0, rows = 0;
+  auto flags = real.begin();
   for_each_row(expected, actual, width, [&](const Row& wanted, const Row& got) {
+    const auto first = std::exchange(flags, flags + static_cast<std::ptrdiff_t>(width));
+    if (std::find(first, flags, true) == flags) return;
     agreeing += agreeing_in_top(wanted, got, k);
+    ++rows;
   });
-  return share(agreeing, expected.size() / width * k);
+  return share(agreeing, rows * k);
 }
 
 // `tolerance`, with what its limit on the relative error asks of the measures that have none.
@@ -147,15 +161,22 @@ Tolerance with_implied_limits(Tolerance tolerance, const OutputKind& kind) {
   if (!tolerance.column && kind.columns) {
     tolerance.column = relative * std::max(2.0, std::log2(kind.columns));
   }
-  if (!tolerance.top_class && !tolerance.top_k) tolerance.top_class = 1;
+  if (!tolerance.top_class && kind.kind == "classes") tolerance.top_class = 1;
   if (!tolerance.cosine && kind.kind == "embedding") {
     tolerance.cosine = 1 - 2 * std::pow(std::max(relative, 1e-6), 2);
   }
   return tolerance;
 }
 
-std::vector<Measure> float_measures(const Array& expected, const Array& actual,
-                                    const Tolerance& limits, const OutputKind& kind) {
+// The number of elements in `shape` from `axis` on.
+std::size_t elements_from(const Shape& shape, std::size_t axis) {
+  std::size_t count = 1;
+  for (; axis < shape.size(); ++axis) count *= static_cast<std::size_t>(shape[axis]);
+  return count;
+}
+
+std::vector<Measure> errors(const Array& expected, const Array& actual, const Tolerance& limits,
+                            const OutputKind& kind) {
   const auto [relative, absolute] = distances(expected, actual);
   std::vector<Measure> measures{{"relative error", relative, limits.relative}};
   const Shape& shape = expected.shape();
@@ -165,41 +186,122 @@ std::vector<Measure> float_measures(const Array& expected, const Array& actual,
         {"worst column's error", worst_column_error(expected, actual, kind), limits.column});
   }
   measures.push_back({"absolute error", absolute, limits.absolute});
-  if (!size) return measures;
+  return measures;
+}
 
-  const auto width = static_cast<std::size_t>(shape.empty() ? 1 : shape.back());
-  const std::size_t sample = size / static_cast<std::size_t>(shape.empty() ? 1 : shape.front());
-  if (limits.cosine) {
-    const double value = worst_cosine(expected, actual, kind.kind == "embedding" ? sample : width);
-    measures.push_back({"cosine similarity", value, limits.cosine, kSimilarity});
-  }
-  if (const std::size_t k = std::min(limits.top_k.value_or(0), width)) {
-    const double value = top_k_agreement(expected, actual, width, k);
-    measures.push_back({"agreement", value, limits.agreement, kSimilarity});
-  }
-  if (kind.kind == "classes" && !shape.empty()) {
-    const double tie = limits.relative > 0.0 ? *limits.relative : 1e-2;
-    const double value = top_classes_kept(expected, actual, tie, kind.lead);
-    measures.push_back({"share of top classes kept", value, limits.top_class, kSimilarity});
-  }
-  if (kind.kind == "raw_head") {
-    const std::vector<Measure> decoded = measure_raw_head(expected, actual, kind, limits.relative);
-    measures.insert(measures.end(), decoded.begin(), decoded.end());
+std::vector<Measure> integer_counts(const Array& expected, const Array& actual, const Flags& real,
+                                    const Tolerance& limits, const OutputKind& kind) {
+  const std::vector<Answer> answers = integer_answers(expected, actual, real, limits);
+  std::vector<Measure> measures{{"agreement", share_kept(answers), limits.agreement, kSimilarity}};
+  if (kind.kind == "label_map" && limits.agreement < 1 && (!limits.absolute || limits.each_class)) {
+    measures.push_back(
+        worst_class(answers, elements_from(expected.shape(), 1), limits.agreement, limits));
   }
   return measures;
+}
+
+std::vector<Measure> float_counts(const Array& expected, const Array& actual, const Flags& real,
+                                  const Tolerance& limits, const OutputKind& kind) {
+  const Shape& shape = expected.shape();
+  std::vector<Measure> measures;
+  if (!expected.size()) return measures;
+  const auto width = static_cast<std::size_t>(shape.empty() ? 1 : shape.back());
+  if (const std::size_t k = std::min(limits.top_k.value_or(0), width)) {
+    const double value = top_k_agreement(expected, actual, real, width, k);
+    measures.push_back({"agreement", value, limits.agreement, kSimilarity});
+  }
+  const std::size_t axis = kind.class_axis.value_or(shape.size());
+  const bool is_map = kind.kind == "label_map" && axis < shape.size();
+  if (!is_map && (kind.kind != "classes" || shape.empty())) return measures;
+
+  const std::size_t sample = elements_from(shape, 1);
+  const std::size_t classes = is_map ? static_cast<std::size_t>(shape[axis]) : sample;
+  const std::vector<Answer> answers =
+      top_classes(expected, actual, real, classes, is_map ? elements_from(shape, axis + 1) : 1,
+                  limits.relative > 0.0 ? *limits.relative : 1e-2, kind.lead);
+  if (is_map) {
+    measures.push_back(
+        worst_class(answers, sample / classes, limits.top_class.value_or(1), limits));
+  }
+  measures.push_back(
+      {"share of top classes kept", share_kept(answers), limits.top_class, kSimilarity});
+  return measures;
+}
+
+Array without_padding(Array values, const Flags& real) {
+  const std::size_t width = size_of(values.dtype());
+  for (std::size_t at = 0; at < real.size(); ++at) {
+    if (!real[at]) std::memset(static_cast<char*>(values.data()) + at * width, 0, width);
+  }
+  return values;
+}
+
+// `mask` stretched to `shape`, or nothing if it does not fit.
+std::optional<Flags> broadcast(const Array& mask, const Shape& shape) {
+  const auto fits = [](auto own, auto size) { return own == 1 || own == size; };
+  if (!std::equal(mask.shape().begin(), mask.shape().end(), shape.begin(), shape.end(), fits)) {
+    return std::nullopt;
+  }
+  Flags flags(elements_from(shape, 0));
+  for (std::size_t at = 0; at < flags.size(); ++at) {
+    std::size_t index = 0, rest = at, stride = 1;
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+      const auto own = static_cast<std::size_t>(mask.shape()[axis]);
+      index += rest % own * stride;
+      rest /= static_cast<std::size_t>(shape[axis]);
+      stride *= own;
+    }
+    flags[at] = mask.at(index) != 0;
+  }
+  return flags;
+}
+
+void append(std::vector<Measure>& measures, const std::vector<Measure>& more) {
+  measures.insert(measures.end(), more.begin(), more.end());
+}
+
+// Takes each measure of the real tokens that is worse than the whole output's. Padding has no
+// class.
+void take_worse(std::vector<Measure>& whole, const std::vector<Measure>& apart) {
+  for (Measure& measure : whole) {
+    for (const Measure& own : apart) {
+      const bool worse =
+          own.sense == kSimilarity ? own.value < measure.value : own.value > measure.value;
+      if (own.label == measure.label && (worse || own.label == kWorstClass)) measure = own;
+    }
+  }
 }
 
 }  // namespace
 
 Measured measure_tensor(const std::string& name, const Array& expected, const Array& actual,
-                        const Tolerance& tolerance, const OutputKind& kind) {
+                        const Tolerance& tolerance, const OutputKind& kind, const Array* mask) {
   Measured result{name, incomparable(expected, actual)};
   if (!result.problem.empty()) return result;
-  if (is_floating(expected.dtype())) {
-    result.measures = float_measures(expected, actual, with_implied_limits(tolerance, kind), kind);
-  } else {
-    const double value = integer_agreement(expected, actual, tolerance);
-    result.measures = {{"agreement", value, tolerance.agreement, kSimilarity}};
+  const Shape& shape = expected.shape();
+  const Tolerance limits = with_implied_limits(tolerance, kind);
+  const bool floating = is_floating(expected.dtype());
+  const auto counts = floating ? float_counts : integer_counts;
+  std::vector<Measure>& measures = result.measures;
+
+  if (floating) measures = errors(expected, actual, limits, kind);
+  if (floating && expected.size() && limits.cosine) {
+    const std::size_t axis = kind.kind == "embedding" || shape.empty() ? 1 : shape.size() - 1;
+    const double value = worst_cosine(expected, actual, elements_from(shape, axis));
+    measures.push_back({"cosine similarity", value, limits.cosine, kSimilarity});
+  }
+  append(measures, counts(expected, actual, Flags(expected.size(), true), limits, kind));
+  if (floating && kind.kind == "raw_head") {
+    append(measures, measure_raw_head(expected, actual, kind, limits.relative));
+  }
+  if (!mask) return result;
+
+  const std::optional<Flags> real = broadcast(*mask, shape);
+  if (!real) return {name, "the golden mask of its real tokens has another shape"};
+  take_worse(measures, counts(expected, actual, *real, limits, kind));
+  if (floating) {
+    take_worse(measures, errors(without_padding(expected, *real), without_padding(actual, *real),
+                                limits, kind));
   }
   return result;
 }

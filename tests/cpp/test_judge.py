@@ -12,6 +12,7 @@ from trt_pipeline.oracle.nms import pairwise_iou
 from trt_pipeline.records.comparison import Criteria, DetectionOutputs, DetectionTolerance, OutputKind, Tolerance
 from trt_pipeline.tasks.detections import CANDIDATES
 from trt_pipeline.tasks.outputs import compare_outputs
+from trt_pipeline.tasks.padding import is_mask, mask_name
 
 pytestmark = pytest.mark.slow
 NAMES = {"counts": "counts", "boxes": "boxes", "scores": "scores", "classes": "classes"}
@@ -34,6 +35,7 @@ def store(bundle, outputs, criteria):
                 np.save(bundle / file, tensors[name])
                 manifest["files"][file] = hashlib.sha256((bundle / file).read_bytes()).hexdigest()
             case = {"name": "", "profile": 0, "inputs": inputs, "candidates": files.pop(CANDIDATES, None)}
+            case["context"] = {name: files.pop(name) for name in tensors if is_mask(name)}
             manifest["golden"].append(case | {"outputs": files})
 
 
@@ -248,6 +250,60 @@ def test_each_kind_of_output(judge_both, make, found, part, complaint):
         pairs.append(({"y": expected}, {"y": actual}))
     problems = judge_both(pairs, Criteria(default=Tolerance(relative=0.01), kinds={"y": found}))
     assert "" in problems and any(complaint in problem for problem in problems)
+
+
+def padded(rng, expected, actual):
+    """Half of the time, the end of each row along the second axis is padding that agrees."""
+    if rng.random() < 0.5:
+        return {"y": expected}, {"y": actual}
+    real = np.arange(expected.shape[1]) < rng.integers(1, 9, (len(expected), 1))
+    real = real.reshape(real.shape + (1,) * (expected.ndim - 2))
+    expected, actual = (np.where(real, side, side.dtype.type(-1000)) for side in (expected, actual))
+    return {"y": expected, mask_name("y"): real}, {"y": actual}
+
+
+@pytest.mark.parametrize(
+    ("limits", "shape", "found"),
+    [
+        ({}, (3, 20, 5), OutputKind(kind="tensor", column_axis=2, columns=5)),
+        ({"relative": 1, "top_k": 2, "agreement": 0.98}, (3, 20, 5), OutputKind(kind="tensor")),
+        (
+            {"top_k": 2},
+            (3, 20),
+            OutputKind(kind="classes", settings={"probabilities": False, "lead": 1, "classes": 20}),
+        ),
+        ({"relative": 1, "top_class": 0.99}, (3, 20, 5), OutputKind(kind="label_map", settings={"class_axis": 2})),
+    ],
+)
+def test_real_tokens_apart_from_padding(judge_both, limits, shape, found):
+    rng, pairs = np.random.default_rng(5), []
+    for _ in range(60):
+        expected = rng.normal(size=shape).astype(np.float32)
+        pairs.append(padded(rng, expected, np.float32(expected + rng.normal(size=shape) * 10 ** rng.uniform(-3, 0))))
+    criteria = Criteria(default=Tolerance(**{"relative": 0.01} | limits), kinds={"y": found})
+    assert_both_verdicts_are_common(judge_both(pairs, criteria))
+
+
+@pytest.mark.parametrize(
+    ("limits", "axis", "shape"),
+    [
+        ({"agreement": 0.9}, None, (2, 12, 30)),
+        ({"agreement": 0.8, "each_class": 0.95}, None, (90,)),
+        ({"relative": 0.3}, 1, (2, 12, 60)),
+        ({"relative": 0.3, "top_class": 0.9}, 3, (2, 12, 30)),
+    ],
+)
+def test_each_class_of_a_map(judge_both, limits, axis, shape):
+    rng, pairs = np.random.default_rng(6), []
+    for _ in range(40):
+        expected = rng.choice(3, shape, p=[0.48, 0.46, 0.06])
+        sides = expected, np.where((expected == 2) & (rng.random(shape) < rng.uniform(0, 1.3)), 0, expected)
+        if axis:
+            sides = (np.moveaxis(np.eye(3, dtype=np.float32)[side] + 9, -1, axis).copy() for side in sides)
+        pairs.append(padded(rng, *sides) if len(shape) > 1 and axis != 1 else tuple({"y": side} for side in sides))
+    found = OutputKind(kind="label_map", settings={"class_axis": axis})
+    problems = judge_both(pairs, Criteria(default=Tolerance(**limits), kinds={"y": found}))
+    assert "" in problems and any(problem.startswith("class # loses") for problem in problems)
 
 
 def cropped_masks(rng, rows):

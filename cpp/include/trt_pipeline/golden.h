@@ -15,6 +15,8 @@ struct Golden {
   Tensors outputs;  // the FP32 reference's
   // For detectors, the reference's boxes before suppression, which settle ties between scores.
   std::optional<Array> candidates;
+  // For each output that has padding, a mask of its real tokens, which are also judged alone.
+  Tensors real_tokens{};
 };
 
 Golden read_golden(const Bundle& bundle, const GoldenCase& golden_case);

@@ -74,6 +74,7 @@ struct Tolerance {
   std::optional<std::size_t> top_k;
   double agreement = 1;
   std::optional<double> column{}, top_class{};  // by default they follow from `relative`
+  std::optional<double> each_class{};           // of a label map; by default 0.75
 };
 
 // When two detections of one class count as the same, and what share may lack a partner.
@@ -101,13 +102,14 @@ struct DetectionOutputs {
 
 // What an output is for, which decides how it is compared.
 struct OutputKind {
-  std::string kind;  // "classes", "embedding" or "raw_head". Any other is a plain tensor
+  std::string kind;  // "classes", "label_map", "embedding" or "raw_head", or else a tensor
   std::optional<std::size_t> column_axis;
   std::size_t columns = 0;
   std::map<std::string, double> column_scales;  // by the column's number
 
-  // From "settings": a classifier's, then a raw head's.
+  // From "settings": a classifier's or a label map's, then a raw head's.
   double lead = 0;
+  std::optional<std::size_t> class_axis{};
   std::size_t classes = 0, channel_axis = 0;
   bool objectness = false;
   std::string box_format;
@@ -127,6 +129,7 @@ struct GoldenCase {
   int profile;
   std::map<std::string, std::string> inputs, outputs;
   std::optional<std::string> candidates;
+  std::map<std::string, std::string> context{};  // what only the reference gives
 };
 
 struct StageRecord {
@@ -145,6 +148,7 @@ struct Manifest {
   std::vector<GoldenCase> golden;
   std::map<std::string, Preprocessing> preprocessing;  // by input, for those that take images
   std::vector<std::string> class_names;                // empty if the model has none
+  bool timing_only = false;  // its precision was chosen on noise, so its answers are unchecked
 };
 
 // Refuses an unknown format version, a bundle with no engine and one that failed a check.

@@ -1,8 +1,9 @@
-"""Tests `check` by breaking models: plants faults in final FP16 graphs, and counts what it catches.
+"""Tests `check` by breaking models: plants faults in final graphs, and counts what it catches.
 
     python -m benchmarks.mutations [KIND=RECIPE]... [--seeds N]
 
-It always runs a small model of each kind. KIND is classifier, embedding, tensor, raw-head (YOLOv5's) or detector.
+It always runs a small model of each kind. KIND is classifier, embedding, tensor, raw-head (YOLOv5's), detector,
+class-map (of integers) or tokens (with an attention_mask). An INT8 or FP8 graph gets the faults that ruin one part.
 It exits 1 if a fault that changes an answer is missed, or a clean graph fails.
 """
 
@@ -14,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from tests.mutations import faults
-from tests.mutations.models import SMALL_KINDS, small_recipe
+from tests.mutations.models import SMALL_MODELS, small_target
 from tests.mutations.trial import Target
 
 #: The others are the same whatever the seed.
@@ -25,6 +26,7 @@ SEEDED = (
     faults.ruin_a_column,
     faults.swap_keypoints,
     faults.turn_boxes,
+    faults.ruin_a_corner,
 )
 
 
@@ -32,7 +34,7 @@ def survey(name: str, target: Target, seeds: int) -> bool:
     clean = target.passes(target.model, target.run)
     outcomes = [
         (f"{fault.__name__} {seed}", outcome)
-        for fault in faults.FAULTS
+        for fault in target.faults
         for seed in range(seeds if fault in SEEDED else 1)
         if (outcome := target.plant(fault, seed))
     ]
@@ -54,13 +56,12 @@ def main() -> int:
     arguments = parser.parse_args()
     print("| Model | Clean | Faults | Change an answer | Of those, caught | Others caught |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        recipes = {f"small {kind}": (kind, small_recipe(kind, Path(scratch, kind))) for kind in SMALL_KINDS}
-        for kind, _, path in (entry.partition("=") for entry in arguments.recipes):
-            recipes[Path(path).stem] = kind.replace("-", " "), Path(path)
         results = [
-            survey(name, Target(recipe, kind, Path(scratch, "bundles", name)), arguments.seeds)
-            for name, (kind, recipe) in recipes.items()
+            survey(f"small {name}", small_target(name, Path(scratch, name)), arguments.seeds) for name in SMALL_MODELS
         ]
+        for kind, _, path in (entry.partition("=") for entry in arguments.recipes):
+            target = Target(Path(path), kind.replace("-", " "), Path(scratch, "bundles", Path(path).stem))
+            results.append(survey(Path(path).stem, target, arguments.seeds))
     return 0 if all(results) else 1
 
 

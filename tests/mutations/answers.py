@@ -3,13 +3,30 @@
 import numpy as np
 
 
-def changed(kind, clean, faulty):
-    """Both are lists of outputs by name, one for each batch."""
+def changed(kind, feeds, clean, faulty):
+    """Each is a list of tensors by name, one for each batch."""
+    if kind in ("class map", "tokens"):
+        before, after = ([next(iter(outputs.values())) for outputs in side] for side in (clean, faulty))
+        return _class_lost(before, after) if kind == "class map" else any(map(_real_tokens, feeds, before, after))
     rule = {"classifier": _top_class, "embedding": _direction, "tensor": _column, "raw head": _head}.get(kind)
     if rule is None:
         return any(map(_detections, clean, faulty))
     before, after = (np.concatenate([next(iter(o.values())) for o in side], dtype=float) for side in (clean, faulty))
     return bool(rule(before, after))
+
+
+def _class_lost(before, after):
+    """A batch changes in a twentieth of its pixels, or a class of 16 pixels or more loses half of them."""
+    if any(np.mean(one != other) > 0.05 for one, other in zip(before, after, strict=True)):
+        return True
+    before, after = (np.concatenate([batch.ravel() for batch in side]) for side in (before, after))
+    sizes = np.bincount(before)
+    return bool(((sizes >= 16) & (np.bincount(before, before != after) > sizes / 2)).any())
+
+
+def _real_tokens(feeds, before, after):
+    real = feeds["attention_mask"] == 1
+    return bool(np.linalg.norm((after - before)[real]) > 0.05 * np.linalg.norm(before[real]))
 
 
 def _top_class(before, after):

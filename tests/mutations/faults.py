@@ -28,6 +28,22 @@ def swapping(*pairs):
     return {(i, j): float(i != j) for pair in pairs for i in pair for j in pair}
 
 
+def relabel(model, target, changes):
+    """Gives detections, or the pixels of a class map, another class."""
+
+    def change(g, x):
+        steps = [
+            g.op("Equal", x, g.like(old, x), dtype=bool).astype(np.float32) * (new - old)
+            for old, new in changes.items()
+        ]
+        step = sum(steps[1:], steps[0])
+        if target.kind == "detector":  # its unused rows stay zero
+            step = step * (g.wrap(model.tensor(target.scores)).astype(np.float32) > 0).astype(np.float32)
+        return x + step
+
+    edit_output(model, "detection_classes" if target.kind == "detector" else target.output, change)
+
+
 def zero_scores(model, target, rng):
     if target.kind == "raw head":
         return mix(model, target.output, target.width, {(i, i): 0 for i in range(4, target.width)})
@@ -38,18 +54,12 @@ def zero_scores(model, target, rng):
 
 def swap_classes(model, target, rng):
     """One that the model gives on the samples, and any other."""
-    if not target.classes_seen:
+    if not target.classes_seen or target.kind == "class map":
         return False
-    first = int(rng.choice(target.classes_seen))
+    first = int(rng.choice(sorted(target.classes_seen)))
     second = int(rng.choice([index for index in range(max(target.classes, 2)) if index != first]))
     if target.kind == "detector":
-
-        def swap(g, x):
-            hit = [g.op("Equal", x, g.like(index, x), dtype=bool).astype(np.float32) for index in (first, second)]
-            scores = g.wrap(model.tensor(target.scores)).astype(np.float32)
-            return x + (hit[0] - hit[1]) * (second - first) * (scores > 0).astype(np.float32)
-
-        return edit_output(model, "detection_classes", swap)
+        return relabel(model, target, {first: second, second: first})
     skipped = target.width - target.classes
     return mix(model, target.output, target.width, swapping((skipped + first, skipped + second)))
 
@@ -68,6 +78,8 @@ def shift_boxes(model, target, rng):
 
 
 def ruin_a_column(model, target, rng):
+    if target.kind == "class map":
+        return False
     column = int(rng.integers(target.width))
     return mix(model, target.output, target.width, {(column, column): rng.choice([0, -1, 1.3])})
 
@@ -123,6 +135,50 @@ def turn_boxes(model, target, rng):
     return "detection_angles" in target.outputs and edit_output(model, "detection_angles", turn)
 
 
+def ruin_a_corner(model, target, rng):
+    """At the smallest or the largest shape alone, the output shrinks to 0.28 of itself. Logits change sign."""
+    source = model.graph.inputs[0]
+    sizes = [feeds[source.name].size for feeds in target.feeds]
+    if (size := (max, min)[rng.integers(2)](sizes)) == sizes[0]:
+        return False
+
+    def ruin(g, x):
+        here = g.op("Equal", g.op("Size", g.wrap(source), dtype=np.int64), g.constant(size, np.int64), dtype=bool)
+        return g.where(here, x * (-1 if target.kind == "classifier" else 0.28), x)
+
+    return edit_output(model, target.output, ruin)
+
+
+def lose_a_class(model, target, rng):
+    """The rarest class that is the answer four times, or in a map 16, is never the answer. Little else changes."""
+    seen = target.classes_seen
+    if not seen:
+        return False
+    enough = [index for index in seen if seen[index] >= (16 if target.kind == "class map" else 4)]
+    rare = min(enough, key=seen.get) if enough else max(seen, key=seen.get)
+    if target.kind == "raw head":
+        return mix(model, target.output, target.width, {(5 + rare, 5 + rare): 0})
+    if target.kind != "classifier":
+        return relabel(model, target, {rare: int(rare == 0)})
+    own = np.eye(target.width, dtype=np.float32)[rare]
+
+    def second(g, x):
+        rival = g.reduce("Max", x - g.constant(1e4 * own), 1, keepdims=True)
+        return g.minimum(x, rival + g.constant(1e4 * (1 - own) - 0.01))
+
+    return edit_output(model, target.output, second)
+
+
+def spoil_real_tokens(model, target, rng):
+    """They grow by a fifth, and the padding stays as it is."""
+    if target.kind != "tokens":
+        return False
+    real = lambda g: g.op("Unsqueeze", g.wrap(model.tensor("attention_mask")).astype(np.float32), g.ints([2]))  # noqa: E731
+    return edit_output(model, target.output, lambda g, x: x * (real(g) * 0.2 + 1))
+
+
+#: These ruin one part, which a mean over all samples hides. INT8's limits allow some of the other faults.
+PART_FAULTS = [ruin_a_corner, lose_a_class, spoil_real_tokens]
 FAULTS = [
     zero_scores,
     swap_classes,
@@ -136,4 +192,5 @@ FAULTS = [
     erode_masks,
     swap_keypoints,
     turn_boxes,
+    *PART_FAULTS,
 ]

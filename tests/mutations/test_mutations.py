@@ -1,8 +1,6 @@
 import pytest
 
-from tests.mutations.faults import FAULTS
-from tests.mutations.models import SMALL_KINDS, small_recipe
-from tests.mutations.trial import Target
+from tests.mutations.models import SMALL_MODELS, small_target
 
 #: The faults that must change the answers of each small model, so that catching them is no empty claim.
 HARMFUL = {
@@ -11,14 +9,18 @@ HARMFUL = {
     "tensor": {"swap_rows", "ruin_a_column", "swap_rgb"},
     "raw head": {"zero_scores", "swap_classes", "swap_x_and_y", "swap_rows", "shift_boxes"},
     "detector": {"zero_scores", "swap_classes", "swap_x_and_y", "swap_rows", "shift_boxes", "ruin_a_column"},
+    "class map": {"ruin_a_corner", "lose_a_class"},
+    "tokens": {"ruin_a_corner", "spoil_real_tokens"},
+    "rare class in INT8": {"ruin_a_corner", "lose_a_class"},
+    "tokens in INT8": {"ruin_a_corner", "spoil_real_tokens"},
 }
 
 
-@pytest.mark.parametrize("kind", SMALL_KINDS)
-def test_the_clean_graph_passes_and_every_fault_that_changes_an_answer_is_caught(kind, tmp_path):
-    target = Target(small_recipe(kind, tmp_path), kind, tmp_path / "bundle")
+@pytest.mark.parametrize("model", SMALL_MODELS)
+def test_the_clean_graph_passes_and_every_fault_that_changes_an_answer_is_caught(model, tmp_path):
+    target = small_target(model, tmp_path / "model")
     assert target.passes(target.model, target.run)
-    outcomes = {fault.__name__: outcome for fault in FAULTS if (outcome := target.plant(fault, seed=0))}
+    outcomes = {fault.__name__: outcome for fault in target.faults if (outcome := target.plant(fault, seed=0))}
     harmful = {name for name, outcome in outcomes.items() if outcome.changed}
-    assert harmful >= HARMFUL[kind]
+    assert harmful >= HARMFUL[model]
     assert {name for name in harmful if not outcomes[name].caught} == set()

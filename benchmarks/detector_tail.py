@@ -1,10 +1,11 @@
-"""What follows YOLOv5n's head in an FP16 engine: bytes moved, activation memory and trips to the host.
+"""What follows YOLOv5n's head in an FP16 engine: bytes moved, memory, plan size and trips to the host.
 
     python -m benchmarks.detector_tail yolov5n.onnx photos/ [--plugin]
 
 All of it is read from the builder's kernel list, so it needs TensorRT-RTX and no GPU. Bytes are for a batch of 8.
 They count each kernel's inputs and outputs whole, even those that it only gathers from, and a loop's body once.
-Memory is the larger of that plan's and that of one for batches of 1 to 8. Exits with 1 if a target is missed.
+Memory is the larger of that plan's and that of one for batches of 1 to 8, whose size is given.
+Exits with 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -27,14 +28,15 @@ from trt_pipeline.precision.structure import Roles
 from trt_pipeline.recipe.profiles import BatchRange, resolve_profiles
 from trt_pipeline.records.engine import EngineRecord, Kernel
 
-BATCH, MOST_MOVED, MOST_MEMORY = 8, 160, 100
+BATCH, MOST_MOVED, MOST_MEMORY, LARGEST_PLAN = 8, 160, 100, 8
 GRAPH = "bundle/graphs/precision.onnx"
-#: The options of `nms`, and the limits in MB on bytes moved and on memory.
-VARIANTS: dict[str, tuple[dict[str, Any] | None, float | None, float | None]] = {
-    "no NMS": (None, None, None),
-    "default": ({}, MOST_MOVED, MOST_MEMORY),
-    "unroll: 8": ({"unroll": 8}, None, MOST_MEMORY),
-    "plugin": ({"method": "plugin"}, None, None),
+#: The options of `nms`, and the limits in MB on bytes moved, on memory and on the plan.
+VARIANTS: dict[str, tuple[dict[str, Any] | None, float | None, float | None, float | None]] = {
+    "no NMS": (None, None, None, None),
+    "default": ({}, MOST_MOVED, MOST_MEMORY, LARGEST_PLAN),
+    "unroll: 8": ({"unroll": 8}, None, None, None),
+    "unroll: 8, max_candidates: 1024": ({"unroll": 8, "max_candidates": 1024}, None, MOST_MEMORY, None),
+    "plugin": ({"method": "plugin"}, None, None, None),
 }
 
 
@@ -42,6 +44,7 @@ class Tail(NamedTuple):
     kernels: int
     moved: float
     memory: float
+    plan: float
     copies: int
 
 
@@ -83,6 +86,7 @@ def measure(model: Path, photos: Path, nms: dict[str, Any] | None) -> Tail:
         kernels=len(kernels),
         moved=sum(kernel.bytes_read + kernel.bytes_written for kernel in kernels) / 1e6,
         memory=max(engine.activation_bytes for engine in engines) / 1e6,
+        plan=engines[0].size_bytes / 1e6,
         copies=sum(kernel.copies_to_host for kernel in kernels),
     )
 
@@ -94,15 +98,16 @@ def main() -> int:
     parser.add_argument("--plugin", action="store_true", help="also build the plugin, which needs nvcc and headers")
     arguments = parser.parse_args()
 
-    print("| `nms` | Kernels | Moved, MB | Activation memory, MB | Copies to the host |\n|---|---|---|---|---|")
+    print("| `nms` | Kernels | Moved, MB | Activation memory, MB | Plan, MB | Copies to the host |")
+    print("|---|---|---|---|---|---|")
     missed = False
     for name, (nms, *limits) in VARIANTS.items():
         if name == "plugin" and not arguments.plugin:
             continue
         tail, cells = measure(arguments.model, arguments.photos, nms), []
-        for value, limit in zip((tail.moved, tail.memory), limits, strict=True):
+        for value, limit in zip((tail.moved, tail.memory, tail.plan), limits, strict=True):
             over = limit is not None and value > limit
-            cells.append(f"{value:.0f}" + f" (MISSED: at most {limit})" * over)
+            cells.append(f"{value:.3g}" + (f" (MISSED: at most {limit})" if over else ""))
             missed |= over
         print(f"| {name} | {tail.kernels} | {' | '.join(cells)} | {tail.copies} |", flush=True)
     return int(missed)

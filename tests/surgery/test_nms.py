@@ -55,7 +55,7 @@ def greedy(boxes, scores, *, score_threshold=0.25, iou_threshold=0.45, max_detec
         if score > np.float32(score_threshold) and (options.get("multi_label") or label == row.argmax())
     ]
     survivors = []
-    for score, index, label in sorted(pairs)[: options.get("max_candidates", 1024)]:
+    for score, index, label in sorted(pairs)[: options.get("max_candidates")]:
         rivals = [box for box, _, other in survivors if options.get("class_agnostic") or other == label]
         if not any(iou(boxes[index], box) > np.float32(iou_threshold) for box in rivals):
             survivors.append((boxes[index], -score, label))

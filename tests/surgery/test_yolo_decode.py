@@ -7,7 +7,7 @@ from benchmarks import detector_tail
 from tests.surgery.passes import edit, rtx
 from tests.surgery.test_nms import METHODS
 from tests.surgery.yolo_models import images, v5, v8
-from trt_pipeline.graph.inference import infer_shapes
+from trt_pipeline.oracle.session import Session
 
 
 def detect(model, feeds=None, **options):
@@ -77,16 +77,19 @@ def test_another_decode_stays_as_it_is(spelling):
 
 def test_only_the_candidates_classes_pass_through_a_sigmoid():
     model = detect(v5(classes=7)).model
-    infer_shapes(model)
-    shapes = {tuple(node.outputs[0].shape[1:]) for node in model.graph.nodes if node.op == "Sigmoid"}
-    assert shapes == {(3, 24), (3, 6), (40, 7), (40, 1), (40, 4)}
+    sigmoids = [node.outputs[0].name for node in model.graph.nodes if node.op == "Sigmoid"]
+    shapes = {values.shape[1:] for values in Session(model, sigmoids).run({"images": images()}).values()}
+    assert shapes == {(3, 30), (40, 7), (40, 1), (40, 4)}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("file", "options"), [("yolov5n.onnx", {}), ("yolov5n_static.onnx", {"unroll": 8})])
+@pytest.mark.parametrize(
+    ("file", "options"), [("yolov5n.onnx", {}), ("yolov5n_static.onnx", {"unroll": 8, "max_candidates": 1024})]
+)
 def test_the_tail_of_yolov5n_is_lean(test_data, file, options):
     rtx()
     tail = detector_tail.measure(test_data / "yolov5n" / file, test_data / "yolov5n/photos", options)
     assert 35 < tail.moved <= detector_tail.MOST_MOVED
     assert tail.memory <= detector_tail.MOST_MEMORY
+    assert options or tail.plan < detector_tail.LARGEST_PLAN
     assert bool(tail.copies) != ("unroll" in options)

@@ -11,13 +11,14 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.ops import DOMAIN, PLUGIN_ATTRIBUTES
-from trt_pipeline.ops.nms.candidates import Scores, pair_predictions, pick_best
+from trt_pipeline.ops.nms.candidates import Scores, pair_predictions
 from trt_pipeline.ops.nms.levels import Decode, Levels
-from trt_pipeline.ops.nms.packing import pack_with_sources
+from trt_pipeline.ops.nms.select import select
 from trt_pipeline.ops.nms.settings import NmsSettings
-from trt_pipeline.ops.nms.suppression import survive_by_matrix, survive_rotated
 
 OP = "BatchedNms"
+#: The plugin takes no more scores than this for an image, so as `max_candidates` it is no cap.
+_EVERY_SCORE = 1 << 30
 
 
 def batched_nms(
@@ -42,7 +43,8 @@ def takes_logits(node: gs.Node) -> bool:
 
 def expand(g: Builder, node: gs.Node) -> list[Value]:
     attrs = {field.name: node.attrs[field.name] for field in fields(NmsSettings)}
-    settings = replace(NmsSettings(**attrs), max_per_class=attrs["max_per_class"] or None)
+    cap = attrs["max_candidates"] if attrs["max_candidates"] < _EVERY_SCORE else None
+    settings = replace(NmsSettings(**attrs), max_candidates=cap, max_per_class=attrs["max_per_class"] or None)
     inputs, angles = [*map(g.wrap, node.inputs)], []
     if takes_logits(node):
         decode = Decode(node.attrs["classes"], tuple(node.attrs["strides"]), tuple(node.attrs.get("anchors", ())))
@@ -50,10 +52,8 @@ def expand(g: Builder, node: gs.Node) -> list[Value]:
     else:
         boxes, scores, *angles = inputs
         predictions = pair_predictions(g, boxes, Scores(scores))
-    candidates = pick_best(g, predictions, settings)
-    if angles:
-        return pack_with_sources(g, candidates, survive_rotated(g, candidates, angles[0], settings), settings)
-    return pack_with_sources(g, candidates, survive_by_matrix(g, candidates, settings), settings)
+    found = select(g, predictions, settings, "portable", angles=angles[0] if angles else None)
+    return [value for value in found if value is not None]
 
 
 def _transposed(g: Builder, level: Value, perm: Sequence[int]) -> Value:
@@ -64,6 +64,7 @@ def _transposed(g: Builder, level: Value, perm: Sequence[int]) -> Value:
 
 
 def _node(g: Builder, inputs: Sequence[Value], settings: NmsSettings, optional: dict[str, Any]) -> list[Value]:
+    settings = replace(settings, max_candidates=settings.max_candidates or _EVERY_SCORE)
     attrs = {
         name: float(value) if name.endswith("threshold") else int(value or 0)
         for name, value in asdict(settings).items()

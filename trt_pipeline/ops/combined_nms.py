@@ -15,7 +15,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.lookups import constant_value, specs, static_size
-from trt_pipeline.ops.nms.exact import exact_nms, shortlist_size
+from trt_pipeline.ops.nms.exact import exact_nms
 from trt_pipeline.ops.nms.settings import NmsSettings
 
 OP = "CombinedNonMaxSuppression"
@@ -60,7 +60,6 @@ def expand(g: Builder, node: gs.Node) -> list[Value]:
         score_threshold=spec.score_threshold,
         iou_threshold=spec.iou_threshold,
         max_detections=spec.rows,
-        max_candidates=shortlist_size(spec.rows),
         max_per_class=spec.max_per_class if spec.max_per_class < spec.rows else None,
     )
     boxes, scores = (g.wrap(tensor).astype(np.float32) for tensor in node.inputs[:2])

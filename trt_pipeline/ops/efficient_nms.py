@@ -73,7 +73,6 @@ def read_node(g: Builder, node: gs.Node) -> tuple[Value, Value, NmsSettings]:
         score_threshold=_just_below(node.attrs["score_threshold"]),
         iou_threshold=max(_just_below(node.attrs["iou_threshold"]), 0.0),
         max_detections=node.attrs["max_output_boxes"],
-        max_candidates=MAX_CANDIDATES,
         class_agnostic=bool(node.attrs.get("class_agnostic", 0)),
         multi_label=True,
     )
@@ -82,7 +81,7 @@ def read_node(g: Builder, node: gs.Node) -> tuple[Value, Value, NmsSettings]:
 
 def expand(g: Builder, node: gs.Node) -> list[Value]:
     boxes, scores, settings = read_node(g, node)
-    candidates = pick_candidates(g, boxes, Scores(scores), settings)
+    candidates = pick_candidates(g, boxes, Scores(scores), settings, MAX_CANDIDATES)
     counts, boxes, scores, classes = pack_padded(g, candidates, survive_by_operator(g, candidates, settings), settings)
     dtype = node.inputs[0].dtype or np.float32
     return [counts, boxes.astype(dtype), scores.astype(dtype), classes]

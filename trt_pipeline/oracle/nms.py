@@ -10,6 +10,8 @@ import numpy as np
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.shapes import Array
 
+_BLOCK = 1024
+
 
 @dataclass(frozen=True)
 class Detections:
@@ -87,7 +89,7 @@ def draw_masks(coefficients: Array, prototypes: Array, boxes: Array, stride: tup
 
 
 def find_candidates(boxes: Array, scores: Array, settings: NmsSettings) -> Detections:
-    """One image's best `max_candidates` pairs of box and class, from `[N,4]` and `[N,C]`."""
+    """One image's pairs of box and class, best first and up to any `max_candidates`, from `[N,4]` and `[N,C]`."""
     rows, classes = np.nonzero(scores > np.float32(settings.score_threshold))
     if not settings.multi_label:
         rows = np.unique(rows)
@@ -98,19 +100,28 @@ def find_candidates(boxes: Array, scores: Array, settings: NmsSettings) -> Detec
 
 
 def suppress(candidates: Detections, settings: NmsSettings) -> Detections:
-    alive = np.ones(len(candidates), dtype=bool)
+    """There may be millions of candidates, so they are taken in blocks until the output is full."""
     rotated = "angles" in candidates.extras
     kept: list[int] = []
-    for index in range(len(candidates)):
-        if not (alive[index] or rotated):
-            continue
-        same_class = candidates.classes == candidates.classes[index]
-        if alive[index] and (settings.max_per_class is None or same_class[kept].sum() < settings.max_per_class):
-            kept.append(index)
-        if len(kept) == settings.max_detections:
-            break
-        overlap = candidates[[index]].overlaps(candidates)[0]
-        alive &= ~((overlap > np.float32(settings.iou_threshold)) & (same_class | settings.class_agnostic))
+    suppressors: list[int] = []
+
+    def struck(by: Detections, block: Detections) -> Array:
+        rivals = np.equal.outer(by.classes, block.classes) | settings.class_agnostic
+        return np.asarray(((by.overlaps(block) > np.float32(settings.iou_threshold)) & rivals).any(axis=0))
+
+    for first in range(0, len(candidates), _BLOCK):
+        block = candidates[first : first + _BLOCK]
+        alive = ~struck(candidates[suppressors], block)
+        for row, label in enumerate(block.classes):
+            if not (alive[row] or rotated):
+                continue
+            if alive[row] and (candidates.classes[kept] == label).sum() < (settings.max_per_class or np.inf):
+                kept.append(first + row)
+            if len(kept) == settings.max_detections:
+                return candidates[kept]
+            suppressors.append(first + row)
+            later = row + 1 + np.flatnonzero(alive[row + 1 :])
+            alive[later] = ~struck(block[[row]], block[later])
     return candidates[kept]
 
 

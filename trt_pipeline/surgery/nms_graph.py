@@ -10,11 +10,12 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.lookups import producer, static_size
-from trt_pipeline.ops.nms.candidates import Scores, take_rows, to_corners
+from trt_pipeline.ops.batched_nms import batched_nms, batched_nms_of_head
+from trt_pipeline.ops.nms.candidates import Scores, pair_predictions, take_rows, to_corners
 from trt_pipeline.ops.nms.extras import draw_masks, rows_at
 from trt_pipeline.ops.nms.levels import Levels
 from trt_pipeline.ops.nms.packing import used_rows
-from trt_pipeline.ops.nms.select import Method, Selection, select, select_from, select_from_head
+from trt_pipeline.ops.nms.select import Method, Selection, select
 from trt_pipeline.ops.nms.settings import Extra, NmsSettings
 from trt_pipeline.ops.nms.yolo_head import head_predictions
 from trt_pipeline.surgery.nms_inputs import ExtraInputs, NmsInputs, objectness_head, untransposed_scores
@@ -46,11 +47,7 @@ def build_nms(g: Builder, request: Request) -> tuple[list[Value], list[gs.Tensor
     if "angles" not in tables:
         by_row = scores.values if scores.class_axis == 2 else g.transpose(scores.values, [0, 2, 1])
         head = find_decode(g.model, boxes.tensor, by_row.tensor, tables.get("masks"))
-    if head is None:
-        chosen = _select_decoded(g, boxes, scores, request)
-    else:
-        logits = [*map(g.wrap, head.logits)]
-        chosen = select_from_head(g, head.decode, logits, request.settings, request.method, request.unroll)
+    chosen = _select_decoded(g, boxes, scores, request) if head is None else _select_from_logits(g, head, request)
     extras = [_carry(g, kind, chosen, head, request) for kind in tables]
     return [*chosen[:4], *extras], head.logits if head else []
 
@@ -61,20 +58,30 @@ def extra_shape(extras: ExtraInputs, kind: Extra) -> list[int | str | None]:
     return list(source.shape[2:])
 
 
+def _select_from_logits(g: Builder, head: FoundDecode, request: Request) -> Selection:
+    logits, settings = [*map(g.wrap, head.logits)], request.settings
+    if request.method == "plugin":
+        return Selection(*batched_nms_of_head(g, head.decode, logits, settings))
+    return select(g, Levels(g, head.decode, logits).predictions(), settings, request.method, request.unroll)
+
+
 def _select_decoded(g: Builder, boxes: Value, scores: Scores, request: Request) -> Selection:
     settings, method, table = request.settings, request.method, request.extras.tables.get("angles")
     angles = None if table is None else g.wrap(table).astype(np.float32)
-    found = None if method == "plugin" or request.sigmoid else objectness_head(g.model, request.inputs)
+    if method == "plugin":
+        by_row = scores.values if scores.class_axis == 2 else g.transpose(scores.values, [0, 2, 1])
+        return Selection(*batched_nms(g, boxes, by_row, settings, angles, sources=bool(request.extras.tables)))
+    found = None if request.sigmoid else objectness_head(g.model, request.inputs)
     if found is None:
-        return select(g, boxes, scores, settings, method, request.unroll, angles, sources=bool(request.extras.tables))
+        return select(g, pair_predictions(g, boxes, scores), settings, method, request.unroll, angles)
     head, has_boxes = found
     # Only `NonMaxSuppression` has a shape that depends on the data anyway.
     prefilter = settings.score_threshold if method == "onnx" else None
     classes = static_size(request.inputs.scores, 2)
     predictions = head_predictions(g, g.wrap(head).astype(np.float32), classes, prefilter)
     if request.centres or not has_boxes:
-        predictions = replace(predictions, boxes_at=lambda index, _: take_rows(g, boxes, index, 4))
-    return select_from(g, predictions, settings, method, request.unroll, angles)
+        predictions = replace(predictions, boxes_at=lambda index, _: take_rows(index.builder, boxes, index, 4))
+    return select(g, predictions, settings, method, request.unroll, angles)
 
 
 def _carry(g: Builder, kind: Extra, chosen: Selection, head: FoundDecode | None, request: Request) -> Value:

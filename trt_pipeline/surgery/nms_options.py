@@ -26,7 +26,7 @@ class NmsOptions(PassOptions):
     max_per_class: PositiveInt | None = None
     """The most detections of one class in an image."""
     max_candidates: PositiveInt | None = None
-    """How many of the best scores enter NMS. By default 1024, or `max_detections` if that is more."""
+    """How many of the best scores enter NMS. By default all of them, or 3840 with a method that has no `Loop`."""
     class_agnostic: bool = False
     """Let a box suppress those of other classes too."""
     multi_label: bool = False
@@ -73,7 +73,7 @@ class NmsOptions(PassOptions):
             score_threshold=self.score_threshold,
             iou_threshold=self.iou_threshold,
             max_detections=self.max_detections,
-            max_candidates=self.max_candidates or max(1024, self.max_detections),
+            max_candidates=self.max_candidates,
             max_per_class=self.max_per_class,
             class_agnostic=self.class_agnostic,
             multi_label=self.multi_label,
@@ -92,7 +92,8 @@ class NmsDetails(Record):
     boxes: str
     scores: str
     class_axis: int
-    max_candidates: int
+    max_candidates: int | None
+    """How many candidates the graph takes. Null if it takes them all."""
     unroll: int | None
     logits: list[str] = []
     """The convolutions' outputs that NMS reads directly. Empty if it reads what the model's own decode gives."""

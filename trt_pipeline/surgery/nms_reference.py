@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.oracle import nms as numpy_nms
 from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.shapes import Array, Tensors
@@ -16,6 +17,9 @@ from trt_pipeline.surgery.nms_options import NmsDetails, NmsOptions
 from trt_pipeline.surgery.own_nms.superseded import model_detections
 from trt_pipeline.tasks.detections import CANDIDATES, pack_candidates
 from trt_pipeline.tasks.matching import with_runners_up
+
+#: The comparison is shown this many candidates beyond a full output's last. Its memory grows with their square.
+_BEYOND, _MOST_RIVALS = 1024, 8192
 
 
 def reference(options: NmsOptions, details: NmsDetails, before: Evaluate) -> Evaluate:
@@ -38,10 +42,7 @@ def reference(options: NmsOptions, details: NmsDetails, before: Evaluate) -> Eva
             found = [_with_extras(image, slot, given, details) for slot, image in enumerate(found)]
         found = [_with_masks(image, slot, given, details) for slot, image in enumerate(found)]
         values.update(zip(made, _as_outputs(found, options), strict=True))
-        if not settings.multi_label:
-            images = zip(candidates, scores, strict=True)
-            candidates = [with_runners_up(*image, settings.max_candidates) for image in images]
-        values[CANDIDATES] = pack_candidates(candidates, settings.max_candidates)
+        values[CANDIDATES] = _rivals(candidates, found, scores, settings)
         return values
 
     return evaluate
@@ -52,6 +53,27 @@ def decode(boxes: Array, scores: Array, class_axis: int, options: NmsOptions) ->
     boxes, scores = boxes.astype(np.float32, copy=False), scores.astype(np.float32, copy=False)
     corners = boxes if options.box_format == "corners" else numpy_nms.to_corners(boxes)
     return corners, np.moveaxis(expit(scores) if options.activation == "sigmoid" else scores, class_axis, 2)
+
+
+def _rivals(candidates: list[Detections], found: list[Detections], scores: Array, settings: NmsSettings) -> Array:
+    """The candidates that a near tie could make detections of. Only `max_candidates` can fill the last row."""
+    rows = settings.max_candidates
+    if rows is None:
+        reached = (_reached(*image, settings) for image in zip(candidates, found, strict=True))
+        candidates = [
+            image[: min(count + _BEYOND, _MOST_RIVALS)] for image, count in zip(candidates, reached, strict=True)
+        ]
+        rows = 2 * max(map(len, candidates)) + 1
+    if not settings.multi_label:
+        candidates = [with_runners_up(*image, rows) for image in zip(candidates, scores, strict=True)]
+    return pack_candidates(candidates, rows)
+
+
+def _reached(candidates: Detections, found: Detections, settings: NmsSettings) -> int:
+    """How many candidates NMS went through before its output was full."""
+    if len(found) < settings.max_detections:
+        return len(candidates)
+    return int((candidates.scores >= found.scores[-1]).sum())
 
 
 def _with_extras(image: Detections, slot: int, given: Tensors, details: NmsDetails) -> Detections:

@@ -31,7 +31,7 @@ from trt_pipeline.shapes import Array, Shape
 _SMOOTH = MOVING_OPS | {"Add", "Conv", "Div", "MatMul", "Mul", "Neg", "Pow", "ReduceSum", "ScatterND", "Sigmoid"}
 _SMOOTH |= {"Exp", "Softmax", "Sub"}
 #: Sizes for the dynamic axes after the batch. Two unlike pairs show a stride that depends on the size.
-_TRIAL_SIZES = ((128, 256), (384, 128))
+TRIAL_SIZES = ((128, 256), (384, 128))
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def find_decode(
         return None
     is_dynamic = any(static_size(tensor, 2) is None or static_size(tensor, 3) is None for tensor in logits.values())
     try:
-        trials = [_trial(model, list(logits), results, sizes) for sizes in _TRIAL_SIZES[: 1 + is_dynamic]]
+        trials = [_trial(model, list(logits), results, sizes) for sizes in TRIAL_SIZES[: 1 + is_dynamic]]
         if not all(trials):
             return None
         first, *_ = usable = [trial for trial in trials if trial]
@@ -82,7 +82,7 @@ def find_decode(
     return None
 
 
-def at_trial_size(model: Model, sizes: Sequence[int] = _TRIAL_SIZES[0]) -> Model:
+def at_trial_size(model: Model, sizes: Sequence[int] = TRIAL_SIZES[0]) -> Model:
     """A copy whose inputs have no dynamic axes."""
     fixed = model.copy()
     forget_shapes(fixed)

@@ -21,7 +21,10 @@ class Scores:
 
 @dataclass(frozen=True)
 class Predictions:
-    """Each box's best score, and ways to get the rest for chosen boxes only."""
+    """Each box's best score, and ways to get the rest for chosen boxes only.
+
+    Those add their nodes to the graph that the indices are in, which may be a loop's body.
+    """
 
     best: Value  # [B,N]
     #: From box indices `[B,K]` to their scores `[B,K,C]`.
@@ -32,6 +35,11 @@ class Predictions:
     #: N and C, where they are fixed.
     fixed_boxes: int | None
     fixed_classes: int | None
+
+    def fit_in(self, rows: int, settings: NmsSettings) -> bool:
+        """Whether there can never be more candidates than that."""
+        per_box = self.fixed_classes if settings.multi_label else 1
+        return bool(self.fixed_boxes and per_box and self.fixed_boxes * per_box <= rows)
 
 
 @dataclass(frozen=True)
@@ -48,8 +56,8 @@ class Candidates:
     class_count: Value  # [1]
 
 
-def pick_candidates(g: Builder, boxes: Value, scores: Scores, settings: NmsSettings) -> Candidates:
-    return pick_best(g, pair_predictions(g, boxes, scores), settings)
+def pick_candidates(g: Builder, boxes: Value, scores: Scores, settings: NmsSettings, limit: int) -> Candidates:
+    return pick_best(g, pair_predictions(g, boxes, scores), settings, limit)
 
 
 def pair_predictions(g: Builder, boxes: Value, scores: Scores) -> Predictions:
@@ -58,9 +66,10 @@ def pair_predictions(g: Builder, boxes: Value, scores: Scores) -> Predictions:
     class_count = g.size(values, class_axis)
 
     def scores_at(index: Value) -> Value:
-        return (take_rows if class_axis == 2 else take_columns)(g, values, index, class_count)
+        return (take_rows if class_axis == 2 else take_columns)(index.builder, values, index, class_count)
 
     def boxes_at(index: Value, classes: Value) -> Value:
+        g = index.builder
         if boxes.tensor.shape is None or len(boxes.tensor.shape) == 3:
             return take_rows(g, boxes, index, 4)
         per_box = g.size(boxes, 2)
@@ -70,10 +79,10 @@ def pair_predictions(g: Builder, boxes: Value, scores: Scores) -> Predictions:
     return Predictions(g.reduce("Max", values, class_axis), scores_at, boxes_at, class_count, *fixed)
 
 
-def pick_best(g: Builder, predictions: Predictions, settings: NmsSettings) -> Candidates:
-    limit, class_count = settings.max_candidates, predictions.class_count
+def pick_best(g: Builder, predictions: Predictions, settings: NmsSettings, limit: int) -> Candidates:
+    class_count = predictions.class_count
     size = min(predictions.fixed_boxes or limit, limit)
-    best, index = _top(g, _eligible(g, predictions.best, settings), size, enough=bool(predictions.fixed_boxes))
+    best, index = _top(g, eligible(g, predictions.best, settings), size, enough=bool(predictions.fixed_boxes))
     if settings.multi_label:
         # The best pairs all belong to the best boxes. Those go back into index order, which settles ties.
         _, order = g.top_k(index.astype(np.float32), size, largest=False)
@@ -81,7 +90,7 @@ def pick_best(g: Builder, predictions: Predictions, settings: NmsSettings) -> Ca
     rows = predictions.scores_at(index)
 
     if settings.multi_label:
-        pairs = g.where(g.unsqueeze(best > -np.inf, 2), _eligible(g, rows, settings), -np.inf)
+        pairs = g.where(g.unsqueeze(best > -np.inf, 2), eligible(g, rows, settings), -np.inf)
         size = min(limit, size * (predictions.fixed_classes or limit))
         best, pair = _top(g, g.reshape(pairs, [0, -1]), size, enough=bool(predictions.fixed_classes))
         row = pair / class_count
@@ -108,14 +117,14 @@ def take_columns(g: Builder, table: Value, index: Value, height: Value | int) ->
     return g.transpose(g.take_along(table, g.expand(g.unsqueeze(index, 1), [1, height, 1]), 2), [0, 2, 1])
 
 
-def _eligible(g: Builder, scores: Value, settings: NmsSettings) -> Value:
+def eligible(g: Builder, scores: Value, settings: NmsSettings) -> Value:
     """Scores that miss the threshold, and NaN, become minus infinity."""
     return g.where(scores > settings.score_threshold, scores, -np.inf)
 
 
 def _top(g: Builder, scores: Value, count: int, enough: bool) -> tuple[Value, Value]:
-    """TopK that also works when there may not be `enough` scores. Rows to spare point at the first box."""
-    if not enough:
-        scores = g.op("Pad", scores, g.ints([0, 0, 0, count]), g.constant(-np.inf, np.float32))
-    best, index = g.top_k(scores, count)
+    """TopK that also works when there may not be `enough` scores. Rows to spare then point at the first box."""
+    if enough:
+        return g.top_k(scores, count)
+    best, index = g.top_k(g.op("Pad", scores, g.ints([0, 0, 0, count]), g.constant(-np.inf, np.float32)), count)
     return best, g.where(best > -np.inf, index, 0)

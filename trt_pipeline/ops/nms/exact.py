@@ -12,25 +12,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.lookups import static_size
-from trt_pipeline.ops.nms.candidates import Scores, pick_candidates, take_rows
+from trt_pipeline.ops.nms.candidates import Scores, eligible, pair_predictions, pick_best, take_rows
+from trt_pipeline.ops.nms.loop import any_image, repeat_while
 from trt_pipeline.ops.nms.packing import pack_with_sources
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.ops.nms.suppression import survive_by_matrix
 
 
-def shortlist_size(max_detections: int) -> int:
-    """A `max_candidates` that usually settles the result, and whose square is still a small matrix."""
-    return min(max(1024, 2 * max_detections), 2048)
-
-
 def exact_nms(g: Builder, boxes: Value, scores: Value, settings: NmsSettings) -> list[Value]:
     """Padded counts, boxes, scores and classes from `[B,N,4]` or `[B,N,q,4]`, and `[B,N,C]`.
 
-    Every box offers every class. `max_candidates` only says how many pairs are tried first.
+    Every box offers every class. No candidate is left out.
     """
     return exact_with_sources(g, boxes, scores, settings)[:4]
 
@@ -38,18 +33,24 @@ def exact_nms(g: Builder, boxes: Value, scores: Value, settings: NmsSettings) ->
 def exact_with_sources(g: Builder, boxes: Value, scores: Value, settings: NmsSettings) -> list[Value]:
     """The same, and then each row's index among the N boxes."""
     settings = replace(settings, multi_label=True)
-    shortlist = pick_candidates(g, boxes, Scores(scores), settings)
+    predictions = pair_predictions(g, boxes, Scores(scores))
+    # So many usually settle the result, and their square is still a small matrix.
+    size = min(max(1024, 2 * settings.max_detections), 2048)
+    shortlist = pick_best(g, predictions, settings, size)
     found = pack_with_sources(g, shortlist, survive_by_matrix(g, shortlist, settings), settings)
-    box_count, class_count = static_size(scores.tensor, 1), static_size(scores.tensor, 2)
-    if box_count and class_count and box_count * class_count <= shortlist.size:
+    if predictions.fit_in(size, settings):
         return found
 
-    most = settings.max_detections
-    if settings.max_per_class and class_count:
-        most = min(most, settings.max_per_class * class_count)
+    most, table = settings.most_detections(predictions.fixed_classes), _lay_out(g, boxes)
     unsettled = (found[0] < most) & shortlist.valid[:, -1:]
-    remaining = g.where(scores > settings.score_threshold, scores, -np.inf)
-    return _one_at_a_time(g, _lay_out(g, boxes), [remaining, *found], unsettled, most, settings)
+
+    def step(inner: Builder, row: Value, state: list[Value]) -> tuple[Value, list[Value]]:
+        any_left, *after = _take_best(inner, table, row, state, settings)
+        return any_image(any_left & unsettled), after
+
+    # The outputs so far are right as far as they go.
+    start = [(eligible(g, scores, settings), 3), *zip(found, (2, 3, 2, 2, 2), strict=True)]
+    return repeat_while(g, any_image(unsettled), start, step, most)[1:]
 
 
 @dataclass(frozen=True)
@@ -60,30 +61,9 @@ class _Table:
     shared: bool
 
 
-def _one_at_a_time(
-    g: Builder, table: _Table, start: Sequence[Value], unsettled: Value, rounds: int, settings: NmsSettings
-) -> list[Value]:
-    """`start` is the scores that remain, then the outputs so far, which are right as far as they go."""
-
-    def variable(name: str, dtype: np.dtype[np.generic] | type, rank: int) -> gs.Variable:
-        return gs.Variable(g.model.fresh_name(f"{g.scope}/rest/{name}"), np.dtype(dtype), [None] * rank)
-
-    ranks = {"remaining": 3, "counts": 2, "boxes": 3, "scores": 2, "classes": 2, "sources": 2}
-    state = [variable(name, value.dtype, rank) for (name, rank), value in zip(ranks.items(), start, strict=True)]
-    body = gs.Graph(inputs=[variable("round", np.int64, 0), variable("running", np.bool_, 0), *state], name="rest")
-    inner = Builder(g.model, f"{g.scope}/rest", body)
-    found, *updated = _take_best(inner, table, [*map(inner.wrap, body.inputs)], settings)
-    results = [_any(inner, found & inner.wrap(unsettled.tensor)), *updated]
-    for result, like in zip(results, body.inputs[1:], strict=True):
-        result.tensor.shape = list(like.shape)
-    body.outputs = [result.tensor for result in results]
-    dtypes = [value.dtype for value in start]
-    return g.node("Loop", [g.ints(rounds), _any(g, unsettled), *start], dtypes, body=body)[1:]
-
-
-def _take_best(g: Builder, table: _Table, state: Sequence[Value], settings: NmsSettings) -> list[Value]:
+def _take_best(g: Builder, table: _Table, row: Value, state: Sequence[Value], settings: NmsSettings) -> list[Value]:
     """One round: whether each image had a score left, and the state after taking it."""
-    row, _, remaining, counts, boxes, scores, classes, sources = state
+    remaining, counts, boxes, scores, classes, sources = state
     class_count, per_box = g.size(remaining, 2), g.size(table.boxes, 2)
     flat = g.reshape(remaining, [0, -1])
     pair = g.op("ArgMax", flat, dtype=np.int64, axis=1, keepdims=1)
@@ -143,7 +123,3 @@ def _overlaps(g: Builder, table: _Table, box: Value, column: Value | None) -> Va
 def _product(g: Builder, sides: Value) -> Value:
     height, width = g.split(sides, [1, 1], axis=2)
     return height * width
-
-
-def _any(g: Builder, flags: Value) -> Value:
-    return g.reduce("Max", flags.astype(np.float32), 0, 1) > 0

@@ -9,15 +9,18 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.lookups import static_size
-from trt_pipeline.ops.nms.candidates import Predictions, take_rows, to_corners
+from trt_pipeline.ops.nms.candidates import Predictions
 
 #: The most levels, and anchors for a cell, that the plugin has room for.
 MAX_LEVELS, MAX_ANCHORS = 5, 4
+#: The columns that say where a box lies.
+_ANCHOR, _ROW, _COLUMN = range(3)
 
 
 @dataclass(frozen=True)
@@ -44,37 +47,44 @@ class Decode:
 
 
 class Levels:
-    """A head's logits, to be read for chosen boxes only. Their channel counts must be fixed."""
+    """A head's logits, to be read for chosen boxes only. Their channel counts must be fixed.
+
+    TensorRT-RTX stores each kernel's source in the plan, at 130 KB or more, and writes a value's arithmetic out
+    again for each use. So the steps here work on all the levels or all four corners at once where they can.
+    """
 
     def __init__(self, g: Builder, decode: Decode, logits: Sequence[Value]) -> None:
         self.g, self.decode = g, decode
         self._boxes, self._classes = (logits, logits) if decode.anchors else (logits[::2], logits[1::2])
+        self._cells = [g.size(level, 2) * g.size(level, 3) for level in self._classes]
         # Kept for each instance, so that nodes are shared between scores, boxes and extras.
         self._places = functools.cache(self._find_places)
         self.rows_at = functools.cache(lambda index: self._gather(self._classes, index))
 
     def predictions(self) -> Predictions:
-        g, decode = self.g, self.decode
+        decode = self.decode
         sides = [(static_size(level.tensor, 2) or 0, static_size(level.tensor, 3) or 0) for level in self._classes]
         cells = [height * width for height, width in sides]
         return Predictions(
-            best=g.concat([self._best(level) for level in self._classes], 1),
+            best=self._best(),
             scores_at=self._scores_at,
             boxes_at=lambda index, _: self._anchor_boxes(index) if decode.anchors else self._distance_boxes(index),
-            class_count=g.ints([decode.classes]),
+            class_count=self.g.ints([decode.classes]),
             fixed_boxes=sum(cells) * decode.anchors_per_cell if all(cells) else None,
             fixed_classes=decode.classes,
         )
 
-    def _best(self, level: Value) -> Value:
+    def _best(self) -> Value:
         """Channels stay first here: only so does TensorRT read the logits in place, in one kernel."""
-        g = self.g
-        grid = g.reshape(level, [0, self.decode.anchors_per_cell, self._width(level), -1])
-        if not self.decode.anchors:
-            return g.reshape(_sigmoid(g.reduce("Max", grid, 2)), [0, -1])
-        parts = grid[:, :, 5 : 5 + self.decode.classes], grid[:, :, 4:5]
-        best, objectness = (_sigmoid(g.reduce("Max", part, 2)) for part in parts)
-        return g.reshape(best * objectness, [0, -1])
+        g, decode = self.g, self.decode
+        if not decode.anchors:
+            return _sigmoid(g.reduce("Max", g.concat([g.reshape(level, [0, 0, -1]) for level in self._classes], 2), 1))
+        grids = [g.reshape(level, [0, decode.anchors_per_cell, self._width(level), -1]) for level in self._classes]
+        classes = g.reduce("Max", g.concat([grid[:, :, 5 : 5 + decode.classes] for grid in grids], 3), 2)
+        best = _sigmoid(classes) * _sigmoid(g.concat([g.squeeze(grid[:, :, 4:5], 2) for grid in grids], 2))
+        ends = list(accumulate(self._cells, initial=g.ints([0])))
+        parts = (g.op("Slice", best, start, end, g.ints([2])) for start, end in pairwise(ends))
+        return g.concat([g.reshape(part, [0, -1]) for part in parts], 1)
 
     def _scores_at(self, index: Value) -> Value:
         rows = self.rows_at(index)
@@ -83,52 +93,55 @@ class Levels:
         return _sigmoid(rows[..., 5 : 5 + self.decode.classes]) * _sigmoid(rows[..., 4:5])
 
     def _anchor_boxes(self, index: Value) -> Value:
-        g, places = self.g, self._places(index)
-        shift, scale = g.split(2 * _sigmoid(self.rows_at(index)[..., :4]), [2, 2], axis=2)
-        anchor = g.op("Gather", g.constant(np.reshape(self.decode.anchors, (-1, 2)), np.float32), places.anchor)
-        return to_corners(g, g.concat([(shift + (places.cell - 0.5)) * places.stride, scale * scale * anchor], 2))
+        g, rows, places = index.builder, self.rows_at(index), self._places(index)
+        shift, scale = (2 * _sigmoid(_columns(rows, [first, first + 1] * 2)) for first in (0, 2))
+        halves = np.tile(np.reshape(self.decode.anchors, (-1, 2)), 2) * [-0.5, -0.5, 0.5, 0.5]
+        anchor = g.squeeze(places.level * self.decode.anchors_per_cell + _columns(places.position, [_ANCHOR]), 2)
+        half = g.op("Gather", g.constant(halves, np.float32), anchor)
+        return self._in_pixels(shift - 0.5, places) + scale * scale * half
 
     def _distance_boxes(self, index: Value) -> Value:
-        g, places = self.g, self._places(index)
-        distances = self._gather(self._boxes, index)
+        g, distances = index.builder, self._gather(self._boxes, index)
         if (bins := self._width(self._boxes[0]) // 4) > 1:
             shares = g.op("Softmax", g.reshape(distances, [0, 0, 4, bins]), axis=3)
             distances = g.reduce("Sum", shares * np.arange(bins), 3)
-        before, after = g.split(distances, [2, 2], axis=2)
-        middle = places.cell + 0.5
-        return g.concat([middle - before, middle + after], 2) * places.stride
+        return self._in_pixels(distances * [-1, -1, 1, 1] + 0.5, self._places(index))
+
+    def _in_pixels(self, corners: Value, places: _Places) -> Value:
+        """From corners `[B,K,4]` that are measured in strides from their own cell."""
+        g = corners.builder
+        strides = g.op("Gather", g.constant(self.decode.strides, np.float32), places.level)
+        return (corners + _columns(places.position, [_COLUMN, _ROW] * 2).astype(np.float32)) * strides
 
     def _gather(self, levels: Sequence[Value], index: Value) -> Value:
-        """`[B,K,P]`, in FP32. Joining the levels first would copy them, so each is asked for every box."""
-        g, places = self.g, self._places(index)
-        found = [
-            take_rows(g, self._channels_last(level), row, self._width(level))
-            for level, row in zip(levels, places.rows, strict=True)
-        ]
-        return _choose([g.unsqueeze(inside, 2) for inside in places.inside], found).astype(np.float32)
+        """`[B,K,P]`, in FP32. Joining the levels first would copy them, so each is asked for every box.
+
+        Each is indexed just as its convolution left it. TensorRT would lift even a reshape out of a loop, as a copy.
+        """
+        g, places, width = index.builder, self._places(index), self._width(levels[0])
+        channels = np.outer(np.arange(width), [1, 0, 0])
+        rows, *later = (
+            _entries(g, level, g.unsqueeze(position, 2) * [width, 1, 1] + channels)
+            for level, position in zip(levels, places.on_each_level, strict=True)
+        )
+        for number, found in enumerate(later, 1):
+            rows = g.where(places.level < number, rows, found)
+        return rows.astype(np.float32)
 
     def _find_places(self, index: Value) -> _Places:
-        g, count = self.g, self.decode.anchors_per_cell
-        inside, rows, columns = [], [], []
-        for number, level in enumerate(self._classes):
-            width = g.size(level, 3)
-            cells = g.size(level, 2) * width
-            inside.append((index > -1) & (index < cells * count))
-            local = g.where(inside[-1], index, 0)
-            anchor = local / cells
-            cell = local - anchor * cells
-            y = cell / width
-            rows.append(cell * count + anchor)
-            columns.append((cell - y * width, y, anchor + number * count))
-            index = index - cells * count
-        x, y, anchor = (_choose(inside, column) for column in zip(*columns, strict=True))
-        strides = g.constant(np.repeat(self.decode.strides, count)[:, None], np.float32)
-        cell = g.concat([g.unsqueeze(x, 2), g.unsqueeze(y, 2)], 2).astype(np.float32)
-        return _Places(inside, rows, cell, anchor, g.op("Gather", strides, anchor))
-
-    def _channels_last(self, level: Value) -> Value:
-        """`[B,H*W*A,P]`, which is how TensorRT's convolutions lay it out anyway."""
-        return self.g.reshape(self.g.transpose(level, [0, 2, 3, 1]), [0, -1, self._width(level)])
+        g, count = index.builder, self.decode.anchors_per_cell
+        index = g.unsqueeze(index, 2)
+        starts = list(accumulate((cells * count for cells in self._cells[:-1]), initial=g.ints([0])))
+        positions = []
+        for level, cells, start in zip(self._classes, self._cells, starts, strict=True):
+            height, width = g.size(level, 2), g.size(level, 3)
+            digits = g.op("Abs", index - start) / g.dims([cells, width, 1])
+            positions.append(g.op("Mod", digits, g.dims([count, height, width]), fmod=1))
+        number, position = g.ints(0), positions[0]
+        for later, start in enumerate(starts[1:], 1):
+            is_before = index < start
+            number, position = g.where(is_before, number, later), g.where(is_before, position, positions[later])
+        return _Places(number, position, positions)
 
     def _width(self, level: Value) -> int:
         return int(level.tensor.shape[1]) // self.decode.anchors_per_cell
@@ -138,19 +151,23 @@ class Levels:
 class _Places:
     """Where the boxes of an index `[B,K]` lie."""
 
-    #: For each level: whether the box is on it, and its row there.
-    inside: list[Value]
-    rows: list[Value]
-    cell: Value  # [B,K,2]: column and row
-    anchor: Value  # [B,K], counted over all levels
-    stride: Value  # [B,K,1]
+    level: Value  # [B,K,1]
+    #: `[B,K,3]`: anchor, row and column.
+    position: Value
+    #: The same for each level. A box that lies on another gets some harmless position.
+    on_each_level: list[Value]
 
 
-def _choose(conditions: Sequence[Value], values: Sequence[Value]) -> Value:
-    chosen = values[0]
-    for condition, value in zip(conditions[1:], values[1:], strict=True):
-        chosen = value.builder.where(condition, value, chosen)
-    return chosen
+def _entries(g: Builder, level: Value, places: Value) -> Value:
+    """`level[b][places[b, k, p]]`, from `[B,K,P,3]`."""
+    if g.model.opset >= 12:
+        return g.op("GatherND", level, places, batch_dims=1)
+    images = g.expand(g.unsqueeze(g.arange(g.size(level, 0)), 1, 2, 3), g.shape(places[..., :1]))
+    return g.op("GatherND", level, g.concat([images, places], 3))
+
+
+def _columns(table: Value, columns: Sequence[int]) -> Value:
+    return table.builder.op("Gather", table, table.builder.ints(columns), axis=2)
 
 
 def _sigmoid(logits: Value) -> Value:

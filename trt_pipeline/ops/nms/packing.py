@@ -17,17 +17,20 @@ def pack_padded(g: Builder, candidates: Candidates, alive: Value, settings: NmsS
 
 def pack_with_sources(g: Builder, candidates: Candidates, alive: Value, settings: NmsSettings) -> list[Value]:
     """The same, and then each row's index among the N boxes."""
-    if settings.max_per_class is not None:
-        rivals = same_class(g, candidates.classes) & follows(g, candidates.size)
-        ahead = g.reduce("Sum", g.where(rivals, g.unsqueeze(alive.astype(np.float32), 1), 0), 2)
-        alive = alive & (ahead < settings.max_per_class)
-
     rows = min(settings.max_detections, candidates.size)
-    priority, index = g.top_k(ranks(g, alive, candidates.size), rows)
+    priority, index = g.top_k(ranks(g, within_class_caps(g, candidates, alive, settings), candidates.size), rows)
     if spare := settings.max_detections - rows:
         priority = g.op("Pad", priority, g.ints([0, 0, 0, spare]))
         index = g.op("Pad", index.astype(np.float32), g.ints([0, 0, 0, spare])).astype(np.int64)
     return pack_rows(g, candidates, index, priority > 0)
+
+
+def within_class_caps(g: Builder, candidates: Candidates, alive: Value, settings: NmsSettings) -> Value:
+    if settings.max_per_class is None:
+        return alive
+    rivals = same_class(g, candidates.classes, candidates.classes) & follows(g, candidates)
+    ahead = g.reduce("Sum", g.where(rivals, g.unsqueeze(alive.astype(np.float32), 1), 0), 2)
+    return alive & (ahead < settings.max_per_class)
 
 
 def pack_rows(g: Builder, candidates: Candidates, index: Value, used: Value) -> list[Value]:

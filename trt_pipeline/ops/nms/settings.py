@@ -16,7 +16,7 @@ class NmsSettings:
     """Exact greedy NMS in FP32.
 
     Candidates are pairs of box and class that score above `score_threshold`: each box's best class, or all
-    of them with `multi_label`. The best `max_candidates` are taken, by score, then box index, then class.
+    of them with `multi_label`. They are taken by score, then box index, then class, up to any `max_candidates`.
     Each survivor suppresses later ones whose IoU with it is above `iou_threshold`. `max_per_class` and
     then `max_detections` cut the list of survivors. NaN is never a candidate, and a box with NaN for
     some of its classes may be lost.
@@ -28,7 +28,13 @@ class NmsSettings:
     score_threshold: float
     iou_threshold: float
     max_detections: int
-    max_candidates: int
+    max_candidates: int | None = None
     max_per_class: int | None = None
     class_agnostic: bool = False
     multi_label: bool = False
+
+    def most_detections(self, classes: int | None) -> int:
+        """The count at which an image's output is full."""
+        if self.max_per_class and classes:
+            return min(self.max_detections, self.max_per_class * classes)
+        return self.max_detections

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.ops.nms.candidates import Candidates
-from trt_pipeline.ops.nms.overlap import pairwise_iou, pairwise_probiou
+from trt_pipeline.ops.nms.loop import any_image, repeat_while
+from trt_pipeline.ops.nms.overlap import Shapes, overlaps
 from trt_pipeline.ops.nms.settings import NmsSettings
 
 #: Each look at whether the result has settled makes the GPU wait for the host, so rounds come in runs.
@@ -18,25 +18,48 @@ FIRST_ROUNDS, LATER_ROUNDS = 5, 3
 Step = Callable[[Value], Value]
 
 
-def survive_by_matrix(g: Builder, candidates: Candidates, settings: NmsSettings, steps: int | None = None) -> Value:
+def survive_by_matrix(g: Builder, candidates: Candidates, settings: NmsSettings) -> Value:
     """Greedy NMS from fixed-shape operators.
 
     A box survives if no earlier survivor suppresses it. Applying that rule to all boxes at once settles at
     least one more link of every suppression chain each time, and its fixed point is the greedy result.
-    A `Loop` takes over if the first rounds have not reached it; `steps` is a fixed number of rounds instead.
+    A `Loop` takes over if the first rounds have not reached it.
     """
-    step, valid = _rule(g, pairwise_iou(g, candidates.boxes), candidates, settings)
-    before, alive = _repeat(step, valid, steps or FIRST_ROUNDS)
-    if steps is None:
-        alive = _until_stable(g, step, alive, _differ(before, alive), candidates.size)
-    return g.squeeze(alive, 1) > 0.5
+    step, valid = _rule(g, candidates, None, settings)
+
+    def later_rounds(inner: Builder, _: Value, state: list[Value]) -> tuple[Value, list[Value]]:
+        alive, changed = _repeat(step, state[0], LATER_ROUNDS)
+        return any_image(changed), [alive]
+
+    alive, changed = _repeat(step, valid, FIRST_ROUNDS)
+    (alive,) = repeat_while(g, any_image(changed), [(alive, 3)], later_rounds, candidates.size)
+    return _as_mask(alive)
+
+
+def survive_unrolled(g: Builder, candidates: Candidates, settings: NmsSettings, rounds: int) -> Value:
+    """Without a `Loop`, and so exact only for chains of up to `rounds + 1` boxes."""
+    return _as_mask(_repeat(*_rule(g, candidates, None, settings), rounds)[0])
+
+
+def survive_so_far(g: Builder, candidates: Candidates, settings: NmsSettings) -> tuple[Value, Value]:
+    """The survivors after the first rounds, and where the last one changed them. They are right up to there.
+
+    A `Loop` of a fixed length never waits for the host, and the plan holds its kernels only once.
+    """
+    step, valid = _rule(g, candidates, None, settings)
+
+    def one_round(inner: Builder, _: Value, state: list[Value]) -> tuple[None, list[Value]]:
+        return None, [step(state[0]), inner.op("Identity", state[0])]
+
+    start = [(step(valid), 3)] * 2
+    after, before = repeat_while(g, g.constant(True), start, one_round, FIRST_ROUNDS - 1)
+    return _as_mask(after), _as_mask(g.op("Abs", after - before))
 
 
 def survive_rotated(g: Builder, candidates: Candidates, angles: Value, settings: NmsSettings) -> Value:
-    """Ultralytics' rule for rotated boxes, which is one round of the above, by ProbIoU. `angles` is `[B,N]`."""
-    angles = g.take_along(angles, candidates.sources, 1)
-    step, valid = _rule(g, pairwise_probiou(g, candidates.boxes, angles), candidates, settings)
-    return g.squeeze(step(valid), 1) > 0.5
+    """Ultralytics' rule for rotated boxes, which is one round of the greedy one, by ProbIoU. `angles` is `[B,N]`."""
+    step, valid = _rule(g, candidates, angles, settings)
+    return _as_mask(step(valid))
 
 
 def survive_by_operator(g: Builder, candidates: Candidates, settings: NmsSettings) -> Value:
@@ -72,22 +95,25 @@ def spread_over_classes(g: Builder, candidates: Candidates, values: Value) -> Va
     return g.where(own, g.unsqueeze(values, 2), 0)
 
 
-def follows(g: Builder, size: int) -> Value:
-    """`[K,K]`: whether the row's candidate comes after the column's."""
-    positions = np.arange(size, dtype=np.float32)
-    return g.constant(positions[:, None]) > g.constant(positions[None, :])
+def follows(g: Builder, candidates: Candidates) -> Value:
+    """`[B,K,K]`: whether the row's candidate comes after the column's, which is valid.
+
+    It depends on the data so that TensorRT does not fold it, and store the whole triangle in the plan.
+    """
+    rank = ranks(g, candidates.valid, candidates.size)
+    return g.unsqueeze(rank, 2) < g.unsqueeze(rank, 1)
 
 
-def same_class(g: Builder, classes: Value) -> Value:
-    narrow = classes.astype(np.int32)
-    return g.unsqueeze(narrow, 2).equals(g.unsqueeze(narrow, 1))
+def same_class(g: Builder, rows: Value, columns: Value) -> Value:
+    return g.unsqueeze(rows.astype(np.int32), 2).equals(g.unsqueeze(columns.astype(np.int32), 1))
 
 
-def _rule(g: Builder, overlap: Value, candidates: Candidates, settings: NmsSettings) -> tuple[Step, Value]:
+def _rule(g: Builder, candidates: Candidates, angles: Value | None, settings: NmsSettings) -> tuple[Step, Value]:
     """One round, from those alive to those alive after it, and the start. All are 0 or 1, as `[B,1,K]`."""
-    threats = (overlap > settings.iou_threshold) & follows(g, candidates.size)
+    shapes = Shapes.of(g, candidates, angles)
+    threats = (overlaps(g, shapes, shapes) > settings.iou_threshold) & follows(g, candidates)
     if not settings.class_agnostic:
-        threats = threats & same_class(g, candidates.classes)
+        threats = threats & same_class(g, candidates.classes, candidates.classes)
     valid = g.unsqueeze(candidates.valid.astype(np.float32), 1)
 
     def step(alive: Value) -> Value:
@@ -100,26 +126,12 @@ def _rule(g: Builder, overlap: Value, candidates: Candidates, settings: NmsSetti
 
 
 def _repeat(step: Step, state: Value, rounds: int) -> tuple[Value, Value]:
-    """The states before and after the last round."""
+    """The state after the last round, and `[B,K]`: where that round changed it."""
     for _ in range(rounds - 1):
         state = step(state)
-    return state, step(state)
+    after = step(state)
+    return after, _as_mask(after.builder.op("Abs", after - state))
 
 
-def _differ(before: Value, after: Value) -> Value:
-    g = after.builder
-    return g.reduce("Max", g.op("Abs", after - before), 0, 1, 2) > 0
-
-
-def _until_stable(g: Builder, step: Step, start: Value, unsettled: Value, limit: int) -> Value:
-    def variable(name: str, dtype: type, shape: list[int | None]) -> gs.Variable:
-        return gs.Variable(g.model.fresh_name(f"{g.scope}/loop/{name}"), np.dtype(dtype), shape)
-
-    state = variable("state", np.float32, [None] * 3)
-    inputs = [variable("round", np.int64, []), variable("running", np.bool_, []), state]
-    body = gs.Graph(inputs=inputs, name="until_stable")
-    before, after = _repeat(step, Builder(g.model, f"{g.scope}/loop", body).wrap(state), LATER_ROUNDS)
-    changed = _differ(before, after)
-    changed.tensor.shape, after.tensor.shape = [], [None] * 3
-    body.outputs = [changed.tensor, after.tensor]
-    return g.op("Loop", g.ints(limit), unsettled, start, dtype=np.float32, body=body)
+def _as_mask(state: Value) -> Value:
+    return state.builder.squeeze(state, 1) > 0.5

@@ -30,12 +30,12 @@ def head_predictions(g: Builder, head: Value, classes: int | None, prefilter: fl
 
     @functools.cache
     def rows_at(index: Value) -> Value:
-        return take_rows(g, head, index, width)
+        return take_rows(index.builder, head, index, width)
 
     return Predictions(
         best,
         scores_at=lambda index: rows_at(index)[..., channels] * rows_at(index)[..., 4:5],
-        boxes_at=lambda index, _: to_corners(g, rows_at(index)[..., :4]),
+        boxes_at=lambda index, _: to_corners(index.builder, rows_at(index)[..., :4]),
         class_count=g.ints([classes]) if classes else width - 5,
         fixed_boxes=static_size(head.tensor, 1),
         fixed_classes=classes,

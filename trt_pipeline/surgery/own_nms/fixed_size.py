@@ -9,7 +9,7 @@ import numpy as np
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.ops.nms.candidates import take_rows, to_corners
-from trt_pipeline.ops.nms.exact import exact_with_sources, shortlist_size
+from trt_pipeline.ops.nms.exact import exact_with_sources
 from trt_pipeline.ops.nms.packing import used_rows
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.surgery.own_nms.reading import Columns, Reading
@@ -30,7 +30,6 @@ def swap_node(g: Builder, site: Site, rows: int, *, dynamic: bool) -> list[Value
         score_threshold=float(np.finfo(np.float32).min) if limits.score_threshold is None else limits.score_threshold,
         iou_threshold=limits.iou_threshold,
         max_detections=rows,
-        max_candidates=shortlist_size(rows),
         max_per_class=limits.per_class if limits.per_class < rows else None,
     )
     counts, _, best, labels, sources = exact_with_sources(g, boxes, scores, settings)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.ops.efficient_nms import read_node
-from trt_pipeline.ops.nms.exact import exact_nms, shortlist_size
+from trt_pipeline.ops.nms.exact import exact_nms
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
 from trt_pipeline.surgery.contract import Context, Pass, PassOptions
@@ -36,9 +34,7 @@ def apply(model: Model, options: ConvertNmsOptions, context: Context) -> Outcome
         boxes, scores, settings = read_node(g, node)
         rows, dtype = settings.max_detections, node.inputs[0].dtype or np.float32
         class_count = static_size(scores.tensor, 2)
-        counts, boxes, scores, classes = exact_nms(
-            g, boxes, scores, replace(settings, max_candidates=shortlist_size(rows))
-        )
+        counts, boxes, scores, classes = exact_nms(g, boxes, scores, settings)
         values = [counts, boxes.astype(dtype), scores.astype(dtype), classes]
         outputs = replace_node(g, node, values, [[1], [rows, 4], [rows], [rows]])
         rewrote.append(Rewrite(node=node.name, description=f"rebuilt it to give {rows} rows an image"))

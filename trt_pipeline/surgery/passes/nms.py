@@ -6,7 +6,7 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops.nms.packing import flatten, padded_shapes
-from trt_pipeline.ops.nms.select import Method
+from trt_pipeline.ops.nms.select import Method, candidate_limit
 from trt_pipeline.ops.nms.settings import Extra
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.engine import MAX_TOP_K, Backend
@@ -28,7 +28,7 @@ def choose_method(options: NmsOptions, backend: Backend | None) -> Method:
 
 
 def backend_limit(options: NmsOptions, backend: Backend) -> str | None:
-    method, candidates = choose_method(options, backend), options.settings.max_candidates
+    method, candidates = choose_method(options, backend), options.max_candidates or options.max_detections
     if backend.name == "rtx" and method in ("onnx", "efficient"):
         what = "nms with flat outputs" if options.outputs == "flat" else f'nms method "{method}"'
         return (
@@ -64,12 +64,13 @@ def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
     g = Builder(model, "nms")
     centres, sigmoid = options.box_format != "corners", options.activation == "sigmoid"
     values, logits = build_nms(g, Request(inputs, extras, settings, method, options.unroll, centres, sigmoid))
+    limit = candidate_limit(settings, method, options.unroll, rotated="angles" in extras.tables)
     details = NmsDetails(
         method=method,
         boxes=inputs.boxes.name,
         scores=inputs.scores.name,
         class_axis=inputs.class_axis,
-        max_candidates=settings.max_candidates,
+        max_candidates=limit,
         unroll=options.unroll,
         logits=[tensor.name for tensor in logits],
         extras={kind: table.name for kind, table in extras.tables.items()},
@@ -88,6 +89,8 @@ def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
     notes = [f'dropped output "{name}", which came from the same boxes or scores' for name in sorted(superseded)]
     if "angles" in extras.tables and method in ("onnx", "efficient"):
         notes.append(f'the operator of method "{method}" takes no angles, so standard ones suppress the boxes')
+    if limit and not options.max_candidates:
+        notes.append(f"this NMS takes the best {limit} candidates, and check compares it with one that takes them all")
     counts, boxes, scores, classes = options.names
     return Outcome(
         rewrote=[Rewrite(node=details.scores, description=f"added NMS by the {method} method")],

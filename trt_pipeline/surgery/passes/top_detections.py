@@ -92,7 +92,7 @@ def apply(model: Model, options: TopDetectionsOptions, context: Context) -> Outc
     elif isinstance(options.image_size, tuple):
         boxes = boxes * (options.image_size[::-1] * 2)
 
-    best = pick_candidates(g, boxes, Scores(scores), options.settings)
+    best = pick_candidates(g, boxes, Scores(scores), options.settings, options.max_detections)
     *values, sources = pack_with_sources(g, best, best.valid, options.settings)
     index, used = sources.astype(np.int64), used_rows(g, values[0], options.max_detections)
     if labels is not None:

@@ -60,7 +60,7 @@ def apply(model: Model, options: YoloSplitOptions, context: Context) -> Outcome:
     dropped = (static_size(head, axis) or 0) - (found.class_channels.stop or 0) if found.extras == "none" else 0
     return Outcome(
         rewrote=[Rewrite(node=found.head, description=f"split a {found.layout} head into {parts}")],
-        notes=[f"dropped the {dropped} channels after the scores. Set extras to keep them"] * (dropped > 0),
+        notes=[f"dropped the {dropped} channels after the scores. Set extras to keep them"] if dropped > 0 else [],
         details=found.model_dump(mode="json"),
         exact_outputs=[tensor.name for tensor in outputs[: 2 if found.extras == "masks" else 3]],
     )

@@ -20,6 +20,7 @@ from trt_pipeline.surgery.optimize.rule import Rule, Survey
 
 #: In order. Each may make work for those after it.
 RULE_NAMES = (
+    "chosen_boxes",
     "merge_branches",
     "split_convolutions",
     "narrow_upsampling",

@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from tests.graphs import parse
+from tests.surgery.legalize.cases import CLASSIC, counting_loop
 from tests.surgery.passes import build, edit, ints, rtx
 from trt_pipeline.errors import PipelineError
 from trt_pipeline.ops import with_tensorrt_hints
@@ -141,8 +143,43 @@ print(*filter(trt.OnnxParser(network, logger).supports_operator, sys.argv[1:]))"
 def test_classic_tensorrt_has_more_and_its_own_plugins():
     listed = {name for name, (make, _) in REFUSED.items() if find_unsupported(make(), classic("10.16"))}
     assert set(REFUSED) - listed == {
-        *("nms", "efficient", "custom", "non-zero", "roi align", "deform", "dft", "scatter elements")
+        *("nms", "efficient", "custom", "non-zero", "roi align", "deform", "scatter elements")
     }
+
+
+def test_a_later_classic_release_lacks_less():
+    def refused(release):
+        return {name for name, each in CLASSIC.items() if find_unsupported(each.model(), classic(release))}
+
+    assert refused("10.11") - refused("10.12") == {"ellipsis", "implicit ellipsis", "square", "power"}
+    assert not refused("11.0")
+
+
+@pytest.mark.parametrize(
+    ("loop", "reason"),
+    [
+        (counting_loop(stop="Greater(top, half)"), "depends on the values"),
+        (counting_loop(stop="Less(j2, n)", inputs="float[N,8] x, int64 n"), "depends on the values"),
+        (counting_loop(stop="Less(j2, n)", before="s = Shape(x) n = Gather(s, zero)"), "follows the sizes"),
+    ],
+)
+def test_a_loop_that_may_stack_fewer_rows_than_its_trip_count(loop, reason):
+    (refusal,) = find_unsupported(loop.model(), RTX)
+    assert refusal.cure is None and reason in refusal.reason
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        counting_loop(stop="Identity(c)"),
+        counting_loop(limit="steps"),
+        counting_loop("n", "Less(j2, n)", "s = Shape(x) n = Gather(s, zero)"),
+        replace(counting_loop(stop="Greater(top, half)"), outputs="last"),
+    ],
+    ids=["for", "stops at its count", "as Keras writes it", "stacks nothing that is read"],
+)
+def test_a_loop_whose_rows_are_right(loop):
+    assert find_unsupported(loop.model(), RTX) == []
 
 
 def test_an_operator_that_is_newer_than_the_release():

@@ -347,4 +347,47 @@ OTHERS = {
     "vector": case("float[4] x, float[2,4,3] w", "y = MatMul(x, w) z = ArgMax(x)", outputs="y, z"),
 }
 
-CASES = SEQUENCES | INTEGERS | QUANTISED | MASKS | SCATTERS | WINDOWS | OTHERS
+
+def counting_loop(limit="most", stop="Less(j2, steps)", before="", inputs=ROWS):
+    """It stacks a row for each round."""
+    return case(
+        inputs,
+        f"{before} k, last, y = Loop({limit}, yes, zero, x) <body = b (int64 i, bool c, int64 j, float[N,8] h) => "
+        f"(bool c2, int64 j2, float[N,8] h2, float[N,8] o) {{ j2 = Add(j, one) h2 = Tanh(h) o = Identity(h2) "
+        f"top = ReduceMax<keepdims=0>(h2) c2 = {stop} }}>",
+        most=i64(20),
+        yes=np.bool_(True),
+        zero=i64(0),
+        one=i64(1),
+        steps=i64(5),
+        half=f32(0.5),
+    )
+
+
+LOOPS = {"early stop": counting_loop(), "while": counting_loop(limit='""')}
+VOLUME = "float[N,2,3,4,5] x, float[N,2,3,4,3] p"
+#: What only classic TensorRT 10 refuses, or refuses too.
+CLASSIC = {
+    "fp16 stft": case("float16[N,32,1] x", "y = STFT(x, step, w)", step=i64(4), w=noise(8).astype(np.float16)),
+    "complex stft": case("float[N,20,2] x", 'y = STFT<onesided=0>(x, step, "", n)', step=i64(3), n=i64(6)),
+    "dft": OTHERS["rfft"],
+    "integer product": case("int32[N,4] x, int32[4,3] w", "y = MatMul(x, w)", given={"x": range(9), "w": range(-4, 7)}),
+    "ellipsis": case("float[N,2,3,4] x, float[N,2,4,5] w", 'y = Einsum<equation="...ab,...bc->...ca">(x, w)'),
+    "implicit ellipsis": case("float[N,2,3,4] x, float[4,5] w", 'y = Einsum<equation="b...j, ja">(x, w)'),
+    "square": case("int64[N,4] x", "y = Pow(x, k)", given={"x": range(-3, 9)}, k=f32(2)),
+    "power": case("int64[N,4] x, int64[4] k", "y = Pow(x, k)", given={"x": [-3, 2, -1, 1, 5], "k": [0, 13, -3, 4]}),
+    "flat attention": case("float[N,3,8] q", "y = Attention<q_num_heads=2, kv_num_heads=2>(q, q, q)", 23),
+    "uneven pads": case(
+        "float[N,2,5,6] x, float[N,8,5,5] o", "y = DeformConv<pads=[1,0,0,0]>(x, w, o)", w=noise(3, 2, 2, 2)
+    ),
+    **{
+        f"volume {mode} {padding} {aligned}": case(
+            VOLUME, f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={aligned}>(x, p)'
+        )
+        for mode in ("linear", "nearest")
+        for padding in ("zeros", "border", "reflection")
+        for aligned in (0, 1)
+    },
+}
+
+CASES = LOOPS | SEQUENCES | INTEGERS | QUANTISED | MASKS | SCATTERS | WINDOWS | OTHERS

@@ -31,10 +31,10 @@ from trt_pipeline.surgery.limits.types import FOREIGN_INTEGERS, type_name
 OPSET = 13
 
 #: A rule is only tried when no earlier one has work left, so the cheaper of two ways comes first.
-_ORDER = """fold unread_outputs plain_scatter unroll sequences function_body compress masks scatter tensor_scatter
-    resize_axes resize pool pool_indices unpool col2im affine_grid dft cumprod determinant deform_conv roi_align
-    float_modulo vectors operand_types bitwise bit_shift bit_cast qlinear integer_products quantised_layout
-    quantised_weights centred_uint8 asymmetric"""
+_ORDER = """fold unread_outputs plain_scatter loop_rounds unroll sequences function_body compress masks scatter
+    tensor_scatter resize_axes resize pool pool_indices unpool col2im affine_grid grid_sample dft stft cumprod
+    determinant deform_conv roi_align ellipsis float_modulo vectors operand_types integer_power bitwise bit_shift
+    bit_cast qlinear integer_products quantised_layout quantised_weights centred_uint8 asymmetric"""
 RULES: dict[str, Rule] = {name: import_module(f"{rules.__name__}.{name}").RULE for name in _ORDER.split()}
 
 

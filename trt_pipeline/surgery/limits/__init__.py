@@ -13,10 +13,10 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.model import Model, all_graphs
 from trt_pipeline.ops import DOMAIN
 from trt_pipeline.records.engine import Backend
-from trt_pipeline.surgery.limits import attributes, operands, operators, types
+from trt_pipeline.surgery.limits import attributes, classic, loops, operands, operators, types
 from trt_pipeline.surgery.limits.limit import Limit, Target
 
-_CHECKS = (*operators.CHECKS, *operands.CHECKS, *attributes.CHECKS, *types.CHECKS)
+_CHECKS = (*operators.CHECKS, *operands.CHECKS, *attributes.CHECKS, *types.CHECKS, *classic.CHECKS, *loops.CHECKS)
 
 
 def refused_nodes(model: Model, backend: Backend) -> Iterator[tuple[gs.Graph, gs.Node, Limit]]:

@@ -27,8 +27,9 @@ class Limit:
 
 @dataclass(frozen=True)
 class Target:
-    """The backend, and the names of the model's inputs and outputs, which have rules of their own."""
+    """The model, the backend, and the names of the model's inputs and outputs, which have rules of their own."""
 
+    model: Model
     backend: Backend
     inputs: frozenset[str]
     outputs: frozenset[str]
@@ -36,7 +37,7 @@ class Target:
     @classmethod
     def of(cls, model: Model, backend: Backend) -> Target:
         inputs, outputs = (frozenset(t.name for t in ends) for ends in (model.graph.inputs, model.graph.outputs))
-        return cls(backend, inputs, outputs)
+        return cls(model, backend, inputs, outputs)
 
     @property
     def rtx(self) -> bool:

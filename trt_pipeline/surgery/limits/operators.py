@@ -19,7 +19,7 @@ _NOWHERE = """AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr Bitw
     SequenceLength SequenceMap SoftmaxCrossEntropyLoss SplitToSequence StringConcat StringNormalizer StringSplit
     TfIdfVectorizer Unique"""
 MISSING = frozenset(_NOWHERE.split())
-#: A later release of classic TensorRT may have these.
+#: Nor has classic TensorRT 10 these, but a later release may.
 _NOT_IN_RTX = """BitCast CumProd DFT DequantizePacked Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp Pack SwiGLU Unpack"""
 NOT_IN_RTX = frozenset(_NOT_IN_RTX.split())
 #: The parser of TensorRT-RTX knows these, but looks for plugins that do not ship with it.
@@ -55,9 +55,10 @@ def _nms(node: gs.Node, target: Target) -> Iterator[Limit]:
 
 def _operator(node: gs.Node, target: Target) -> Iterator[Limit]:
     """The parser goes by an operator's name, whatever its domain."""
+    lacks_new_operator = node.op in NOT_IN_RTX and (target.rtx or (target.before(11, 0) and not node.domain))
     if node.op in _INTEGER_OPS:
         yield Limit(f"TensorRT has no {node.op}.", "Use the float model, or one quantised in the Q/DQ format.")
-    elif node.op in MISSING or (target.rtx and (node.op in NOT_IN_RTX or node.op in _NEED_PLUGINS)):
+    elif node.op in MISSING or lacks_new_operator or (target.rtx and node.op in _NEED_PLUGINS):
         problem = f"{'TensorRT' if node.op in MISSING else target.backend} has no {node.op}."
         constant = node.inputs and all(constant_value(tensor) is not None for tensor in node.inputs if tensor.name)
         if constant and all(tensor.dtype is not None for tensor in node.outputs):

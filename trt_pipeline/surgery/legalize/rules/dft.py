@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from trt_pipeline.shapes import Array
-from trt_pipeline.surgery.legalize.axes import move_axis
+from trt_pipeline.surgery.legalize.axes import cut, move_axis
 from trt_pipeline.surgery.legalize.rule import Rule, Site, require_small
 
 
@@ -15,6 +15,8 @@ def rewrite(site: Site) -> None:
     axis = int(site.constant(2).item()) if site.optional(2) else site.attr("axis", 1 if g.model.opset < 20 else -2)
     size, parts = site.size(x, axis), site.size(x, -1)
     length = int(site.constant(1).item()) if site.optional(1) else None
+    if length and length < size:  # a weight of zero would not hide an infinity
+        x, size = cut(x, axis, 0, length), length
     require_small(size * parts * (length or size) * 8, "its matrix, with the memory to compute it,")
     matrix = _matrix(size, parts, length, bool(site.attr("inverse", 0)), bool(site.attr("onesided", 0)))
     signals = g.reshape(move_axis(x, rank, axis, -2), [0] * (rank - 2) + [size * parts])

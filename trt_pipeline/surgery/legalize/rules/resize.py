@@ -1,6 +1,6 @@
-"""A Resize is linear and works on one axis at a time, so each axis is a product with a matrix.
+"""A Resize is linear and works on one axis at a time, so each result is a weighted sum of a few values along it.
 
-ONNX Runtime gives that matrix when it resizes an identity matrix, so its filters are not written again here.
+ONNX Runtime gives the weights when it resizes an identity matrix, so its filters are not written again here.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.shapes import Array
-from trt_pipeline.surgery.legalize.axes import move_axis
 from trt_pipeline.surgery.legalize.constants import evaluate
 from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site, require_small
 
@@ -30,8 +29,23 @@ def rewrite(site: Site) -> None:
         if picks:
             x = g.op("Gather", x, g.constant(matrix.argmax(axis=0), np.int64), axis=axis)
         else:
-            x = move_axis(move_axis(x, rank, axis, -1) @ matrix, rank, -1, axis)
+            taps, weights = _taps(matrix)
+            weighted = g.op("Gather", x, g.constant(taps, np.int64), axis=axis) * np.expand_dims(
+                weights, tuple(range(2, rank - axis + 1))
+            )
+            x = g.reduce("Sum", weighted, axis + 1)
     site.replace(x if inside.all() else g.where(g.constant(inside), x, site.attr("extrapolation_value", 0)))
+
+
+def _taps(matrix: Array) -> tuple[Array, Array]:
+    """`[new size, taps]`: what each result reads, and the weights.
+
+    A weight of zero would turn an infinity into NaN, so a result with taps to spare shares its largest among them.
+    """
+    taps = np.argsort(-np.abs(matrix.T), axis=1, kind="stable")[:, : max(np.count_nonzero(matrix, axis=0).max(), 1)]
+    taps = np.where(np.take_along_axis(matrix.T, taps, 1) == 0, taps[:, :1], taps)
+    is_largest = taps == taps[:, :1]
+    return taps, np.take_along_axis(matrix.T, taps, 1) / np.where(is_largest, is_largest.sum(1, keepdims=True), 1)
 
 
 def _targets(site: Site) -> dict[int, tuple[float, float, float]]:
@@ -80,9 +94,4 @@ def _matrix(site: Site, axis: int, targets: dict[int, tuple[float, float, float]
     return response.reshape(size, response.shape[2], -1)[..., 0]
 
 
-RULE = Rule(
-    ("Resize",),
-    rewrite,
-    "became a matrix product or a lookup along each axis",
-    "a Resize that is a matrix product reads a whole row or column for each value",
-)
+RULE = Rule(("Resize",), rewrite, "became lookups and a weighted sum along each axis")

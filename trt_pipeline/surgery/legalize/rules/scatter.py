@@ -69,8 +69,18 @@ def _reduce(site: Site, indices: Value, updates: Value, length: Value, axis: int
     if not _is_product(site, by_rows):
         candidates = g.where(hits, g.unsqueeze(updates, axis), _neutral(site))
         return g.reduce(_REDUCTIONS[site.attr("reduction")][0], candidates, axis + 1)
-    sums = g.reshape(hits, [0] * (axis + 2)).astype(updates.dtype) @ g.reshape(updates, [0] * (axis + 1) + [-1])
+    sums = _sum_hits(g.reshape(hits, [0] * (axis + 2)), g.reshape(updates, [0] * (axis + 1) + [-1]))
     return g.reshape(sums, [0] * (axis + 1) + [g.size(updates, later) for later in range(axis + 1, rank)])
+
+
+def _sum_hits(hits: Value, updates: Value) -> Value:
+    """`hits @ updates`. A miss times an infinity would be NaN, so those are counted apart. NaN counts as both."""
+    g, table = updates.builder, hits.astype(updates.dtype)
+    below_top, above_bottom = updates < np.inf, updates > -np.inf
+    sums = table @ g.where(below_top & above_bottom, updates, 0)
+    for is_other, infinity in ((below_top, np.inf), (above_bottom, -np.inf)):
+        sums = sums + g.where(table @ (~is_other).astype(updates.dtype) > 0, g.like(infinity, sums), 0)
+    return sums
 
 
 def _is_product(site: Site, by_rows: bool) -> bool:

@@ -1,0 +1,100 @@
+"""Loops that stack a result for each round, and may stop early.
+
+TensorRT sizes such a result by the trip count alone, so it builds them without a word and gives too many rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.graph.facts import Facts
+from trt_pipeline.graph.lookups import constant_value, producer
+from trt_pipeline.graph.model import Model, all_graphs, dependencies
+from trt_pipeline.oracle.session import OracleError, Session
+from trt_pipeline.surgery.limits.limit import Check, Limit, Target, operand
+from trt_pipeline.surgery.yolo_decode import TRIAL_SIZES, at_trial_size
+
+_PROBLEM = "this Loop can stop before its trip count, and TensorRT would stack a row for every round up to that count."
+_ADVICE = "Export it with a fixed number of rounds and a mask, or run the loop outside the engine."
+
+
+def _stops_early(node: gs.Node, target: Target) -> Iterator[Limit]:
+    if node.op != "Loop" or not may_stack_fewer(node, target.model):
+        return
+    if decided_by(node, target.model) == "values":
+        yield Limit(f"{_PROBLEM} When it stops depends on the values of the inputs.", _ADVICE, rewritable=False)
+    elif any(rounds != limit for rounds, limit in trial_rounds(node, target.model)):
+        yield Limit(_PROBLEM, _ADVICE)
+
+
+def may_stack_fewer(loop: gs.Node, model: Model) -> bool:
+    return bool(_stacked(loop, model)) and not _never_stops(loop)
+
+
+def decided_by(loop: gs.Node, model: Model) -> Literal["values", "shapes", "constants"]:
+    """What of the model's inputs the loop's conditions and trip count depend on."""
+    body, facts = loop.attrs["body"], Facts(model)
+    # A value that the body takes is the loop's operand at first, and then the body's own result.
+    carried = {
+        each.name: (first, later)
+        for each, first, later in zip(body.inputs[1:], loop.inputs[1:], body.outputs, strict=False)
+    }
+    seen, pending, reads_shapes = {"", body.inputs[0].name}, [loop.inputs[1], body.outputs[0]], False
+    while pending:
+        tensor = pending.pop()
+        if tensor.name in seen or constant_value(tensor) is not None:
+            continue
+        seen.add(tensor.name)
+        if tensor.name in carried:
+            pending += carried[tensor.name]
+        elif facts.constant(tensor) is not None:
+            continue
+        elif (node := producer(tensor)) is None:
+            return "values"
+        elif node.op in ("Shape", "Size"):
+            reads_shapes = True
+        else:
+            pending += dependencies(node)
+    varying_limit = (limit := operand(loop, 0)) is not None and facts.constant(limit) is None
+    return "shapes" if reads_shapes or varying_limit else "constants"
+
+
+def trial_rounds(loop: gs.Node, model: Model) -> Iterator[tuple[int, int | None]]:
+    """The rounds that it runs and its trip count, on blank inputs of each trial size that the model takes."""
+    if not any(node is loop for node in model.graph.nodes):
+        return
+    names = [_stacked(loop, model)[0].name, *([limit.name] if (limit := operand(loop, 0)) else [])]
+    for sizes in TRIAL_SIZES:
+        fixed = at_trial_size(model, sizes)
+        blanks = {tensor.name: np.zeros(tensor.shape, tensor.dtype) for tensor in fixed.graph.inputs}
+        known = constant_value(limit) if limit else None
+        try:
+            rows, *computed = Session(fixed, names if known is None else names[:1], threads=1).run(blanks).values()
+        except OracleError:  # then only the comparison of shapes after the build can tell
+            continue
+        count = computed[0] if computed else known
+        yield len(rows), None if count is None else int(count.item())
+
+
+def _stacked(loop: gs.Node, model: Model) -> list[gs.Tensor]:
+    """The stacked results that something reads."""
+    given = {tensor.name for graph in all_graphs(model.graph) for tensor in graph.outputs}
+    return [tensor for tensor in loop.outputs[len(loop.inputs) - 2 :] if tensor.outputs or tensor.name in given]
+
+
+def _never_stops(loop: gs.Node) -> bool:
+    body, first = loop.attrs["body"], operand(loop, 1)
+
+    def is_true(tensor: gs.Tensor) -> bool:
+        while (node := producer(tensor)) is not None and node.op in ("Cast", "Identity"):
+            tensor = node.inputs[0]
+        return tensor is body.inputs[1] or bool(np.all(constant_value(tensor)))
+
+    return (first is None or is_true(first)) and is_true(body.outputs[0])
+
+
+CHECKS: tuple[Check, ...] = (_stops_early,)

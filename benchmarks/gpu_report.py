@@ -102,7 +102,7 @@ def plan_steps(folder: Path, data: Path | None, models: Path) -> list[Step]:
         recipe("demo", DEMO_RECIPE),
         yolo(BARE, "surgery=[optimize]"),
         with_nms("portable"),
-        with_nms("portable", "surgery.nms.unroll=8", label=" unrolled"),
+        with_nms("portable", "surgery.nms.unroll=8", "surgery.nms.max_candidates=1024", label=" unrolled"),
         with_nms("plugin", seconds=240),  # it compiles the library
         with_nms("efficient", skip=classic_only),
         with_nms("onnx", skip=classic_only),

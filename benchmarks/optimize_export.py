@@ -92,14 +92,14 @@ def export(model: torch.nn.Module, feeds: dict[str, torch.Tensor], path: Path, t
 
 
 def export_detector(name: str, path: Path) -> None:
-    """Ultralytics frees the height and width together with the batch."""
+    """Ultralytics frees the height and width too. With `nms=False`, YOLOv10 and YOLO26 end in their own top-k."""
     from ultralytics import YOLO
 
     detector = YOLO(f"{name}.yaml")
     unsettle(detector.model, 320)
     with tempfile.TemporaryDirectory() as scratch:
         detector.model.pt_path = f"{scratch}/{name}.pt"
-        shutil.move(detector.export(format="onnx", dynamic=True, imgsz=640), path)
+        shutil.move(detector.export(format="onnx", dynamic=True, imgsz=640, nms=False), path)
 
 
 def export_classifier(name: str, path: Path, torchscript: bool) -> None:

@@ -12,7 +12,7 @@ recipes:
     name: demo
     variants:
       loop: {surgery.nms.method: portable}
-      unrolled: {surgery.nms.method: portable, surgery.nms.unroll: 8}
+      unrolled: {surgery.nms.method: portable, surgery.nms.unroll: 8, surgery.nms.max_candidates: 1024}
 gates:
   plan_size: 10%
   activation_memory: 10%

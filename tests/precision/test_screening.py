@@ -109,7 +109,7 @@ def test_corners_that_differ_only_in_their_batch_cost_nothing_more(tmp_path, mea
 @pytest.mark.parametrize(("scale", "padded"), [(1, 2), (4000, 12)])
 def test_short_sentences_are_padded_further_only_if_growth_could_overflow(tmp_path, measured, scale, padded):
     (tmp_path / "tokenizer.json").write_text(TOKENIZER)
-    (tmp_path / "lines.txt").write_text("bad film\na good film\n" * 5 + "good\n" + "a good film " * 5)
+    (tmp_path / "lines.txt").write_text("bad film\na good film\ngood\n" * 3 + "bad\nfilm\n" + "a good film " * 5)
     graph = "g (int64[1,L] input_ids) => (float[1,L,32] y) { e = Gather(table, input_ids)  y = MatMul(e, w) }"
     recipe = "profiles: {input_ids: {min: [1,8], opt: [1,8], max: [1,128]}}\nsamples: {text: lines.txt}"
     narrowed(tmp_path, graph, recipe, w=W, table=normal(8, 32, scale=scale))

@@ -58,7 +58,7 @@ def test_a_rare_class_keeps_its_answers(tmp_path, rare):
     graph = """g (float[B,32] x) => (float[B,5] logits) {
         a = MatMul(x, mix)  [head] b = MatMul(a, head)  c = Mul(b, gain)  logits = Add(c, bias) }"""
     weights = {"mix": mix, "head": head, "gain": np.float32([1] * 4 + [40]), "bias": np.float32([0] * 4 + [-1])}
-    recipe = "batch: {min: 1, opt: 4, max: 8}\nprecision: int8\nclass_names: [a, b, c, d, rare]"
+    recipe = "batch: {min: 1, opt: 4, max: 8}\nprecision: int8"
     record, outputs = both(tmp_path, graph, recipe, {"x": x}, **weights)
     wanted, got = (logits.argmax(axis=1) for logits in outputs(x=x))
     assert (wanted[rare] == 4).all() and (got[rare] == 4).all()

@@ -29,7 +29,8 @@ class Verdict:
 def judge_together(batches: Batches, found: Sequence[Sequence[Comparison]], criteria: Criteria) -> Verdict:
     """`found` has the comparisons on each of `batches`."""
     cases = batches.cases
-    parts = pool_parts(cases, found, criteria, len(batches.samples))
+    batched = all(case.is_batch(batches.samples) for case in cases)
+    parts = pool_parts(cases, found, criteria, len(batches.samples), batched=batched)
     part, worst = max(
         ((part, one) for part, comparisons in parts.items() for one in comparisons),
         key=lambda pair: (not pair[1].passed, excess([pair[1]], criteria)),

@@ -10,6 +10,8 @@ from trt_pipeline.engine.backends import preferred_backend
 from trt_pipeline.engine.build import build_engine
 from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.graph.io import load_model, save_model
+from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.lower import Goal, lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.records.comparison import Criteria, Tolerance
@@ -59,9 +61,11 @@ def test_yolov5n_with_nms_in_fp16_finds_what_the_reference_found(test_data):
     result, record = lower_precision(model, PrecisionOptions(), goal)
     narrow = [node for node in result.graph.nodes if node.op != "Cast" and node.outputs[0].dtype == np.float16]
     assert sum(node.op == "Conv" for node in narrow) == 60
-    tail = {node.op for node in narrow if node.name.startswith(("nms", "yolo_split"))}
-    assert tail <= {"GatherElements", "ReduceMax", "Reshape", "Slice", "Transpose"}, "only steps that cannot round"
-    assert (record.casts, record.promoted) == (10, [])
+    tail = [node for node in narrow if node.name.startswith(("nms", "yolo_split"))]
+    assert {node.op for node in tail} <= MOVING_OPS | {"ReduceMax"}, "only steps that cannot round"
+    stored = [tensor for node in tail for tensor in node.inputs if constant_value(tensor) is not None]
+    assert not [tensor.name for tensor in stored if tensor.dtype == np.float16], "and no rounded constant"
+    assert (record.casts, record.promoted) == (7, [])
     found = run(result, images=images)
     for slot, detections in enumerate(expected.values()):
         assert found["num_detections"][slot] == len(detections)

@@ -32,7 +32,7 @@ def test_real_tokens_are_kept_right_beside_padding_and_the_engine_is_held_to_tha
         h = MatMul(x, w) up = Add(h, offset) down = Sub(up, offset) p = MatMul(down, w)
         real = Unsqueeze(mask, last) y = Where(real, p, fill) }"""
     write(tmp_path / "m.onnx", graph, w=WEIGHTS, offset=np.float32(900), fill=np.float32(-1000), last=np.int64([2]))
-    feeds = {"x": normal(16, 12, 16), "mask": np.arange(12) < np.arange(16)[:, None] % 8 + 2}
+    feeds = {"x": normal(16, 12, 16), "mask": (np.arange(12) + np.arange(16)[:, None]) % 4 == 0}
     np.savez(tmp_path / "in.npz", **feeds)
     bundle = check(tmp_path)
     paths = tmp_path / "m.onnx", bundle.path / "graphs/precision.onnx"

@@ -173,8 +173,12 @@ def spoil_real_tokens(model, target, rng):
     """They grow by a fifth, and the padding stays as it is."""
     if target.kind != "tokens":
         return False
-    real = lambda g: g.op("Unsqueeze", g.wrap(model.tensor("attention_mask")).astype(np.float32), g.ints([2]))  # noqa: E731
-    return edit_output(model, target.output, lambda g, x: x * (real(g) * 0.2 + 1))
+
+    def spoil(g, x):
+        real = g.reshape(g.wrap(model.tensor("attention_mask")).astype(np.float32), [0, 0, 1])
+        return x * (real * 0.2 + 1)
+
+    return edit_output(model, target.output, spoil)
 
 
 #: These ruin one part, which a mean over all samples hides. INT8's limits allow some of the other faults.

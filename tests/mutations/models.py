@@ -28,8 +28,8 @@ def _tokens(folder, rng):
     mask = np.arange(16) < rng.integers(2, 12, (128, 1))
     np.savez(folder / "in.npz", x=_normal(rng, 128, 16, 16), attention_mask=mask.astype(np.int64))
     return """profiles:
-      - x: {min: [1, 4, 16], opt: [4, 12, 16], max: [4, 16, 16]}
-        attention_mask: {min: [1, 4], opt: [4, 12], max: [4, 16]}"""
+      - x: {min: [1, 12, 16], opt: [4, 14, 16], max: [4, 16, 16]}
+        attention_mask: {min: [1, 12], opt: [4, 14], max: [4, 16]}"""
 
 
 def _class_map(folder, rng):

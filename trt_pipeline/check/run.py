@@ -14,6 +14,7 @@ from trt_pipeline.check.reference import Reference, blaming_shapes
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.flow import why_unrepeatable
 from trt_pipeline.graph.model import Model
+from trt_pipeline.oracle.float64 import without_float64
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
@@ -65,7 +66,7 @@ class Findings:
 
 def runner(load: Callable[[], Model], threads: int | None) -> Memo:
     """A graph, for feeds in the types that it had before the precision stage. It is loaded when first run."""
-    session = functools.cache(lambda: Session(load(), threads=threads))
+    session = functools.cache(lambda: Session(without_float64(load()), threads=threads))
     return Memo(lambda feeds: session().run(adapt(feeds, load())))
 
 

@@ -11,9 +11,11 @@ from trt_pipeline.check.reference import Reference
 from trt_pipeline.check.run import Findings, Golden, Subject, check_graphs, runner
 from trt_pipeline.graph.flow import why_unrepeatable
 from trt_pipeline.graph.model import Model
+from trt_pipeline.oracle.float64 import why_float64_matters
 from trt_pipeline.oracle.session import OracleError
 from trt_pipeline.preprocessing import Preprocessing
 from trt_pipeline.records.check import CheckRecord, GoldenCase, Tap
+from trt_pipeline.records.engine import MAX_TOP_K
 from trt_pipeline.records.fault import Fault, TensorError
 from trt_pipeline.samples.cases import Case
 from trt_pipeline.schema import Record
@@ -143,9 +145,12 @@ def _follow_taps(reference: Reference, final: Model) -> dict[str, Tap]:
 
 
 def _advice(reference: Reference, failed: Subject) -> str:
-    if reason := why_unrepeatable(reference.load_edited()):
+    if reason := why_unrepeatable(reference.load_edited()) or why_float64_matters(reference.load_edited()):
         return f" {reason}"
     unrolled = any(dict(step.options).get("unroll") for step in reference.recipe.surgery)
     if unrolled and failed.name == "surgery":
         return " A suppression chain may be longer than nms's unroll allows. Raise it, or remove it."
+    caps = [record.details["max_candidates"] for record in reference.edits.passes if record.name == "nms"]
+    if MAX_TOP_K in caps and failed.name == "surgery":
+        return f" This NMS takes only {MAX_TOP_K} candidates. Raise score_threshold, or use the plugin method."
     return ""

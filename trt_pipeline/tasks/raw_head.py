@@ -24,7 +24,7 @@ from trt_pipeline.tasks.yolo_head import Hints, YoloHead, recognise
 #: A box counts if either side gives it this score, which is below the thresholds that services use.
 _COUNTS_FROM = 0.1
 _USUAL_THRESHOLD = 0.25
-_USUAL_NMS = NmsSettings(score_threshold=_USUAL_THRESHOLD, iou_threshold=0.45, max_detections=100, max_candidates=1024)
+_USUAL_NMS = NmsSettings(score_threshold=_USUAL_THRESHOLD, iou_threshold=0.45, max_detections=100)
 
 
 class RawHead(Tensor):

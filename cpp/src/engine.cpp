@@ -169,6 +169,12 @@ Engine::Engine(const Bundle& bundle, int device, const std::filesystem::path& ke
   const Gpu gpu = describe_gpu(device);
   if (const auto problem = incompatibility(info, gpu)) throw HostError(*problem);
   const std::string bytes = bundle.read_plan();
+  if (bundle.manifest().timing_only) {
+    logger().log(
+        Logger::Severity::kWARNING,
+        "this bundle is fit only for timing: its recipe says \"samples: noise\", so on real "
+        "inputs its answers may be wrong or NaN.");
+  }
 
   const detail::DeviceScope scope(device);
   scope.require();

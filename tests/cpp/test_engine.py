@@ -103,6 +103,13 @@ def test_a_manifest_that_misdescribes_the_plan_is_refused(self_test, served, tmp
     assert "and its plan differ in tensor" in self_test(edited, expect=2, real=served)
 
 
+def test_a_service_is_warned_of_a_bundle_that_is_only_for_timing(case, served):
+    assert not case("steps").stderr
+    with editing(served) as manifest:
+        manifest["precision"]["timing_only"] = True
+    assert "only for timing" in case("steps").stderr
+
+
 def test_a_self_test_without_evidence_does_not_pass(self_test, served):
     with editing(served) as manifest:
         manifest["golden"] = []

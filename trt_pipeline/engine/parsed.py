@@ -94,7 +94,7 @@ def _has_shape_operator(tensor: gs.Variable) -> bool:
     """ONNX Runtime has none for FP8 or 4 bits. Such a tensor's shape shows in that of its DequantizeLinear."""
     if tensor.dtype is None or isinstance(tensor.type, bytes):  # the latter for a sequence
         return False
-    dtype = np.dtype(tensor.dtype)
+    dtype: np.dtype[np.generic] = np.dtype(tensor.dtype)
     return dtype.type.__module__ != "ml_dtypes" or dtype.name == "bfloat16"
 
 

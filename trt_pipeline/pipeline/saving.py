@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Sequence
 from contextvars import copy_context
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from trt_pipeline import progress
@@ -68,13 +67,14 @@ def _measure(job: Job, engine: EngineRecord, libraries: Sequence[Path]) -> _Savi
 
 def _count(job: Job, recipe: Recipe, engine: EngineRecord, libraries: Sequence[Path]) -> list[Work]:
     assert job.backend
-    # The stages' own phases would read as if the run had started again.
-    relabelled = partial(copy_context().run, progress.report, f"counting what {_PASS} saved")
-    relabelled()
-    with (
-        progress.listening(lambda _, done, total: relabelled(done, total)),
-        tempfile.TemporaryDirectory(prefix="trt-pipeline-") as scratch,
-    ):
+    watched = copy_context()
+
+    def relabel(_: str = "", done: int = 0, total: int = 0) -> None:
+        """The stages' own phases would read as if the run had started again."""
+        watched.run(progress.report, f"counting what {_PASS} saved", done, total)
+
+    relabel()
+    with progress.listening(relabel), tempfile.TemporaryDirectory(prefix="trt-pipeline-") as scratch:
         variant = replace(job, recipe=recipe, folder=Path(scratch))
         graph = _final_graph(variant)
         gc.collect()  # the builder needs the graphs' memory

@@ -34,7 +34,6 @@ GRAPH = "bundle/graphs/precision.onnx"
 VARIANTS: dict[str, tuple[dict[str, Any] | None, float | None, float | None, float | None]] = {
     "no NMS": (None, None, None, None),
     "default": ({}, MOST_MOVED, MOST_MEMORY, LARGEST_PLAN),
-    "unroll: 8": ({"unroll": 8}, None, None, None),
     "unroll: 8, max_candidates: 1024": ({"unroll": 8, "max_candidates": 1024}, None, MOST_MEMORY, None),
     "plugin": ({"method": "plugin"}, None, None, None),
 }

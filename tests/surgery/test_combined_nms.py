@@ -9,7 +9,7 @@ from tests.surgery.passes import build, edit
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.proto import from_proto
-from trt_pipeline.ops import combined_nms
+from trt_pipeline.ops.nms import exact
 from trt_pipeline.records.comparison import Criteria, Tolerance
 from trt_pipeline.tasks.outputs import compare_outputs
 from trt_pipeline.tasks.promises import collect_promises
@@ -34,7 +34,7 @@ def graph(count, per_box, classes, *, pad=0, clip=0, opset=17, **options):
 @pytest.fixture
 def short_list(monkeypatch):
     """Makes small cases need the loop that finishes what the shortlist left."""
-    monkeypatch.setattr(combined_nms, "shortlist_size", lambda rows: 4)
+    monkeypatch.setattr(exact, "shortlist_size", lambda rows: 4)
 
 
 CASES = ["shared_boxes", "per_class_boxes", "padded_unclipped"]
@@ -91,7 +91,7 @@ def test_equals_numpy(data):
     scores = np.float32(rng.integers(-4, 5, (3, count, classes)) / 2)
     with pytest.MonkeyPatch.context() as patch:
         size = data.draw(st.sampled_from([2, 5, 1024]))
-        patch.setattr(combined_nms, "shortlist_size", lambda rows: size)
+        patch.setattr(exact, "shortlist_size", lambda rows: size)
         edit(model, "combined_nms").run(boxes=boxes, scores=scores)
 
 

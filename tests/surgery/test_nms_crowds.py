@@ -69,6 +69,15 @@ def test_many_rounds_are_greedy_nms(method, rule, small_blocks):
     compare()
 
 
+@pytest.mark.parametrize(("make", "options"), [(pair_model, {"method": "onnx"}), (rotated_model, {})])
+@pytest.mark.parametrize(("objects", "enters"), [(30, False), (40, True)])
+def test_a_dearer_sweep_is_entered_only_for_a_crowd(make, options, objects, enters):
+    model = with_nms(make(), **options)
+    (crowded,) = (node.inputs[1].name for node in model.graph.nodes if node.op == "Loop")
+    boxes, scores = crowd(objects, 30)
+    assert Session(model, [crowded]).run({"b": boxes, "s": scores, "a": 0 * scores[..., 0]})[crowded] == enters
+
+
 def test_a_chain_that_no_round_settles():
     boxes, scores = chain(61)
     assert_greedy(run(with_nms(pair_model(), iou_threshold=0.5), b=boxes, s=scores), boxes, scores, iou_threshold=0.5)
@@ -109,15 +118,18 @@ def test_what_cannot_sweep_takes_all_it_can_and_its_reference_has_no_cap(make, o
     edited = edit(make(), {"nms": options})
     counts = {node.inputs[1].values.item() for node in all_nodes(edited.model.graph) if node.op == "TopK"}
     assert max(counts) == edited.record.details["max_candidates"] == MAX_TOP_K
-    boxes, scores = crowd(2, MAX_TOP_K)
-    boxes, scores = boxes[:, : MAX_TOP_K + 1], scores[:, : MAX_TOP_K + 1]
+    boxes, scores = (each[:, : MAX_TOP_K + 1] for each in crowd(2, MAX_TOP_K))
     head = {"boxes": boxes, "scores": scores, "box_angles": 0 * scores[..., 0]}
     assert compose_reference(edited.steps, edited.records, lambda *_: dict(head))({}, PADDED)["num_detections"] == 2
 
 
 @pytest.mark.parametrize(
     ("make", "options"),
-    [(pair_model, {"multi_label": True, "class_agnostic": True, "max_per_class": 2}), (rotated_model, {})],
+    [
+        (pair_model, {"multi_label": True}),
+        (pair_model, {"multi_label": True, "class_agnostic": True, "max_per_class": 2}),
+        (rotated_model, {}),
+    ],
 )
 def test_every_kind_of_state_builds(make, options, tmp_path):
     shapes = {"b": (2, 2000, 4), "s": (2, 2000, 3), "a": (2, 2000)}

@@ -10,7 +10,7 @@ import numpy as np
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.shapes import Array
 
-_BLOCK = 1024
+_BLOCK, _FEW = 1024, 64
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,9 @@ def suppress(candidates: Detections, settings: NmsSettings) -> Detections:
 
     for first in range(0, len(candidates), _BLOCK):
         block = candidates[first : first + _BLOCK]
-        alive = ~struck(candidates[suppressors], block)
+        alive = np.ones(len(block), dtype=bool)
+        for start in range(0, len(suppressors), _FEW):  # the best few tend to strike out most of a block
+            alive[alive] = ~struck(candidates[suppressors[start : start + _FEW]], block[alive])
         for row, label in enumerate(block.classes):
             if not (alive[row] or rotated):
                 continue
@@ -121,7 +123,8 @@ def suppress(candidates: Detections, settings: NmsSettings) -> Detections:
                 return candidates[kept]
             suppressors.append(first + row)
             later = row + 1 + np.flatnonzero(alive[row + 1 :])
-            alive[later] = ~struck(block[[row]], block[later])
+            if later.size:
+                alive[later] = ~struck(block[[row]], block[later])
     return candidates[kept]
 
 

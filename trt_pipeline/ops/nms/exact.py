@@ -22,6 +22,11 @@ from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.ops.nms.suppression import survive_by_matrix
 
 
+def shortlist_size(max_detections: int) -> int:
+    """How many candidates usually settle the result, while their square is still a small matrix."""
+    return min(max(1024, 2 * max_detections), 2048)
+
+
 def exact_nms(g: Builder, boxes: Value, scores: Value, settings: NmsSettings) -> list[Value]:
     """Padded counts, boxes, scores and classes from `[B,N,4]` or `[B,N,q,4]`, and `[B,N,C]`.
 
@@ -34,8 +39,7 @@ def exact_with_sources(g: Builder, boxes: Value, scores: Value, settings: NmsSet
     """The same, and then each row's index among the N boxes."""
     settings = replace(settings, multi_label=True)
     predictions = pair_predictions(g, boxes, Scores(scores))
-    # So many usually settle the result, and their square is still a small matrix.
-    size = min(max(1024, 2 * settings.max_detections), 2048)
+    size = shortlist_size(settings.max_detections)
     shortlist = pick_best(g, predictions, settings, size)
     found = pack_with_sources(g, shortlist, survive_by_matrix(g, shortlist, settings), settings)
     if predictions.fit_in(size, settings):

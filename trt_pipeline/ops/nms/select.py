@@ -13,7 +13,7 @@ from trt_pipeline.ops.nms.loop import any_image
 from trt_pipeline.ops.nms.packing import pack_with_sources
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.ops.nms.suppression import survive_by_matrix, survive_by_operator, survive_rotated, survive_unrolled
-from trt_pipeline.ops.nms.sweep import can_sweep, sweep
+from trt_pipeline.ops.nms.sweep import can_sweep, needs_memory, sweep
 from trt_pipeline.records.engine import MAX_TOP_K
 
 Method = Literal["portable", "onnx", "efficient", "plugin"]
@@ -43,10 +43,10 @@ def select(
     """`angles`, `[B,N]`, turn the boxes. No NMS operator knows angles, so all methods then give one graph."""
     angles = None if angles is None else angles.astype(np.float32)
     limit = candidate_limit(settings, method, unroll, rotated=angles is not None)
-    if limit is None and not predictions.fit_in(_SHORTLIST, settings):
-        if method == "onnx" and angles is None:
-            return _shortlist_or_sweep(g, predictions, settings)
+    sweeps = limit is None and not predictions.fit_in(_SHORTLIST, settings)
+    if sweeps and method == "portable" and not needs_memory(settings, angles is not None):
         return Selection(*sweep(g, predictions, settings, angles, g.constant(True)))
+
     candidates = pick_best(g, predictions, settings, limit or _SHORTLIST)
     if angles is not None:
         alive = survive_rotated(g, candidates, angles, settings)
@@ -58,16 +58,13 @@ def select(
         alive = survive_unrolled(g, candidates, settings, unroll)
     else:
         alive = survive_by_matrix(g, candidates, settings)
-    return Selection(*pack_with_sources(g, candidates, alive, settings))
-
-
-def _shortlist_or_sweep(g: Builder, predictions: Predictions, settings: NmsSettings) -> Selection:
-    """The operator's shapes depend on the data, so it cannot be in a loop. The sweep is for the crowds beyond it."""
-    shortlist = pick_best(g, predictions, settings, _SHORTLIST)
-    found = pack_with_sources(g, shortlist, survive_by_operator(g, shortlist, settings), settings)
+    found = pack_with_sources(g, candidates, alive, settings)
+    if not sweeps:
+        return Selection(*found)
+    # The operator cannot be in a loop, and a sweep with a memory is dear. So here it is only for crowds.
     has_room = found[0] < settings.most_detections(predictions.fixed_classes)
-    crowded = any_image(has_room & shortlist.valid[:, -1:])
-    swept = sweep(g, predictions, settings, None, crowded)
+    crowded = any_image(has_room & candidates.valid[:, -1:])
+    swept = sweep(g, predictions, settings, angles, crowded)
     return Selection(*(g.where(crowded, *choices) for choices in zip(swept, found, strict=True)))
 
 
@@ -75,4 +72,5 @@ def candidate_limit(settings: NmsSettings, method: Method, unroll: int | None, r
     """How many candidates enter NMS, if not all. What cannot sweep through them takes as many as TopK can."""
     if settings.max_candidates or method == "plugin":
         return settings.max_candidates
-    return MAX_TOP_K if unroll or method == "efficient" or not can_sweep(settings, rotated) else None
+    has_no_loop = unroll or method == "efficient"
+    return MAX_TOP_K if has_no_loop or not can_sweep(settings, rotated) else None

@@ -27,6 +27,11 @@ _COLUMNS, _SCORE, _CLASS, _SOURCE = 7, 4, 5, 6
 _NO_LIMIT = 1 << 30
 
 
+def needs_memory(settings: NmsSettings, rotated: bool) -> bool:
+    """A rotated box suppresses though it is suppressed, and so does one that `max_per_class` hides."""
+    return rotated or (settings.class_agnostic and settings.max_per_class is not None)
+
+
 def can_sweep(settings: NmsSettings, rotated: bool) -> bool:
     """The sweep remembers only one class for a box that suppresses without being a detection."""
     return not (rotated and settings.multi_label and not settings.class_agnostic)
@@ -47,8 +52,7 @@ def sweep(
     if settings.multi_label:
         # Started straight from a reduction, this crashes TensorRT-RTX 1.7's builder about one time in three.
         start.append((eligible(g, best, settings), 2))
-    # A rotated box suppresses though it is suppressed, and so does one that `max_per_class` hides.
-    remembers = angles is not None or (settings.class_agnostic and settings.max_per_class is not None)
+    remembers = needs_memory(settings, angles is not None)
     if remembers:
         start.append((g.expand(g.constant(-1, np.int32), [g.size(best, 0), g.size(best, 1) + 1]), 2))
     # This depends on the scores only so that it needs no kernel of its own.
@@ -142,7 +146,8 @@ def _spared(
 ) -> Value:
     """Whether no box of an earlier round suppresses a row. `memory` has each such box's class, and -1 for others."""
     classes = memory[:, :-1]
-    every = g.expand(g.arange(g.size(classes, 1)), g.shape(classes))
+    # Indices that depend on the state keep TensorRT from decoding every box before the loop.
+    every = g.where(classes > -1, g.arange(g.size(classes, 1)), 0)
     earlier = Shapes(predictions.boxes_at(every, g.where(classes > -1, classes, 0).astype(np.int64)), angles)
     rivals = g.unsqueeze(classes > -1, 1) if settings.class_agnostic else same_class(g, rows.classes, classes)
     threats = (overlaps(g, Shapes.of(g, rows, angles), earlier) > settings.iou_threshold) & rivals

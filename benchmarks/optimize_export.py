@@ -66,7 +66,7 @@ class FirstOutput(torch.nn.Module):
 def unsettle(model: torch.nn.Module, side: int) -> torch.nn.Module:
     """Give norms, scales and biases values like trained ones. Exporters drop or share fresh zeros and ones."""
     for parameter in model.parameters():
-        if parameter.squeeze().ndim == 1:
+        if parameter.requires_grad and parameter.squeeze().ndim == 1:  # not the fixed ramp of a DFL head
             parameter.data += 0.1 * torch.randn_like(parameter)
     for norm in model.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):

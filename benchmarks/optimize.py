@@ -4,8 +4,8 @@
     python -m benchmarks.optimize MODELS [NAME]...
 
 Any other ONNX file in MODELS is measured too. The counts are read from TensorRT-RTX's kernel list for SM 89, so they
-need no GPU and are not times. The error is relative L2 against the model itself in FP32, under true FP16 rounding.
-Exits with 1 if a target is missed.
+need no GPU and are not times. The error is relative L2 against the model itself in FP32, under true FP16 rounding,
+and leaves out padding tokens. Exits with 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -88,11 +88,13 @@ def samples(path: Path, model: Model) -> Tensors:
 def measure(path: Path, *passes: str) -> Measured:
     model, backend = load_model(path), find_backend("rtx")
     feeds = samples(path, model)
-    expected = Session(model).run(feeds)
+    [expected] = Session(model).run(feeds).values()
     run_passes(model, [Step.of(name) for name in passes], Context(backend, "fp16"))
     # No layer is promoted to FP32 for its error, which would hide that error and change the counts.
     half, _ = lower_precision(model, PrecisionOptions(), Goal([feeds], Criteria(default=Tolerance(relative=1e3))))
-    error = max(relative_error(expected[name], values) for name, values in Session(half).run(feeds).items())
+    [actual] = Session(half).run(feeds).values()
+    real = feeds["attention_mask"] > 0 if "attention_mask" in feeds and actual.ndim == 3 else ...
+    error = relative_error(expected[real], actual[real])
     profile = {name: ShapeRange(min=shape, opt=shape, max=shape) for name, shape in shapes_of(model, BATCH).items()}
     with tempfile.TemporaryDirectory() as scratch:
         save_model(half, graph := Path(scratch, "model.onnx"))

@@ -94,3 +94,15 @@ def test_the_second_release_opens_whole_and_its_recipe_gives_its_answers(release
     for bundle in (old, new):
         answers = [result["classes"][0]["name"] for result in infer(bundle, folder / "photos", cpu=True)]
         assert answers == ["blue"] * 3 + ["green"] * 3 + ["red"] * 3
+
+
+def test_the_third_release_opens_whole_and_its_recipe_gives_its_answers(released_bundle, tmp_path):
+    """It pools masked tokens, over a range of lengths."""
+    folder = released_bundle.parents[1] / "3"
+    old = open_bundle(folder / "bundle")
+    assert_holds(old.manifest.model_dump(mode="json"), json.loads((old.path / "manifest.json").read_text()))
+    new = run(folder / "recipe.yaml", tmp_path / "out")
+    assert compare(old.path, new.path).verdict == "pass"
+    for case, again in zip(old.manifest.golden, new.manifest.golden, strict=True):
+        [expected], [actual] = read_case(old, case)[1].values(), read_case(new, again)[1].values()
+        assert actual == pytest.approx(expected, abs=1e-6)

@@ -17,8 +17,9 @@ def test_kernel_matches_its_expansion(workshop, flavour, case):
     case.check(workshop.launchers(flavour))
 
 
-def test_nms_of_4096_candidates(workshop):
-    options = {"max_candidates": 4096, "max_detections": 4096, "iou_threshold": 0.3, "multi_label": 1}
+@pytest.mark.parametrize("cap", [4096, 1 << 30])
+def test_nms_of_thousands_of_candidates(workshop, cap):
+    options = {"max_candidates": cap, "max_detections": 4096, "iou_threshold": 0.3, "multi_label": 1}
     case = nms("", *scene(1, 3000, 2), **options)
     assert (case.inputs[1] > 0.25).sum() > 4096
     case.check(workshop.launchers(PLAIN))

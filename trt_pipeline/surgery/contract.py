@@ -23,7 +23,7 @@ Evaluate = Callable[[Tensors, Sequence[str]], dict[str, Array]]
 
 class PassOptions(Options):
     expect: NonNegativeInt | None = None
-    """Fail unless the pass makes exactly this many rewrites. Without it, making none fails."""
+    """Fail unless the pass makes exactly this many rewrites. Without it, making none fails, except in `optimize`."""
 
 
 @dataclass(frozen=True)

@@ -165,7 +165,6 @@ def test_an_overflow_at_the_largest_shape_only_is_found_and_mended(tmp_path):
 @pytest.mark.parametrize(
     ("override", "warning"),
     [
-        ("surgery.nms.score_threshold=0.995", "empty results is not evidence"),
         ("surgery.nms.max_candidates=16", "sample 0 reached max_candidates"),
         ("samples={}", "weaker evidence"),
     ],

@@ -127,7 +127,9 @@ def _prepare_build(recipe: Recipe) -> Backend:
 
 def _make_graph(job: Job, ledger: Ledger) -> Buildable:
     exported = ledger.perform("export", lambda: graph_stages.export(job))
-    edited = ledger.perform("surgery", lambda: graph_stages.surgery(job, exported, will_build="build" in ledger.stages))
+    # Classic TensorRT needs a GPU, so a run for it may stop after `check` and leave the build to another host.
+    will_build = ("check" if job.recipe.build.backend == "tensorrt" else "build") in ledger.stages
+    edited = ledger.perform("surgery", lambda: graph_stages.surgery(job, exported, will_build=will_build))
     final = ledger.perform("precision", lambda: precision(job, edited))
     checked = ledger.perform("check", lambda: check(job, edited, final))
     if checked.result.promotion_may_help:

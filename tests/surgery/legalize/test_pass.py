@@ -5,7 +5,7 @@ import pytest
 
 import trt_pipeline
 from tests.graphs import ops, parse, run, write
-from tests.surgery.legalize.cases import CASES, SELECT, case
+from tests.surgery.legalize.cases import CASES, CLASSIC, SELECT, case
 from tests.surgery.passes import edit, ints, noise
 from trt_pipeline.cli.init import init
 from trt_pipeline.errors import InputError
@@ -32,6 +32,18 @@ def test_only_what_the_chosen_backend_lacks_is_rewritten():
     model = case("float[4] x, int64[2,1] i, float[2] u", 'y = ScatterND<reduction="none">(x, i, u)').model()
     for_classic(model, "10.3")
     assert [(node.op, node.attrs) for node in model.graph.nodes] == [("ScatterND", {})]
+
+
+@pytest.mark.parametrize("name", ["fp16 stft", "dft"])
+def test_a_run_for_classic_tensorrt_stops_before_the_gpu_host_would(name, tmp_path):
+    save_model(CLASSIC[name].model(), tmp_path / "model.onnx")
+    np.savez(tmp_path / "samples.npz", **CLASSIC[name].feeds())
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text("{source: {onnx: model.onnx}, batch: 3, samples: {npz: samples.npz}, build: {backend: tensorrt}}")
+    with pytest.raises(InputError, match='Add "legalize"'):
+        trt_pipeline.run(recipe, tmp_path / "out", until="check")
+    cured = trt_pipeline.run(recipe, tmp_path / "out", until="check", overrides=["surgery=[legalize]"])
+    assert cured.manifest.check.passed
 
 
 def test_an_end_of_a_type_that_tensorrt_lacks_is_widened():

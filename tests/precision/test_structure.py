@@ -166,7 +166,9 @@ def types_read(model, op):
 @pytest.mark.parametrize("make", [yolo_models.v5, yolo_models.v8])
 def test_a_head_is_widened_only_after_its_best_class_is_taken(make):
     model = lowered_detector(make(), "portable")
-    reductions = [node for node in model.graph.nodes if node.op == "ReduceMax" and len(node.inputs[0].shape) == 4]
+    flow = Flow(model)
+    logits = flow.downstream((node.outputs[0] for node in flow.find("Conv")), lambda node: node.op != "Sigmoid")
+    reductions = [node for node in flow.find("ReduceMax") if node.inputs[0].name in logits]
     assert {np.dtype(node.inputs[0].dtype).name for node in reductions} == {"float16"}
     assert types_read(model, "Sigmoid") == types_read(model, "TopK") == {"float32"}
 

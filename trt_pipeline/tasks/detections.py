@@ -21,7 +21,14 @@ from trt_pipeline.tasks.scoring import Scorer
 from trt_pipeline.tasks.tally import Tallied, Tally, tally_answers
 from trt_pipeline.tasks.task import EACH_CLASS, Measure, Metrics, Task
 
-__all__ = ["CANDIDATES", "DetectionsTask", "compare_detections", "pack_candidates", "split_by_image"]
+__all__ = [
+    "CANDIDATES",
+    "DetectionsTask",
+    "compare_detections",
+    "pack_candidates",
+    "split_by_image",
+    "widen_candidates",
+]
 
 NO_DETECTION = (
     "no sample had a detection, and agreeing on empty results is not evidence. "
@@ -180,6 +187,12 @@ def pack_candidates(images: list[Detections], size: int) -> Array:
     counts, boxes, scores, classes = pad(images, size)
     classes = np.where(np.arange(size) < counts, classes, -1)
     return np.concatenate([boxes, scores[..., None], classes[..., None]], axis=-1, dtype=np.float32)
+
+
+def widen_candidates(packed: Array, size: int) -> Array:
+    """With unused rows added, so that it can be joined to that of a more crowded batch."""
+    unused = np.broadcast_to(np.float32([0, 0, 0, 0, 0, -1]), (len(packed), size - packed.shape[1], 6))
+    return np.concatenate([packed, unused], axis=1)
 
 
 def split_by_image(outputs: Tensors, layout: DetectionOutputs, images: int = 0) -> list[Detections]:

@@ -167,7 +167,8 @@ def types_read(model, op):
 def test_a_head_is_widened_only_after_its_best_class_is_taken(make):
     model = lowered_detector(make(), "portable")
     flow = Flow(model)
-    logits = flow.downstream((node.outputs[0] for node in flow.find("Conv")), lambda node: node.op != "Sigmoid")
+    heads = (node.outputs[0] for node in flow.find("Conv"))
+    logits = flow.downstream(heads, lambda node: node.op not in ("Sigmoid", "Softmax"))
     reductions = [node for node in flow.find("ReduceMax") if node.inputs[0].name in logits]
     assert {np.dtype(node.inputs[0].dtype).name for node in reductions} == {"float16"}
     assert types_read(model, "Sigmoid") == types_read(model, "TopK") == {"float32"}

@@ -67,6 +67,14 @@ def test_a_mean_is_left_for_classic_tensorrt_and_over_other_axes():
     assert not optimize(n.giving(n.reduce("Mean", n.conv(n.x, 8), 1, 2), n.op("GlobalAveragePool", n.x))).record.rewrote
 
 
+def test_the_means_of_a_norm_stay():
+    n = Net("B", 4, 8, 8)
+    x = n.conv(n.x, 8)
+    centred = x - n.reduce("Mean", x, 2, 3, keepdims=True)
+    normalised = centred / n.op("Sqrt", n.reduce("Mean", centred * centred, 2, 3, keepdims=True) + 1e-5)
+    assert not optimize(n.giving(normalised)).record.rewrote
+
+
 def test_squeeze_and_excite_loses_its_transposes(tmp_path):
     n = Net(8, 96, 14, 14)
     plain, optimized = optimize(squeeze_and_excite(n, lambda x: n.op("GlobalAveragePool", x))).totals(tmp_path)

@@ -17,7 +17,7 @@ _LINEAR = op("MatMul", _x, _weights).then_maybe(lambda product: product + _bias)
 _SCALED = _x * scalar() | _x / scalar()
 _MOVES = (*RESHAPES, "Gather", "Slice", "Split", "Transpose")
 #: The builder pads heads of any other size.
-_HEAD_ALIGNMENT = 8
+HEAD_ALIGNMENT = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ def projections(survey: Survey, block: Attention) -> list[Linear] | None:
     sizes = [
         survey.shape(view.tensor)[axis] for view in (block.key, block.value) if (axis := view.axes[-1]) is not None
     ]
-    if not all(isinstance(size, int) and size % _HEAD_ALIGNMENT == 0 for size in sizes):
+    if not all(isinstance(size, int) and size % HEAD_ALIGNMENT == 0 for size in sizes):
         return None
     found: dict[str, Linear] = {}
     for view in (block.query, block.key, block.value):

@@ -13,12 +13,11 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph import sizes
 from trt_pipeline.graph.builder import Value
-from trt_pipeline.graph.lookups import producer
 from trt_pipeline.graph.small_values import RESHAPES
 from trt_pipeline.surgery.fusion.layout import Declined, Layout
 from trt_pipeline.surgery.optimize.cuts import Cut
 from trt_pipeline.surgery.optimize.places import Place, Places, input_places
-from trt_pipeline.surgery.optimize.rule import Survey
+from trt_pipeline.surgery.optimize.rule import Survey, is_quantised
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ def grow_region(survey: Survey, cuts: Sequence[Cut], admits: Callable[[gs.Node, 
         if readers is None or any(id(reader) not in inside for reader in readers) or len(places) != 1:
             continue
         [place] = places
-        if place is None or _is_quantised(node) or not admits(node, place):
+        if place is None or is_quantised(node) or not admits(node, place):
             continue
         if (inputs := input_places(survey, node, place)) is not None:
             members.append(Member(node, place, inputs))
@@ -141,8 +140,3 @@ def take(survey: Survey, layout: Layout, x: Value, place: Place, rows: Sequence[
     if isinstance(size, int) and (np.diff(indices) == 1).all():
         return x[(*[slice(None)] * place.axis, slice(indices[0], indices[-1] + 1))]
     return g.op("Gather", x, g.ints(indices.tolist()), axis=place.axis)
-
-
-def _is_quantised(node: gs.Node) -> bool:
-    """TensorRT fuses a layer with its Q/DQ nodes only if nothing stands between them."""
-    return any(source is not None and source.op == "DequantizeLinear" for source in map(producer, node.inputs))

@@ -117,3 +117,8 @@ class Rule:
                     yield Rewrite(node=node.name, description=description)
             except Declined as refusal:
                 yield Refusal(node=node.name, reason=str(refusal))
+
+
+def is_quantised(node: gs.Node) -> bool:
+    """TensorRT fuses a layer with its Q/DQ nodes only if nothing stands between them."""
+    return any(source is not None and source.op == "DequantizeLinear" for source in map(producer, node.inputs))

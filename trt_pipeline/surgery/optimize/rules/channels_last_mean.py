@@ -20,11 +20,22 @@ def rewrite(survey: Survey, node: gs.Node) -> str | None:
     axes = [2, 3] if node.op == "GlobalAveragePool" else sorted(axis % 4 for axis in survey.facts.axes(node) or ())
     if len(survey.shape(image)) != 4 or axes != [2, 3] or not _follows_a_convolution(survey, image):
         return None
+    if _is_statistic(survey, node):
+        return None
     layout, keeps_axes = survey.layout(node), bool(node.attrs.get("keepdims", 1))
     g = layout.g
     mean = g.reduce("Mean", g.transpose(layout.value(image), [0, 2, 3, 1]), 1, 2)
     g.replace(node.outputs[0], g.unsqueeze(mean, 2, 3) if keeps_axes else mean)
     return "the mean is now taken with the channels last"
+
+
+def _is_statistic(survey: Survey, mean: gs.Node) -> bool:
+    """A norm's mean or variance. The builder and the precision stage know a norm by its usual spelling."""
+    writer, readers = survey.writer(mean.inputs[0]), survey.matcher.readers(mean.outputs[0])
+    squares = writer is not None and (
+        writer.op == "Pow" or (writer.op == "Mul" and writer.inputs[0] is writer.inputs[1])
+    )
+    return squares or any(reader.op in ("Neg", "Sub") for reader in readers)
 
 
 def _follows_a_convolution(survey: Survey, image: gs.Tensor) -> bool:

@@ -7,21 +7,22 @@ from __future__ import annotations
 
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.optimize.projections import HEAD_ALIGNMENT
+from trt_pipeline.surgery.optimize.rule import Rule, Survey, is_quantised
 
-#: The largest head size that is worth padding to, and the step between those that need no further copy.
-_LARGEST, _STEP = 128, 8
+#: The largest head size that is worth padding to.
+_LARGEST = 128
 
 
 def rewrite(survey: Survey, softmax: gs.Node) -> str | None:
     block = survey.attentions[softmax.name]
     product, views = block.nodes[0], (block.query, block.key, block.value)
-    sizes = [survey.shape(view.tensor)[axis] for view in views if (axis := view.axes[-1]) is not None]
-    match sizes:
-        case [int(query), int(key), int(value)] if query == key < value <= min(2 * key, _LARGEST) and not value % _STEP:
-            pass
-        case _:
-            return None
+    shapes = [survey.shape(view.tensor)[axis] for view in views if (axis := view.axes[-1]) is not None]
+    if len(sizes := [size for size in shapes if isinstance(size, int)]) < 3 or is_quantised(product):
+        return None
+    query, key, value = sizes
+    if not query == key < value <= min(2 * key, _LARGEST) or value % HEAD_ALIGNMENT:
+        return None
     layout, padded = survey.layout(product), {}
     for view in (block.query, block.key):
         rank = len(survey.shape(view.tensor))

@@ -65,6 +65,7 @@ def test_minilm(tmp_path):
     (tmp_path / "sentences.txt").write_text("Engines are built from graphs.\nWhy?\nA fox jumps over a lazy dog.\n")
     bundle = run(CONFIGS / "minilm.yaml", tmp_path / "out", overrides=[f"samples.text={tmp_path / 'sentences.txt'}"])
     assert bundle.manifest.passes[0].details["attention_biases"] == 6
-    assert [trial.shapes["input_ids"] for trial in bundle.manifest.check.trials] == [(8, 64), (1, 1), (16, 256)]
+    final = [trial for trial in bundle.manifest.check.trials if trial.subject == "precision"]
+    assert [trial.shapes["input_ids"] for trial in final] == [(8, 64), (1, 1), (16, 256)]
     assert bundle.engine.fused_attentions == 6
     assert bundle.engine.size_bytes < 0.65 * (bundle.path / "graphs" / "export.onnx").stat().st_size

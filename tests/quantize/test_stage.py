@@ -56,7 +56,8 @@ def test_the_demo_becomes_a_checked_plan(tmp_path, type_name):
     assert record.quantization.multiplications[type_name] > 0.85
     assert "only 8 samples" in record.warnings[0]
     assert bundle.engine.fused_attentions == 1
-    assert bundle.manifest.check.trials[-1].comparisons[0].metrics["expected"] > 0
+    [whole] = (trial for trial in bundle.manifest.check.trials if trial.case == "all samples")
+    assert whole.comparisons[0].metrics["expected"] > 0
     assert type_name.upper() in (bundle.path / "report.html").read_text()
 
 

@@ -57,7 +57,8 @@ def coverage_gate(baseline: Manifest, candidate: Manifest, threshold: float) -> 
         cause = f"; now FP32: {quoted(node.node for node in added[:3])}{more} ({added[0].reason})"
     else:
         cause = ""
-    shares = [("nodes", before.node_coverage, after.node_coverage)]
+    # The share of nodes also falls when a rewrite removes narrow ones, which is no loss.
+    shares = [("nodes", before.node_coverage, after.node_coverage)] if cause else []
     if before.quantization:
         old, new = (
             side.quantization.multiplications.get(before.type, 0.0) if side.quantization else 0.0

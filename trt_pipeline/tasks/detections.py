@@ -191,7 +191,7 @@ def pack_candidates(images: list[Detections], size: int) -> Array:
 
 def widen_candidates(packed: Array, size: int) -> Array:
     """With unused rows added, so that it can be joined to that of a more crowded batch."""
-    unused = np.broadcast_to(np.float32([0, 0, 0, 0, 0, -1]), (len(packed), size - packed.shape[1], 6))
+    unused = np.broadcast_to(np.array([0, 0, 0, 0, 0, -1], np.float32), (len(packed), size - packed.shape[1], 6))
     return np.concatenate([packed, unused], axis=1)
 
 

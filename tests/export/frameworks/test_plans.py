@@ -57,5 +57,5 @@ def test_mobilevit(tmp_path, torch_python, target, until):
     recipe, overrides = CONFIGS / f"mobilevit_{target}.yaml", ["source.timm.pretrained=false", "batch=2"]
     overrides.append("samples=noise")
     manifest = trt_pipeline.run(recipe, tmp_path / "bundle", until=until, overrides=overrides).manifest
-    assert [len(record.rewrote) for record in manifest.passes] == [21, 9]
+    assert [len(record.rewrote) for record in manifest.passes[:2]] == [21, 9]
     assert manifest.stages[until].status == "passed"

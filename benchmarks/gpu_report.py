@@ -132,7 +132,9 @@ def optimize_steps(folder: Path, models: Path) -> Iterator[Step]:
     if missing:
         yield export
     for name in TARGETS:
-        for variant, surgery in (("plain", []), ("optimize", ["optimize"])):
+        # Rounding reorders the rows of a model's own top-k, which so must be compared as a set.
+        both = ["top_detections"] if name == "yolo26n" else []
+        for variant, surgery in (("plain", both), ("optimize", [*both, "optimize"])):
             bundle = folder / f"{name}-{variant}"
             recipe = {
                 "source": {"onnx": str(models / f"{name}.onnx")},
@@ -276,7 +278,7 @@ def report(steps: list[Step], output: Path, seconds: float) -> list[Result]:
             results.append(perform(step, deadline - time.monotonic()))
         except (OSError, PipelineError) as error:
             results.append(Result(step, "failed", str(error)))
-        print(f"{step.name:<28}{results[-1].status:<12}{results[-1].seconds:4.0f} s", flush=True)
+        print(f"{step.name:<34}{results[-1].status:<12}{results[-1].seconds:4.0f} s", flush=True)
         write_text(output, render(results, machine))
     return results
 

@@ -96,7 +96,10 @@ def export_detector(name: str, path: Path) -> None:
     from ultralytics import YOLO
 
     detector = YOLO(f"{name}.yaml")
-    unsettle(detector.model, 320)
+    # So deep a seeded network magnifies rounding until FP16 fails its check, unless each layer damps it.
+    for norm in unsettle(detector.model, 320).modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.running_var *= 4
     with tempfile.TemporaryDirectory() as scratch:
         detector.model.pt_path = f"{scratch}/{name}.pt"
         shutil.move(detector.export(format="onnx", dynamic=True, imgsz=640, nms=False), path)

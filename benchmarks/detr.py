@@ -17,10 +17,10 @@ import numpy as np
 
 from trt_pipeline.bundle.reader import open_bundle
 from trt_pipeline.graph.io import load_model
+from trt_pipeline.inputs.image.files import list_images, read_image
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.pipeline.job import graph_path
-from trt_pipeline.samples.image_files import list_images, read_image
-from trt_pipeline.tasks.detections import split_by_image
+from trt_pipeline.tasks.detection.detections import split_by_image
 
 PEER = """
 import sys, numpy as np, torch, transformers

@@ -13,10 +13,10 @@ from sentence_transformers import SentenceTransformer
 
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import specs
+from trt_pipeline.inputs.source import Sample
+from trt_pipeline.inputs.text.files import read_sentences
+from trt_pipeline.inputs.text.source import TextSource, require_tokenizer
 from trt_pipeline.oracle.session import Session
-from trt_pipeline.samples.sentences import read_sentences
-from trt_pipeline.samples.source import Sample
-from trt_pipeline.samples.text import TextSource, require_tokenizer
 from trt_pipeline.shapes import ShapeRange
 
 

@@ -20,9 +20,9 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.proto import from_proto, to_proto
+from trt_pipeline.inputs.options import SampleOptions
+from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.oracle.session import Session
-from trt_pipeline.samples.options import SampleOptions
-from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import run_passes
 from trt_pipeline.surgery.registry import Step

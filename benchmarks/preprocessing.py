@@ -16,11 +16,11 @@ import transformers
 from trt_pipeline.export.image_configs import from_processor, from_timm
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.proto import from_proto
+from trt_pipeline.inputs.image import nodes
+from trt_pipeline.inputs.image.choice import choose_preprocessing
+from trt_pipeline.inputs.image.files import list_images, read_image
+from trt_pipeline.inputs.image.options import ImageOptions
 from trt_pipeline.oracle.session import Session
-from trt_pipeline.preprocessing import nodes
-from trt_pipeline.preprocessing.choice import choose_preprocessing
-from trt_pipeline.preprocessing.options import ImageOptions
-from trt_pipeline.samples.image_files import list_images, read_image
 from trt_pipeline.shapes import TensorSpec
 
 TIMM = [

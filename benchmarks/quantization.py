@@ -27,10 +27,10 @@ from trt_pipeline.engine.build import build_engine
 from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.io import load_model
+from trt_pipeline.inputs.options import SampleOptions
+from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.quantize.work import measure_work, share_by_type
 from trt_pipeline.records.engine import Kernel
-from trt_pipeline.samples.options import SampleOptions
-from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.shapes import ShapeRange
 
 #: `optimized` is ours after the `optimize` pass.

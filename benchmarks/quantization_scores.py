@@ -15,8 +15,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.oracle.session import Session
-from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.shapes import Array, Tensors
 
 SIDE, LENGTH = 640, 64

@@ -33,7 +33,7 @@ from trt_pipeline import load_recipe, open_bundle, save_tensors
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.usage import bundle_feeder
 from trt_pipeline.cli.run import DEMO_RECIPE
-from trt_pipeline.samples.image_files import list_images
+from trt_pipeline.inputs.image.files import list_images
 from trt_pipeline.shapes import POINTS, format_shape
 
 

@@ -14,7 +14,7 @@ from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.cli.run import DEMO_RECIPE
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.oracle.nms import pairwise_iou
-from trt_pipeline.tasks.detections import split_by_image
+from trt_pipeline.tasks.detection.detections import split_by_image
 
 ROOT = Path(__file__).parents[1]
 

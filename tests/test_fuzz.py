@@ -18,7 +18,7 @@ from trt_pipeline import InputError, load_recipe, load_tensors, open_bundle, sav
 from trt_pipeline.bundle.plan_file import describe_plan
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.io import load_model
-from trt_pipeline.samples.image_files import read_image
+from trt_pipeline.inputs.image.files import read_image
 
 ROUNDS = int(os.environ.get("TRT_PIPELINE_FUZZ_ROUNDS", "200"))
 TOKENS = [*b'[] {} null true -1 1e999 "" &a *a <<: - ~ ~x/y ../.. \\x00 "\\0" 99999999999999999999 , :'.split(), b"\n"]

@@ -11,7 +11,7 @@ from trt_pipeline import run
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.io import load_model, save_model
-from trt_pipeline.tasks.detections import split_by_image
+from trt_pipeline.tasks.detection.detections import split_by_image
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 pytestmark = pytest.mark.slow

@@ -20,14 +20,14 @@ from trt_pipeline.check.run import adapt
 from trt_pipeline.errors import HostError, InputError, quoted
 from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.graph.io import load_model
+from trt_pipeline.inputs.feeder import Feeder
+from trt_pipeline.inputs.image.choice import choose_preprocessing
+from trt_pipeline.inputs.image.files import is_image, list_images, read_image
+from trt_pipeline.inputs.source import Sample, Source
+from trt_pipeline.inputs.text.files import is_sentence_file, read_sentences
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.outputs import record_written, require_replaceable
-from trt_pipeline.preprocessing.choice import choose_preprocessing
 from trt_pipeline.records.precision import TIMING_ONLY
-from trt_pipeline.samples.feeder import Feeder
-from trt_pipeline.samples.image_files import is_image, list_images, read_image
-from trt_pipeline.samples.sentences import is_sentence_file, read_sentences
-from trt_pipeline.samples.source import Sample, Source
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.storage import replacing
 from trt_pipeline.tasks.answers import Answer, ClassNames, rows_of

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from tests.command import as_json, trt_pipeline
 from tests.graphs import run, write
-from tests.samples.words import TOKENIZER
+from tests.inputs.words import TOKENIZER
 from tests.starter.test_plan import head
 from tests.surgery.passes import noise, rtx
 from trt_pipeline.cli.init import init

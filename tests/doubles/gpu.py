@@ -11,8 +11,8 @@ import pytest
 
 from tests.doubles import cuda
 from trt_pipeline import host
+from trt_pipeline.inputs.cases import batch_size
 from trt_pipeline.records.engine import Gpu
-from trt_pipeline.samples.cases import batch_size
 
 #: Overrides for `run` that keep a pretend benchmark short.
 QUICK_BENCH = ("bench.warm_up_seconds=0", "bench.min_rounds=3", "bench.max_rounds=3")

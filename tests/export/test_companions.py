@@ -5,15 +5,15 @@ import pytest
 from PIL import Image
 
 from tests.graphs import parse
-from tests.samples.words import TOKENIZER
+from tests.inputs.words import TOKENIZER
 from trt_pipeline.errors import InputError
 from trt_pipeline.export.image_configs import compared, from_processor
 from trt_pipeline.export.options import SourceOptions
 from trt_pipeline.export.stage import export_model, fingerprint
 from trt_pipeline.graph.io import save_model
-from trt_pipeline.preprocessing.metadata import TOKENIZER_KEY, image_config, text_config
-from trt_pipeline.samples.options import SampleOptions
-from trt_pipeline.samples.sample_set import SampleSet
+from trt_pipeline.inputs.metadata import TOKENIZER_KEY, image_config, text_config
+from trt_pipeline.inputs.options import SampleOptions
+from trt_pipeline.inputs.sample_set import SampleSet
 
 VISION = "g (float[B,3,8,8] pixel_values) => (float[B,3,8,8] logits) { logits = Neg(pixel_values) }"
 TEXT = "g (int64[B,L] input_ids) => (int64[B,L] y) { y = Neg(input_ids) }"

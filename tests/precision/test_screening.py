@@ -6,8 +6,8 @@ from PIL import Image
 
 import trt_pipeline
 from tests.graphs import run, write
+from tests.inputs.words import TOKENIZER
 from tests.precision.lowering import W, normal
-from tests.samples.words import TOKENIZER
 from trt_pipeline.errors import CheckFailed
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.oracle.metrics import relative_error

@@ -11,8 +11,8 @@ from trt_pipeline.check.held_out import split_samples
 from trt_pipeline.cli.run import DEMO_RECIPE
 from trt_pipeline.errors import CheckFailed, InputError
 from trt_pipeline.graph.io import load_model
+from trt_pipeline.inputs.cases import Case, corner_cases
 from trt_pipeline.quantize.ties import NEAR_TIE, with_ties_moved
-from trt_pipeline.samples.cases import Case, corner_cases
 from trt_pipeline.shapes import ShapeRange
 from trt_pipeline.tasks.outputs import compare_outputs
 

@@ -9,8 +9,8 @@ from tests.surgery.test_combined_nms import graph as combined_graph
 from tests.surgery.test_convert_nms import plugin_graph
 from tests.surgery.test_nms_advice import FORMS, detector
 from tests.tasks.test_yolo_head import CENTRES, CORNERS, EVEN, SPARSE
+from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.records.engine import Backend
-from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.starter.plan import plan_recipe
 
 RTX, CLASSIC = Backend(name="rtx", version="1.7.1.116"), Backend(name="tensorrt", version="10.16.0.0")

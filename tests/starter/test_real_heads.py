@@ -11,9 +11,9 @@ from tests.graphs import run
 from trt_pipeline import open_bundle
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.io import load_model, save_model
+from trt_pipeline.inputs.image.files import list_images, read_image
 from trt_pipeline.ops.nms.candidates import to_corners
-from trt_pipeline.samples.image_files import list_images, read_image
-from trt_pipeline.tasks.detections import split_by_image
+from trt_pipeline.tasks.detection.detections import split_by_image
 
 pytestmark = pytest.mark.slow
 

@@ -8,10 +8,10 @@ from pydantic import ValidationError
 from tests.graphs import parse
 from tests.surgery.passes import build, edit, noise
 from trt_pipeline.errors import InputError
-from trt_pipeline.preprocessing.metadata import IMAGES_KEY
+from trt_pipeline.inputs.metadata import IMAGES_KEY
+from trt_pipeline.inputs.options import SampleOptions
+from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.records.surgery import PixelInput
-from trt_pipeline.samples.options import SampleOptions
-from trt_pipeline.samples.sample_set import SampleSet
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 IMAGENET = {"mean": "imagenet", "std": "imagenet"}

@@ -4,7 +4,7 @@ import pytest
 from tests.graphs import parse
 from tests.surgery.passes import build, edit
 from trt_pipeline.errors import InputError
-from trt_pipeline.preprocessing.metadata import TEXT_KEY, TextConfig
+from trt_pipeline.inputs.metadata import TEXT_KEY, TextConfig
 
 FEEDS = {"input_ids": np.array([[0, 1, 2], [2, 0, 0]]), "attention_mask": np.array([[1, 1, 0], [0, 0, 0]])}
 

@@ -15,7 +15,7 @@ from tests.surgery.own_nms import (
 )
 from tests.surgery.passes import build, edit, ints
 from trt_pipeline.errors import InputError
-from trt_pipeline.surgery.own_nms import fixed_size
+from trt_pipeline.surgery.detection.own_nms import fixed_size
 
 
 # Lists that are joined along the axis that would hold the batch keep it at 1.

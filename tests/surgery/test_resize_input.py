@@ -13,15 +13,15 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import specs
-from trt_pipeline.preprocessing.options import ImageOptions
+from trt_pipeline.inputs.image.options import ImageOptions
+from trt_pipeline.inputs.image.source import ImageSource
+from trt_pipeline.inputs.options import SampleOptions
+from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.placement import Placement
-from trt_pipeline.samples.images import ImageSource
-from trt_pipeline.samples.options import SampleOptions
-from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.surgery.contract import Context
+from trt_pipeline.surgery.detection.frame_coordinates import FrameCoordinates
 from trt_pipeline.surgery.driver import run_passes
-from trt_pipeline.surgery.frame_coordinates import FrameCoordinates
 from trt_pipeline.surgery.registry import Step
 
 CONFIGS = Path(__file__).parents[2] / "configs"

@@ -6,7 +6,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from trt_pipeline.tasks.average_precision import AveragePrecision
+from trt_pipeline.tasks.detection.average_precision import AveragePrecision
 
 
 def scenes(count, seed):

@@ -4,7 +4,7 @@ import pytest
 from trt_pipeline.ops.nms.settings import FLAT_OUTPUTS, PADDED_OUTPUTS
 from trt_pipeline.oracle.nms import Detections, flatten, pad
 from trt_pipeline.records.comparison import DetectionOutputs, DetectionTolerance
-from trt_pipeline.tasks.detections import CANDIDATES, compare_detections, pack_candidates
+from trt_pipeline.tasks.detection.detections import CANDIDATES, compare_detections, pack_candidates
 
 CAT, DOG = (0, 0, 100, 100, 0.9, 0), (200, 0, 300, 100, 0.6, 1)
 ROWS = 3

@@ -3,10 +3,10 @@ import pytest
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+from trt_pipeline.inputs.image import Placement
 from trt_pipeline.ops.nms.settings import PADDED_OUTPUTS
-from trt_pipeline.preprocessing import Placement
 from trt_pipeline.records.comparison import DetectionLimits, DetectionOutputs
-from trt_pipeline.tasks.detections import DetectionsTask
+from trt_pipeline.tasks.detection.detections import DetectionsTask
 from trt_pipeline.tasks.drawing import draw
 from trt_pipeline.tasks.scoring import Truth
 

@@ -3,8 +3,8 @@ import pytest
 
 from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.records.comparison import DetectionLimits
-from trt_pipeline.surgery.nms_nodes import padded_detections
-from trt_pipeline.tasks.matching import match, with_runners_up
+from trt_pipeline.surgery.detection.nms_nodes import padded_detections
+from trt_pipeline.tasks.detection.matching import match, with_runners_up
 
 LAYOUT = padded_detections(0.25, 0.45, 100, {})
 

@@ -3,7 +3,7 @@ import pytest
 
 from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.records.comparison import DetectionLimits, DetectionOutputs
-from trt_pipeline.tasks.matching import match
+from trt_pipeline.tasks.detection.matching import match
 
 LAYOUT = DetectionOutputs(
     layout="padded",

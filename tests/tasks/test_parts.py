@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.tasks.test_kinds import normal, yolo_head
+from trt_pipeline.inputs.cases import Case
 from trt_pipeline.records.comparison import Comparison, Criteria, DetectionOutputs, Limits, Trial
-from trt_pipeline.samples.cases import Case
 from trt_pipeline.tasks.criteria import quantised_criteria, quantised_defaults
 from trt_pipeline.tasks.outputs import compare_outputs, excess, recognise_kinds
 from trt_pipeline.tasks.padding import mask_name, with_masks

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 
 from tests.surgery.test_top_detections import CENTRES, LABELS, LOGITS, PIXELS, ROWS, SCORES
-from trt_pipeline.tasks.query_head import QueryHead, recognise
+from trt_pipeline.tasks.detection.query_head import QueryHead, recognise
 
 NO_OBJECT = LOGITS + np.float32([0, 0, 0, 9])
 QUERIES = np.tile(np.dstack([CENTRES, expit(LOGITS - 3)]), (1, 8, 1))[:, :300]

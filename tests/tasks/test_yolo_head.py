@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trt_pipeline.tasks.yolo_head import Hints, recognise
+from trt_pipeline.tasks.detection.yolo_head import Hints, recognise
 
 RNG = np.random.default_rng(0)
 CENTRES = np.concatenate([RNG.uniform(0, 160, (2, 90, 2)), RNG.uniform(5, 60, (2, 90, 2))], axis=-1)

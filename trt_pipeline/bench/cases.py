@@ -12,8 +12,8 @@ from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.gpu.feeds import choose_profile
+from trt_pipeline.inputs.cases import batch_size
 from trt_pipeline.recipe.bench import BenchOptions
-from trt_pipeline.samples.cases import batch_size
 from trt_pipeline.shapes import Array, Profile, Shape, Tensors, shapes_at
 
 

@@ -7,7 +7,7 @@ from typing import Any, Final, Literal, get_args
 
 from pydantic import JsonValue, field_validator, model_validator
 
-from trt_pipeline.preprocessing import Preprocessing
+from trt_pipeline.inputs.image import Preprocessing
 from trt_pipeline.records.bench import BenchRecord
 from trt_pipeline.records.check import CheckRecord, GoldenCase
 from trt_pipeline.records.engine import EngineRecord

@@ -10,12 +10,12 @@ from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import specs
-from trt_pipeline.preprocessing.options import ImageOptions
+from trt_pipeline.inputs.feeder import Feeder
+from trt_pipeline.inputs.image.options import ImageOptions
+from trt_pipeline.inputs.text.source import Tokenizer
 from trt_pipeline.recipe.document import Document
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.profiles import resolve_profiles
-from trt_pipeline.samples.feeder import Feeder
-from trt_pipeline.samples.text import Tokenizer
 from trt_pipeline.schema import Options
 from trt_pipeline.shapes import Profile, TensorSpec
 from trt_pipeline.tasks.outputs import recognise_kinds, tasks_for

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from trt_pipeline.samples.cases import Case, corner_cases, samples_per_batch
-from trt_pipeline.samples.sample_set import SampleSet
-from trt_pipeline.samples.source import spread
+from trt_pipeline.inputs.cases import Case, corner_cases, samples_per_batch
+from trt_pipeline.inputs.sample_set import SampleSet
+from trt_pipeline.inputs.source import spread
 from trt_pipeline.shapes import Profile
 
 #: Samples are held out only if this many are then left to calibrate on, and this many to check on.

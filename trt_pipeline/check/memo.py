@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trt_pipeline.samples.cases import sample_count
+from trt_pipeline.inputs.cases import sample_count
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.answers import Row, rows_of
 

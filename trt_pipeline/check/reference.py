@@ -16,15 +16,15 @@ from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.cases import Case, all_cases, corner_cases
+from trt_pipeline.inputs.sample_set import SampleSet
+from trt_pipeline.inputs.source import spread
 from trt_pipeline.oracle.session import CannotRun
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.profiles import resolve_profiles
 from trt_pipeline.records.comparison import Criteria, Limits
 from trt_pipeline.records.source import ExportRecord
 from trt_pipeline.records.surgery import PassRecord
-from trt_pipeline.samples.cases import Case, all_cases, corner_cases
-from trt_pipeline.samples.sample_set import SampleSet
-from trt_pipeline.samples.source import spread
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Profile, Tensors, TensorSpec, format_shape
 from trt_pipeline.surgery.driver import compose_reference

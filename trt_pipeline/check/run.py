@@ -14,12 +14,12 @@ from trt_pipeline.check.reference import Reference, blaming_shapes
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.flow import why_unrepeatable
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.cases import Case, corner_cases
+from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.oracle.float64 import without_float64
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
-from trt_pipeline.samples.cases import Case, corner_cases
-from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.shapes import Array, Shape, Tensors, format_shape
 from trt_pipeline.tasks.outputs import compare_outputs, excess, tasks_for
 from trt_pipeline.tasks.parts import ALL_SAMPLES, HELD_OUT, filled_corners, pool_parts

@@ -11,13 +11,13 @@ from trt_pipeline.check.reference import Reference
 from trt_pipeline.check.run import Findings, Golden, Subject, check_graphs, runner
 from trt_pipeline.graph.flow import why_unrepeatable
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.cases import Case
+from trt_pipeline.inputs.image import Preprocessing
 from trt_pipeline.oracle.float64 import why_float64_matters
 from trt_pipeline.oracle.session import OracleError
-from trt_pipeline.preprocessing import Preprocessing
 from trt_pipeline.records.check import CheckRecord, GoldenCase, Tap
 from trt_pipeline.records.engine import MAX_TOP_K
 from trt_pipeline.records.fault import Fault, TensorError
-from trt_pipeline.samples.cases import Case
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import shapes_at
 from trt_pipeline.tasks.criteria import surgery_criteria

@@ -40,8 +40,8 @@ def init(
     from trt_pipeline.engine.backends import preferred_backend
     from trt_pipeline.export.naming import named_source
     from trt_pipeline.export.options import SourceOptions
+    from trt_pipeline.inputs.options import SampleOptions
     from trt_pipeline.records.surgery import by_reason
-    from trt_pipeline.samples.options import SampleOptions
     from trt_pipeline.starter.plan import plan_recipe
     from trt_pipeline.starter.text import Source, recipe_text, samples_key
     from trt_pipeline.storage import write_text

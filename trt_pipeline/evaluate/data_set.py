@@ -12,11 +12,11 @@ from trt_pipeline.evaluate.classes import ModelClasses, match_labels
 from trt_pipeline.evaluate.coco import read_coco
 from trt_pipeline.evaluate.labels import Labels
 from trt_pipeline.evaluate.yolo import label_files, read_yolo
+from trt_pipeline.inputs.feeder import Feeder
+from trt_pipeline.inputs.image.files import list_images
+from trt_pipeline.inputs.source import Sample, Source
+from trt_pipeline.inputs.text.files import read_sentences
 from trt_pipeline.recipe.evaluate import EvaluateOptions
-from trt_pipeline.samples.feeder import Feeder
-from trt_pipeline.samples.image_files import list_images
-from trt_pipeline.samples.sentences import read_sentences
-from trt_pipeline.samples.source import Sample, Source
 from trt_pipeline.storage import sha256_file
 from trt_pipeline.tasks.scoring import Truth
 

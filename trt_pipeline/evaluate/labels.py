@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trt_pipeline.samples.source import Sample
+from trt_pipeline.inputs.source import Sample
 from trt_pipeline.tasks.scoring import Truth
 
 

@@ -15,11 +15,11 @@ from trt_pipeline.evaluate.classes import model_classes
 from trt_pipeline.evaluate.data_set import DataSet, open_data_set
 from trt_pipeline.evaluate.labels import Labels
 from trt_pipeline.evaluate.order import Confusion
+from trt_pipeline.inputs.feeder import Feeder
+from trt_pipeline.inputs.image.files import read_image
+from trt_pipeline.inputs.source import Sample
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.records.evaluation import ChangedSample, ClassScore, Evaluation, metric_label
-from trt_pipeline.samples.feeder import Feeder
-from trt_pipeline.samples.image_files import read_image
-from trt_pipeline.samples.source import Sample
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.answers import Answer, Row, class_name
 from trt_pipeline.tasks.drawing import draw

@@ -13,7 +13,7 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate.classes import ModelClasses, first_conflict, read_classes
 from trt_pipeline.evaluate.labels import Labels
 from trt_pipeline.evaluate.pairing import mirrors, pair_by_name
-from trt_pipeline.samples.source import Sample
+from trt_pipeline.inputs.source import Sample
 from trt_pipeline.shapes import Array
 from trt_pipeline.storage import read_text
 from trt_pipeline.tasks.scoring import Truth

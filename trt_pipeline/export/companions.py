@@ -13,9 +13,9 @@ from trt_pipeline.export.image_configs import compared, from_processor, from_tim
 from trt_pipeline.graph.class_names import class_names
 from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.image.options import ModelImageOptions
+from trt_pipeline.inputs.metadata import IMAGES_KEY, TEXT_KEY, TOKENIZER_KEY, TextConfig, set_image_config
 from trt_pipeline.oracle.files import read_npz
-from trt_pipeline.preprocessing.metadata import IMAGES_KEY, TEXT_KEY, TOKENIZER_KEY, TextConfig, set_image_config
-from trt_pipeline.preprocessing.options import ModelImageOptions
 
 PATTERNS = (
     "config.json",

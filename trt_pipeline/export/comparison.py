@@ -13,7 +13,7 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.comparison import Comparison, Criteria, Tolerance
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.surgery.framework_nms import criteria_as_sets
+from trt_pipeline.surgery.detection.framework_nms import criteria_as_sets
 from trt_pipeline.tasks.outputs import compare_outputs
 from trt_pipeline.tasks.padding import with_masks
 

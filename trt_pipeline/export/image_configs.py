@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from trt_pipeline.preprocessing.choice import choose_preprocessing
-from trt_pipeline.preprocessing.options import ImageOptions, ModelImageOptions
-from trt_pipeline.preprocessing.plan import Preprocessing
+from trt_pipeline.inputs.image.choice import choose_preprocessing
+from trt_pipeline.inputs.image.options import ImageOptions, ModelImageOptions
+from trt_pipeline.inputs.image.plan import Preprocessing
 from trt_pipeline.shapes import Array, TensorSpec
 
 #: By Pillow's numbers.

@@ -11,11 +11,11 @@ from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.bundle.usage import FINAL_GRAPH
 from trt_pipeline.check.run import adapt
 from trt_pipeline.graph.io import load_model
+from trt_pipeline.inputs.cases import sample_count
 from trt_pipeline.nightly.findings import Finding, Verdict
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import CheckRecord
 from trt_pipeline.records.comparison import Comparison, Criteria, Limits
-from trt_pipeline.samples.cases import sample_count
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.outputs import compare_outputs, pool
 

@@ -18,14 +18,14 @@ from trt_pipeline.evaluate import run as scoring
 from trt_pipeline.evaluate.data_set import hash_data_set
 from trt_pipeline.evaluate.run import Evaluator
 from trt_pipeline.graph.io import load_model
+from trt_pipeline.inputs.image import Preprocessing
+from trt_pipeline.inputs.sample_set import image_preprocessing
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Job, passed
-from trt_pipeline.preprocessing import Preprocessing
 from trt_pipeline.recipe.document import Document
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.records.evaluation import Evaluation
-from trt_pipeline.samples.sample_set import image_preprocessing
 from trt_pipeline.schema import Record
 from trt_pipeline.tasks.answers import rows_of
 

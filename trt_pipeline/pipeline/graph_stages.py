@@ -11,12 +11,12 @@ from trt_pipeline.export.stage import export_model, fingerprint
 from trt_pipeline.graph.io import save_model, weight_files
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model, all_nodes
+from trt_pipeline.inputs.hashes import hash_samples
 from trt_pipeline.ops import needs_plugin_library
 from trt_pipeline.oracle.rounding import QUANTISING_OPS, narrow_type
 from trt_pipeline.pipeline.job import Done, Graph, Job, graph_path, passed
 from trt_pipeline.records.source import ExportRecord
 from trt_pipeline.records.surgery import PassRecord, Refusal, by_reason
-from trt_pipeline.samples.hashes import hash_samples
 from trt_pipeline.shapes import TensorSpec
 from trt_pipeline.storage import sha256_file
 from trt_pipeline.surgery.contract import Context

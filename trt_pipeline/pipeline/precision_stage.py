@@ -11,6 +11,9 @@ from trt_pipeline.check.reference import Reference, blaming_shapes
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import save_model
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.cases import Batches, Case, corner_cases
+from trt_pipeline.inputs.hashes import hash_every_image
+from trt_pipeline.inputs.source import spread
 from trt_pipeline.ops import with_tensorrt_hints
 from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Graph, Job, graph_path, passed
@@ -18,9 +21,6 @@ from trt_pipeline.precision.judge import Goal
 from trt_pipeline.precision.options import QUANTISING_KEYS
 from trt_pipeline.precision.screening import Screening
 from trt_pipeline.records.precision import TIMING_ONLY, PrecisionRecord
-from trt_pipeline.samples.cases import Batches, Case, corner_cases
-from trt_pipeline.samples.hashes import hash_every_image
-from trt_pipeline.samples.source import spread
 from trt_pipeline.tasks.parts import filled_corners
 
 #: The FP16 graph under a quantised one is tried on the corners and this many input elements. The search tries more.

@@ -11,11 +11,11 @@ from trt_pipeline import progress
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.cases import Batches
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.precision.screening import Screening
 from trt_pipeline.precision.verdicts import judge_together
 from trt_pipeline.records.comparison import Comparison, Criteria
-from trt_pipeline.samples.cases import Batches
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.outputs import compare_outputs, excess
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trt_pipeline.inputs.cases import Case, samples_per_batch
+from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.ranges import RangeMeter
 from trt_pipeline.progress import track
-from trt_pipeline.samples.cases import Case, samples_per_batch
-from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.shapes import Tensors
 
 #: Ranges that agree this closely are the same, but for the order of a sum.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from trt_pipeline.inputs.cases import Batches
 from trt_pipeline.records.comparison import Comparison, Criteria
-from trt_pipeline.samples.cases import Batches
 from trt_pipeline.tasks.outputs import excess, task_named
 from trt_pipeline.tasks.parts import ALL_SAMPLES, pool_parts
 from trt_pipeline.tasks.tally import Tallied, worst_class

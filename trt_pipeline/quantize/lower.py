@@ -10,6 +10,7 @@ from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.opset import raise_opset
+from trt_pipeline.inputs.cases import Batches, sample_count
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.precision.coverage import measure_coverage
 from trt_pipeline.precision.judge import Goal
@@ -27,7 +28,6 @@ from trt_pipeline.quantize.work import Work, measure_work, share_by_type
 from trt_pipeline.quantize.write import OPSET, write_sites
 from trt_pipeline.records.comparison import Criteria
 from trt_pipeline.records.precision import FloatLayer, PrecisionRecord, QuantizationRecord
-from trt_pipeline.samples.cases import Batches, sample_count
 from trt_pipeline.tasks.outputs import compare_outputs
 
 _FEW_SAMPLES = 32

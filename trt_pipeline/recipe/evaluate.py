@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import model_validator
 
+from trt_pipeline.inputs.options import TextColumn
 from trt_pipeline.records.comparison import Fraction
-from trt_pipeline.samples.options import TextColumn
 from trt_pipeline.schema import AnyCase, Options, RecipePath
 
 

@@ -10,13 +10,13 @@ from pydantic import BeforeValidator, PlainSerializer, PlainValidator, Validatio
 from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.errors import suggest
 from trt_pipeline.export.options import SourceOptions
+from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.recipe.bench import BenchOptions
 from trt_pipeline.recipe.check import CheckOptions
 from trt_pipeline.recipe.class_names import ClassNames
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.recipe.profiles import BatchRange
-from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.schema import Options
 from trt_pipeline.shapes import POINTS, ShapeRange
 from trt_pipeline.surgery.registry import PASS_NAMES, Step, find_pass

@@ -13,7 +13,7 @@ import numpy as np
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.bundle.usage import bundle_tasks
-from trt_pipeline.preprocessing import Placement, Preprocessing
+from trt_pipeline.inputs.image import Placement, Preprocessing
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.report.labels import Box, Label, font_size, place_labels
 from trt_pipeline.shapes import Array, Tensors

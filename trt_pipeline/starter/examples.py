@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.image.files import image_size, list_images
+from trt_pipeline.inputs.metadata import image_config
+from trt_pipeline.inputs.options import SampleOptions
+from trt_pipeline.inputs.sample_set import SampleSet
+from trt_pipeline.inputs.source import spread
 from trt_pipeline.oracle.files import read_npz
-from trt_pipeline.preprocessing.metadata import image_config
-from trt_pipeline.samples.image_files import image_size, list_images
-from trt_pipeline.samples.options import SampleOptions
-from trt_pipeline.samples.sample_set import SampleSet
-from trt_pipeline.samples.source import spread
 from trt_pipeline.shapes import Array, Shape, TensorSpec
 from trt_pipeline.starter.ranges import is_image, with_image_size
 

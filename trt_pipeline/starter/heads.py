@@ -13,9 +13,9 @@ from trt_pipeline.oracle.session import Session
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.starter.draft import Draft
 from trt_pipeline.starter.ranges import image_size, is_image
-from trt_pipeline.surgery.own_nms.sites import has_own_nms
+from trt_pipeline.surgery.detection.own_nms.sites import has_own_nms
 from trt_pipeline.surgery.passes.replace_nms import NoBoxes, ReplaceNmsDetails
-from trt_pipeline.tasks import query_head, yolo_head
+from trt_pipeline.tasks.detection import query_head, yolo_head
 
 _LIMITS = {"score_threshold": 0.25, "max_detections": 100}
 _NMS = {"method": "auto", "score_threshold": 0.25, "iou_threshold": 0.45, "max_detections": 100}

@@ -10,10 +10,10 @@ from trt_pipeline.errors import quoted
 from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.lookups import constant_value, specs
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.options import SampleOptions
+from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.precision.structure import Roles
 from trt_pipeline.precision.unsampled import needing_samples
-from trt_pipeline.samples.options import SampleOptions
-from trt_pipeline.samples.sample_set import SampleSet
 from trt_pipeline.shapes import TensorSpec
 
 _SELECTING = ("ArgMax", "ArgMin", "EfficientNMS_TRT", "NonMaxSuppression", "TopK")

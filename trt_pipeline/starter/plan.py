@@ -11,10 +11,10 @@ from trt_pipeline.graph.builder import MIN_OPSET
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
-from trt_pipeline.preprocessing.metadata import text_config
+from trt_pipeline.inputs.metadata import text_config
+from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import Refusal
-from trt_pipeline.samples.options import SampleOptions
 from trt_pipeline.shapes import Tensors, TensorSpec
 from trt_pipeline.starter.draft import Draft, Suggestion
 from trt_pipeline.starter.examples import example_feeds, example_shapes

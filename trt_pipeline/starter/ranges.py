@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import synthetic_feeds
+from trt_pipeline.inputs.metadata import text_config
 from trt_pipeline.oracle.session import OracleError, Session
-from trt_pipeline.preprocessing.metadata import text_config
 from trt_pipeline.shapes import Shape, TensorSpec
 
 _BATCHES = (1, 4, 8)

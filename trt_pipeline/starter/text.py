@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from trt_pipeline.preprocessing.metadata import TOKENIZER_KEY, image_config
+from trt_pipeline.inputs.metadata import TOKENIZER_KEY, image_config
+from trt_pipeline.inputs.text.files import is_sentence_file
 from trt_pipeline.records.comparison import NEAR_TIE_AGREEMENT
 from trt_pipeline.records.surgery import by_reason
-from trt_pipeline.samples.sentences import is_sentence_file
 from trt_pipeline.shapes import POINTS
 from trt_pipeline.starter.plan import Plan
 from trt_pipeline.starter.ranges import is_image

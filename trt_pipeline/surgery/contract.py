@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import NonNegativeInt
 
 from trt_pipeline.graph.model import Model
-from trt_pipeline.preprocessing.options import ImageOptions
+from trt_pipeline.inputs.image.options import ImageOptions
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import Outcome
 from trt_pipeline.schema import Options, Record

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
-from trt_pipeline.samples.cases import sample_count
+from trt_pipeline.inputs.cases import sample_count
 from trt_pipeline.shapes import Array, Tensors
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from trt_pipeline.preprocessing import Placement
+    from trt_pipeline.inputs.image import Placement
     from trt_pipeline.tasks.task import Task
 
 ClassNames = Sequence[str]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from trt_pipeline.records.comparison import Comparison, Criteria, DetectionLimits, Limits
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.tasks.detections import DetectionsTask
+from trt_pipeline.tasks.detection.detections import DetectionsTask
 from trt_pipeline.tasks.outputs import declared_tasks, excess, task_named
 from trt_pipeline.tasks.padding import without_padding
 from trt_pipeline.tasks.promises import Promises

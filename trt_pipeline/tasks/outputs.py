@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.inputs.cases import batch_size
 from trt_pipeline.records.comparison import Comparison, Criteria, OutputKind
-from trt_pipeline.samples.cases import batch_size
 from trt_pipeline.shapes import Array, Shape, Tensors, format_shape
 from trt_pipeline.tasks.columns import find_scales
-from trt_pipeline.tasks.detections import DetectionsTask
+from trt_pipeline.tasks.detection.detections import DetectionsTask
 from trt_pipeline.tasks.padding import is_mask, mask_name, without_padding
 from trt_pipeline.tasks.registry import defined
 from trt_pipeline.tasks.task import Measure, Task

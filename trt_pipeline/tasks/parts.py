@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from trt_pipeline.inputs.cases import Case
 from trt_pipeline.records.comparison import Comparison, Criteria
-from trt_pipeline.samples.cases import Case
 from trt_pipeline.tasks.outputs import pool, task_named
 from trt_pipeline.tasks.tally import Tallied
 

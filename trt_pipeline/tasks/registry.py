@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 from typing import Any
 
 from trt_pipeline import tasks
@@ -13,5 +13,5 @@ from trt_pipeline import tasks
 @functools.cache
 def defined(name: str) -> list[Any]:
     """The value of the global `name` in each module that has one."""
-    modules = (import_module(f"{tasks.__name__}.{module.name}") for module in iter_modules(tasks.__path__))
+    modules = (import_module(module.name) for module in walk_packages(tasks.__path__, f"{tasks.__name__}."))
     return [getattr(module, name) for module in modules if hasattr(module, name)]

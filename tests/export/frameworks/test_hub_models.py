@@ -6,9 +6,9 @@ import pytest
 from tests.export.helpers import export, shapes
 from tests.graphs import run
 from trt_pipeline.errors import InputError
-from trt_pipeline.preprocessing.metadata import image_config
-from trt_pipeline.samples.source import Sample
-from trt_pipeline.samples.text import require_tokenizer
+from trt_pipeline.inputs.metadata import image_config
+from trt_pipeline.inputs.source import Sample
+from trt_pipeline.inputs.text.source import require_tokenizer
 
 pytestmark = [pytest.mark.exporters, pytest.mark.usefixtures("torch_python")]
 

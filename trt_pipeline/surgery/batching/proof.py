@@ -17,7 +17,7 @@ from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.batching.placement import Stuck
 from trt_pipeline.surgery.batching.probe import Probe
 from trt_pipeline.surgery.batching.routes import Place, one_sample
-from trt_pipeline.tasks.detections import CANDIDATES, widen_candidates
+from trt_pipeline.tasks.detection.detections import CANDIDATES, widen_candidates
 from trt_pipeline.tasks.tensor import compare_arrays
 
 #: Where tensors hold the batch, by name. One that is absent has it first, and one with `None` has none.

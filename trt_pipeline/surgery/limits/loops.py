@@ -15,8 +15,8 @@ from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.lookups import constant_value, producer
 from trt_pipeline.graph.model import Model, all_graphs, dependencies
 from trt_pipeline.oracle.session import OracleError, Session
+from trt_pipeline.surgery.detection.yolo_decode import TRIAL_SIZES, at_trial_size
 from trt_pipeline.surgery.limits.limit import Check, Limit, Target, operand
-from trt_pipeline.surgery.yolo_decode import TRIAL_SIZES, at_trial_size
 
 _PROBLEM = "this Loop can stop before its trip count, and TensorRT would stack a row for every round up to that count."
 _ADVICE = "Export it with a fixed number of rounds and a mask, or run the loop outside the engine."

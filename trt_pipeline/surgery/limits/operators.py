@@ -8,8 +8,8 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.surgery.detection.nms_advice import replacement_advice
 from trt_pipeline.surgery.limits.limit import USE_CLASSIC, Check, Limit, Target
-from trt_pipeline.surgery.nms_advice import replacement_advice
 from trt_pipeline.surgery.recipe_text import recipe_lines
 
 _NOWHERE = """AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im Compress

@@ -17,9 +17,9 @@ from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
+from trt_pipeline.surgery.detection.nms_nodes import as_outputs, find_nodes, replace_node
 from trt_pipeline.surgery.editing import evaluate_if_fed, evaluate_rest
-from trt_pipeline.surgery.nms_nodes import as_outputs, find_nodes, replace_node
-from trt_pipeline.tasks.detections import CANDIDATES, pack_candidates
+from trt_pipeline.tasks.detection.detections import CANDIDATES, pack_candidates
 
 #: How many of the best pairs the comparison is shown, to recognise a near tie that rounding decided.
 _RIVALS = 2048

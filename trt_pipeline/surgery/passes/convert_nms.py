@@ -12,8 +12,8 @@ from trt_pipeline.ops.nms.exact import exact_nms
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
 from trt_pipeline.surgery.contract import Context, Pass, PassOptions
-from trt_pipeline.surgery.nms_advice import replacement_advice
-from trt_pipeline.surgery.nms_nodes import as_outputs, find_nodes, replace_node
+from trt_pipeline.surgery.detection.nms_advice import replacement_advice
+from trt_pipeline.surgery.detection.nms_nodes import as_outputs, find_nodes, replace_node
 
 OP = "EfficientNMS_TRT"
 

@@ -12,11 +12,11 @@ from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.engine import MAX_TOP_K, Backend
 from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.surgery.contract import Context, Pass
-from trt_pipeline.surgery.nms_graph import Request, build_nms, extra_shape
-from trt_pipeline.surgery.nms_inputs import find_extras, find_inputs, unrelated_outputs
-from trt_pipeline.surgery.nms_options import NmsDetails, NmsOptions
-from trt_pipeline.surgery.nms_reference import decode, reference
-from trt_pipeline.surgery.own_nms.superseded import read_superseded
+from trt_pipeline.surgery.detection.nms_graph import Request, build_nms, extra_shape
+from trt_pipeline.surgery.detection.nms_inputs import find_extras, find_inputs, unrelated_outputs
+from trt_pipeline.surgery.detection.nms_options import NmsDetails, NmsOptions
+from trt_pipeline.surgery.detection.nms_reference import decode, reference
+from trt_pipeline.surgery.detection.own_nms.superseded import read_superseded
 
 
 def choose_method(options: NmsOptions, backend: Backend | None) -> Method:

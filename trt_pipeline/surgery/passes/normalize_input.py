@@ -13,9 +13,9 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.lookups import specs, static_size
 from trt_pipeline.graph.model import Model
-from trt_pipeline.preprocessing import Preprocessing, nodes
-from trt_pipeline.preprocessing.metadata import image_config, set_image_config
-from trt_pipeline.preprocessing.options import Deviation, Mean, ModelImageOptions, Order, Scale, per_channel
+from trt_pipeline.inputs.image import Preprocessing, nodes
+from trt_pipeline.inputs.image.options import Deviation, Mean, ModelImageOptions, Order, Scale, per_channel
+from trt_pipeline.inputs.metadata import image_config, set_image_config
 from trt_pipeline.records.surgery import Outcome, PixelInput, Rewrite
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors

@@ -13,9 +13,9 @@ from trt_pipeline.errors import InputError, quoted, suggest
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
-from trt_pipeline.preprocessing.metadata import text_config
+from trt_pipeline.inputs.metadata import text_config
+from trt_pipeline.inputs.text.source import token_inputs
 from trt_pipeline.records.surgery import Outcome, Rewrite
-from trt_pipeline.samples.text import token_inputs
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions

@@ -26,15 +26,22 @@ from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
-from trt_pipeline.surgery.nms_advice import replacement_options
-from trt_pipeline.surgery.nms_nodes import padded_detections
-from trt_pipeline.surgery.own_nms.columns import Found, Given, find_reading
-from trt_pipeline.surgery.own_nms.fixed_size import pack, swap_node
-from trt_pipeline.surgery.own_nms.reading import RIVALS, BoxFormat, Reading, batch_of, read_detections, run_unsuppressed
-from trt_pipeline.surgery.own_nms.sites import OP, SCOPE, Opened, fold, has_own_nms, open_up
+from trt_pipeline.surgery.detection.nms_advice import replacement_options
+from trt_pipeline.surgery.detection.nms_nodes import padded_detections
+from trt_pipeline.surgery.detection.own_nms.columns import Found, Given, find_reading
+from trt_pipeline.surgery.detection.own_nms.fixed_size import pack, swap_node
+from trt_pipeline.surgery.detection.own_nms.reading import (
+    RIVALS,
+    BoxFormat,
+    Reading,
+    batch_of,
+    read_detections,
+    run_unsuppressed,
+)
+from trt_pipeline.surgery.detection.own_nms.sites import OP, SCOPE, Opened, fold, has_own_nms, open_up
+from trt_pipeline.surgery.detection.row_extras import RowExtras, find_row_extras
 from trt_pipeline.surgery.recipe_text import recipe_lines
-from trt_pipeline.surgery.row_extras import RowExtras, find_row_extras
-from trt_pipeline.tasks.detections import CANDIDATES, pack_candidates
+from trt_pipeline.tasks.detection.detections import CANDIDATES, pack_candidates
 
 _MOST_ROWS = 1000
 

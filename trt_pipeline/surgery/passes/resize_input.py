@@ -14,16 +14,16 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
-from trt_pipeline.preprocessing import Placement, Preprocessing, nodes
-from trt_pipeline.preprocessing.choice import choose_preprocessing
-from trt_pipeline.preprocessing.metadata import image_config, set_image_config
-from trt_pipeline.preprocessing.options import ModelImageOptions, Order
+from trt_pipeline.inputs.image import Placement, Preprocessing, nodes
+from trt_pipeline.inputs.image.choice import choose_preprocessing
+from trt_pipeline.inputs.image.options import ModelImageOptions, Order
+from trt_pipeline.inputs.metadata import image_config, set_image_config
 from trt_pipeline.records.surgery import Outcome, PixelInput, Rewrite
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
+from trt_pipeline.surgery.detection.frame_coordinates import FrameCoordinates
 from trt_pipeline.surgery.editing import rewire
-from trt_pipeline.surgery.frame_coordinates import FrameCoordinates
 from trt_pipeline.surgery.pixel_paths import image_inputs
 
 Side = Annotated[int, Field(ge=1, le=16384)]

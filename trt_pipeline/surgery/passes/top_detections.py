@@ -24,9 +24,9 @@ from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
-from trt_pipeline.surgery.nms_nodes import padded_detections
-from trt_pipeline.surgery.row_extras import RowExtras, find_row_extras
-from trt_pipeline.tasks import query_head, yolo_head
+from trt_pipeline.surgery.detection.nms_nodes import padded_detections
+from trt_pipeline.surgery.detection.row_extras import RowExtras, find_row_extras
+from trt_pipeline.tasks.detection import query_head, yolo_head
 
 #: Fewer boxes than this show nothing about their format.
 _TELLING = 32

@@ -17,9 +17,9 @@ from trt_pipeline.oracle import nms as numpy_nms
 from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass
-from trt_pipeline.surgery.nms_inputs import EXTRA_INPUTS, PROTOTYPES
-from trt_pipeline.surgery.yolo_layout import HeadLayout, YoloSplitOptions, read_layout
-from trt_pipeline.tasks import yolo_head
+from trt_pipeline.surgery.detection.nms_inputs import EXTRA_INPUTS, PROTOTYPES
+from trt_pipeline.surgery.detection.yolo_layout import HeadLayout, YoloSplitOptions, read_layout
+from trt_pipeline.tasks.detection import yolo_head
 
 #: Fewer boxes than this show nothing about their format.
 _TELLING = 32

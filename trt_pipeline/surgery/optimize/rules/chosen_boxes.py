@@ -12,9 +12,9 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import producer
 from trt_pipeline.graph.pattern import op, tensor
 from trt_pipeline.ops.nms.levels import Levels
+from trt_pipeline.surgery.detection.yolo_decode import find_decode
 from trt_pipeline.surgery.fusion.layout import Declined
 from trt_pipeline.surgery.optimize.rule import Rule, Survey
-from trt_pipeline.surgery.yolo_decode import find_decode
 
 _COLUMN = op("Unsqueeze", tensor("index")).noted("column")
 _ROWS = op("GatherElements", tensor("table"), op("Expand", _COLUMN) | op("Tile", _COLUMN))

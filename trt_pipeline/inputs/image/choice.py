@@ -1,0 +1,86 @@
+"""Deciding an input's preprocessing: the recipe's keys, then the model's own configuration, then the defaults."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.image.options import ImageOptions, ModelImageOptions, per_channel
+from trt_pipeline.inputs.image.plan import Preprocessing
+from trt_pipeline.records.surgery import PixelInput
+from trt_pipeline.shapes import TensorSpec
+
+
+def image_channels(spec: TensorSpec) -> tuple[Literal["nchw", "nhwc"], int] | None:
+    """The layout and the number of channels, if the input has the shape and the type of images."""
+    if len(spec.shape) < 3 or not (spec.dtype == "uint8" or "float" in spec.dtype):
+        return None
+    first, _, last = spec.shape[-3:]
+    channels = first if first in (1, 3) and len(spec.shape) > 3 else last if last in (1, 3) else first
+    return ("nchw" if channels == first else "nhwc", channels) if channels in (1, 3) else None
+
+
+def choose_preprocessing(
+    spec: TensorSpec, recipe: ImageOptions, model: ModelImageOptions | None = None, pixels: PixelInput | None = None
+) -> Preprocessing | None:
+    """`None` if the input does not take images. `pixels` is what a pass has made of the input."""
+    if (found := image_channels(spec)) is None:
+        return None
+    (layout, channels), model = found, model or ModelImageOptions()
+    if len(model.figures("rgb")["mean"]) not in (1, channels):  # it is about another input
+        model = ModelImageOptions()
+    geometry, pixel_range = _geometry(recipe, model), recipe.pixel_range
+    if pixels and pixels.frames:  # the engine does all that the options say, and a picture only has to become a frame
+        geometry = {
+            "resize": geometry["resize"],
+            "pad_value": geometry["pad_value"],
+            "in_engine": pixels.frames,
+            "maps_back": pixels.maps_back,
+        }
+        recipe = ImageOptions()
+    order = recipe.channel_order or (pixels or model).channel_order or "rgb"
+    values = _values(recipe, _default_values(model, order, spec, pixels), order)
+    for name in ("mean", "std"):
+        if len(values[name]) not in (1, channels):
+            message = f'{name} has {len(values[name])} values, but "{spec.name}" has {channels} channels.'
+            raise InputError(message, key=("samples", name))
+        values[name] = values[name] * (channels // len(values[name]))
+    if spec.dtype == "uint8" and (recipe.standardises or values["scale"] < 0.1):
+        raise InputError(
+            f'"{spec.name}" is uint8, which cannot hold pixels after scale, mean and std. Remove them from samples: '
+            "an input of this type is normalised inside the graph, as by the normalize_input pass.",
+            key=("samples",),
+        )
+    order_name: Literal["rgb", "bgr", "grey"] = "grey" if channels == 1 else order
+    return Preprocessing(layout=layout, channel_order=order_name, pixel_range=pixel_range, **geometry, **values)
+
+
+def _geometry(recipe: ImageOptions, model: ModelImageOptions) -> dict[str, Any]:
+    same_fit = recipe.resize in (None, model.resize)
+    interpolation = recipe.interpolation or (None if recipe.antialias is False else model.interpolation) or "bilinear"
+    if recipe.antialias is False and interpolation != "bilinear":
+        message = f"antialias: false is OpenCV's bilinear resize, so it cannot go with {interpolation}. Remove one."
+        raise InputError(message, key=("samples", "antialias"))
+    antialias = model.antialias if recipe.antialias is None else recipe.antialias
+    return {
+        "resize": recipe.resize or model.resize or ("crop" if recipe.crop_fraction else "letterbox"),
+        "crop_fraction": recipe.crop_fraction or (same_fit and model.crop_fraction) or 1.0,
+        "crop_rounding": model.crop_rounding,
+        "interpolation": interpolation,
+        "antialias": antialias is not False or interpolation != "bilinear",
+        "pad_value": next(value for value in (recipe.pad_value, model.pad_value, 114) if value is not None),
+    }
+
+
+def _default_values(model: ModelImageOptions, order: str, spec: TensorSpec, pixels: PixelInput | None) -> ImageOptions:
+    if spec.dtype == "uint8":
+        return ImageOptions(scale=1)
+    return ImageOptions(scale=model.scale or (pixels.scale if pixels else 1 / 255), **model.figures(order))
+
+
+def _values(recipe: ImageOptions, default: ImageOptions, order: str) -> dict[str, Any]:
+    return {
+        "scale": recipe.scale or default.scale,
+        "mean": per_channel("mean", recipe.mean or default.mean, order),
+        "std": per_channel("std", recipe.std or default.std, order),
+    }

@@ -1,0 +1,45 @@
+"""The recipe's `samples` section."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from trt_pipeline.inputs.image.options import ImageOptions
+from trt_pipeline.schema import RecipePath
+
+TextColumn = str | Annotated[list[str], Field(min_length=1, max_length=2)]
+
+
+class SampleOptions(ImageOptions):
+    images: RecipePath | None = None
+    """A folder of images, for every input that has the shape of one."""
+    npz: RecipePath | None = None
+    """One array for each input, with samples along axis 0. Beside `images` or `text`, it feeds the other inputs."""
+    text: RecipePath | None = None
+    """Sentences for a text model: one to a line, or a `.csv`, `.tsv` or `.jsonl` file."""
+    text_column: TextColumn | None = None
+    """The column with the text, or two for pairs. By default `text`, `sentence` or another usual name."""
+    tokenizer: RecipePath | None = None
+    """A `tokenizer.json`, or its folder. By default the model's own."""
+    noise: bool = False
+    """Lets noise stand in for samples, in a bundle that is fit only for timing. Its short form is `samples: noise`."""
+    limit: PositiveInt = 256
+    """How many samples to check and calibrate on, spread evenly over those given. FP16 ranges come from all."""
+    seed: NonNegativeInt = 0
+    """Seeds the inputs that have no samples."""
+
+    @property
+    def image_options(self) -> ImageOptions:
+        """The keys about preprocessing, without those that say which samples to use."""
+        return ImageOptions(**{name: getattr(self, name) for name in ImageOptions.model_fields})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
+        if data.strip().lower() != "noise":
+            raise ValueError("should be noise, or a mapping that names the files under images, text or npz")
+        return {"noise": True}

@@ -1,0 +1,81 @@
+"""What images, arrays and sentences have in common: they are numbered, and are read a batch at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trt_pipeline.inputs.image import Placement
+from trt_pipeline.shapes import Array, Profile, Shape
+
+
+@dataclass(frozen=True)
+class Sample:
+    #: The same in every run: an image's path below its folder, a sentence's file and line, or an array's row.
+    id: str
+    #: An image's folder below the root, or what a table says of a sentence.
+    label: str | None = None
+    path: Path | None = None
+    text: str | None = None
+    #: The second sentence, for a model that reads two.
+    pair: str | None = None
+    #: Leads back from the outputs' coordinates to the image's.
+    placement: Placement | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    samples: list[Sample]
+    #: Row `i` is `samples[i]`. Further rows only fill a batch that may not be smaller, and are to be ignored.
+    feeds: dict[str, Array]
+
+
+class Source(ABC):
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def inputs(self) -> list[str]:
+        """The names of the inputs that it feeds."""
+
+    @abstractmethod
+    def sample(self, index: int) -> Sample:
+        """What is known of a sample without reading it."""
+
+    @abstractmethod
+    def read(self, indices: Sequence[int], shapes: Mapping[str, Shape]) -> Batch:
+        """The samples at exactly these shapes. They repeat if the shapes have room for more."""
+
+    def batches(self, profile: Profile) -> Iterator[Batch]:
+        """Every sample once and in order, in batches of the profile's optimal size, or less at the end."""
+        step = self.rows({name: profile[name].opt for name in self.inputs})
+        for start in range(0, len(self), step):
+            indices = range(start, min(start + step, len(self)))
+            batch = self.read(indices, self.shapes_for(indices, profile))
+            yield Batch(batch.samples[: len(indices)], batch.feeds)
+
+    def rows(self, shapes: Mapping[str, Shape]) -> int:
+        """How many samples a batch of these shapes holds."""
+        return max(max((shapes[name] for name in self.inputs), key=len)[:1] or [1]) or 1
+
+    def capacity(self, shapes: Mapping[str, Shape]) -> int:
+        """How many of those reach every input."""
+        return self.rows(shapes)
+
+    def shapes_for(self, indices: Sequence[int], profile: Profile) -> dict[str, Shape]:
+        """The profile's optimal shapes, with the batch as near to the number of samples as it allows."""
+        optimal = {name: profile[name].opt for name in self.inputs}
+        rows = self.rows(optimal)
+        return {
+            name: (max(len(indices), profile[name].min[0]), *shape[1:]) if shape[:1] == (rows,) else shape
+            for name, shape in optimal.items()
+        }
+
+
+def spread(available: int, limit: int) -> list[int]:
+    """Up to `limit` indices, evenly spaced, so that a folder sorted by class is not sampled from one class."""
+    count = min(available, limit)
+    return [index * available // count for index in range(count)]

@@ -1,0 +1,1 @@
+"""Text as an input: reading it from files, and tokenizing it."""

@@ -1,1 +1,0 @@
-"""The inputs that a model is calibrated, checked and benchmarked on."""

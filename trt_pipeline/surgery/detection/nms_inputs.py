@@ -1,0 +1,169 @@
+"""Finding the boxes and scores that `nms` works on, and what rides along with them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.errors import InputError
+from trt_pipeline.graph import pattern
+from trt_pipeline.graph.builder import Builder
+from trt_pipeline.graph.facts import Facts
+from trt_pipeline.graph.lookups import producer, specs, static_size
+from trt_pipeline.graph.model import Model, dependencies
+from trt_pipeline.graph.pattern import Matcher, op
+from trt_pipeline.ops.nms.candidates import Scores
+from trt_pipeline.ops.nms.settings import Extra
+from trt_pipeline.surgery.detection.yolo_decode import at_trial_size
+
+#: The outputs that `nms` carries along unasked, which are those that `yolo_split` gives.
+EXTRA_INPUTS: dict[str, str] = {"masks": "mask_coefficients", "keypoints": "box_keypoints", "angles": "box_angles"}
+PROTOTYPES = "mask_prototypes"
+_EXTRA_FORMS = {"masks": "[B,N,M]", "keypoints": "[B,N,P,D]", "angles": "[B,N]"}
+
+
+@dataclass(frozen=True)
+class NmsInputs:
+    boxes: gs.Tensor
+    scores: gs.Tensor
+    #: 2 for `[B,N,C]`, 1 for `[B,C,N]`.
+    class_axis: int
+
+
+@dataclass(frozen=True)
+class ExtraInputs:
+    tables: dict[Extra, gs.Tensor]
+    prototypes: gs.Tensor | None = None
+    #: The height and width of a mask's pixel, in the boxes' units.
+    mask_stride: tuple[float, float] | None = None
+
+    @property
+    def mask_region(self) -> tuple[float, float, float, float] | None:
+        """The corners of what the masks span, if their size is fixed."""
+        if self.prototypes is None or self.mask_stride is None:
+            return None
+        rows, columns = static_size(self.prototypes, 2), static_size(self.prototypes, 3)
+        return (0, 0, columns * self.mask_stride[1], rows * self.mask_stride[0]) if rows and columns else None
+
+    @property
+    def tensors(self) -> list[gs.Tensor]:
+        return [*self.tables.values(), *([] if self.prototypes is None else [self.prototypes])]
+
+
+def find_inputs(model: Model, boxes_name: str | None, scores_name: str | None, layout: str) -> NmsInputs:
+    if boxes_name and scores_name:
+        boxes, scores = model.tensor(boxes_name), model.tensor(scores_name)
+    else:
+        boxes, scores = _output_pair(model)
+    pair = " and ".join(map(str, specs([boxes, scores])))
+    ranks = {len(tensor.shape) for tensor in (boxes, scores) if tensor.shape is not None}
+    if ranks - {3} or static_size(boxes, 2) not in (4, None):
+        raise InputError(f"needs boxes [B,N,4] and scores [B,N,C] or [B,C,N], but got {pair}.")
+
+    def agreement(class_axis: int) -> int:
+        """1 if that leaves the scores as many rows as the boxes, -1 if it cannot, 0 if unknown."""
+        if boxes.shape is None or scores.shape is None:
+            return 0
+        rows, other = boxes.shape[1], scores.shape[3 - class_axis]
+        if isinstance(rows, int) == isinstance(other, int):
+            return 1 if rows == other or not isinstance(rows, int) else -1
+        return 0
+
+    class_axis = {"bnc": 2, "bcn": 1}.get(layout) or max((2, 1), key=agreement)
+    if agreement(class_axis) < 0:
+        raise InputError(f"{pair} have different numbers of boxes. Check the tensors and scores_layout.")
+    return NmsInputs(boxes, scores, class_axis)
+
+
+def find_extras(
+    model: Model, boxes: gs.Tensor, named: Mapping[Extra, str | None], prototypes: str | None, stride: float | None
+) -> ExtraInputs:
+    """The tensors that the recipe names, or else the outputs that have the usual names."""
+    outputs = {output.name: output for output in model.graph.outputs}
+    found = {kind: model.tensor(name) if name else outputs.get(EXTRA_INPUTS[kind]) for kind, name in named.items()}
+    tables = {kind: table for kind, table in found.items() if table is not None}
+    for kind, table in tables.items():
+        counts = {static_size(table, 1), static_size(boxes, 1)} - {None}
+        if table.shape is None or len(table.shape) != len(_EXTRA_FORMS[kind].split(",")) or len(counts) > 1:
+            given = " and ".join(map(str, specs([table, boxes])))
+            raise InputError(f"{kind} need a tensor {_EXTRA_FORMS[kind]}, with a row for each box, but got {given}.")
+    if "masks" not in tables:
+        return ExtraInputs(tables)
+    maps = model.tensor(prototypes) if prototypes else outputs.get(PROTOTYPES)
+    if maps is None or len(maps.shape or ()) != 4:
+        raise InputError("masks need prototypes, [B,M,h,w]. Name them with mask_prototypes.")
+    return ExtraInputs(tables, maps, (stride, stride) if stride else mask_stride(model, maps))
+
+
+def mask_stride(model: Model, prototypes: gs.Tensor) -> tuple[float, float]:
+    """Masks cover the input, which may have its channels first or last."""
+    fixed = at_trial_size(model)
+    images = [each.shape for each in fixed.graph.inputs if len(each.shape) == 4 and min(each.shape[1::2]) <= 4]
+    match images, Facts(fixed)[fixed.tensor(prototypes.name)].shape:
+        case [image], (_, _, int(rows), int(columns)):
+            height, width = image[2:] if image[1] <= 4 else image[1:3]
+            return height / rows, width / columns
+    raise InputError("cannot tell how many of the boxes' pixels a mask's pixel covers. Set mask_stride.")
+
+
+def objectness_head(model: Model, inputs: NmsInputs) -> tuple[gs.Tensor, bool] | None:
+    """The `[B,N,5+C]` whose class scores times objectness are the scores, and whether the boxes are its centres."""
+    facts, cut = Facts(model), op("Slice", pattern.tensor("head")).noted("cut")
+    matcher = Matcher(model, facts)
+
+    def channels(part: gs.Tensor) -> list[float | None]:
+        """Start, end and axis."""
+        return [facts.scalar(bound) for bound in part.inputs[0].inputs[1:]]
+
+    if inputs.class_axis != 2 or not (product := matcher.first(cut * cut, inputs.scores)):
+        return None
+    classes, objectness = map(channels, product.noted("cut"))
+    if objectness != [4, 5, -1] or classes[::2] != [5, -1] or len(classes) != 3 or (classes[1] or -1) < 0:
+        return None
+    centre, size = (op("Split", cut).noted(name) for name in ("centre", "size"))
+    box = matcher.first(op("Concat", centre - size / 2, centre + size / 2), inputs.boxes)
+    if not box or box["head"] is not product["head"] or any(channels(part) != [0, 4, -1] for part in box.noted("cut")):
+        return product["head"], False
+    halves = zip(box.noted("centre"), box.noted("size"), strict=True)
+    return product["head"], all(list(first.inputs[0].outputs) == [first, second] for first, second in halves)
+
+
+def untransposed_scores(g: Builder, inputs: NmsInputs) -> Scores:
+    """The scores before any last transpose, which NMS then applies to its candidates only."""
+    tensor, class_axis = inputs.scores, inputs.class_axis
+    node = producer(tensor)
+    if node is not None and node.op == "Transpose" and node.attrs.get("perm") == [0, 2, 1]:
+        tensor, class_axis = node.inputs[0], 3 - class_axis
+    scores = g.wrap(tensor).astype(np.float32)
+    if scores.tensor is not tensor:
+        scores.tensor.shape = tensor.shape
+    return Scores(scores, class_axis)
+
+
+def unrelated_outputs(model: Model, inputs: NmsInputs) -> list[gs.Tensor]:
+    """The outputs that stay. The pair itself and whatever follows it, such as another NMS, are replaced."""
+    downstream = {inputs.boxes.name, inputs.scores.name}
+    for node in model.graph.nodes:
+        if any(tensor.name in downstream for tensor in dependencies(node)):
+            downstream.update(tensor.name for tensor in node.outputs)
+    return [tensor for tensor in model.graph.outputs if tensor.name not in downstream]
+
+
+def _output_pair(model: Model) -> tuple[gs.Tensor, gs.Tensor]:
+    outputs = {tensor.name: tensor for tensor in model.graph.outputs}
+    if "boxes" in outputs and "scores" in outputs:
+        return outputs["boxes"], outputs["scores"]
+    if len(outputs) == 2:
+        # With four classes both look like boxes, so a name decides, and then the order.
+        boxes, scores = sorted(
+            outputs.values(),
+            key=lambda tensor: (static_size(tensor, 2) != 4, "box" not in tensor.name.lower()),
+        )
+        return boxes, scores
+    raise InputError(
+        f"needs a pair of boxes and scores, but the model gives {', '.join(map(str, specs(outputs.values())))}. "
+        "Put yolo_split first, or name the tensors with boxes and scores."
+    )

@@ -1,0 +1,1 @@
+"""Detectors: reading their heads, and comparing, scoring and drawing what they find."""

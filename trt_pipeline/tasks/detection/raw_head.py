@@ -1,0 +1,116 @@
+"""A YOLO head with no NMS after it. Nearly all of it is background, so the few boxes that count are decoded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from trt_pipeline.ops.nms.settings import NmsSettings
+from trt_pipeline.oracle.nms import find_candidates, suppress
+from trt_pipeline.records.comparison import Limits
+from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.tasks.answers import Answer
+from trt_pipeline.tasks.detection.detections import NO_DETECTION, DetectionsTask, median_shift
+from trt_pipeline.tasks.detection.objects import Objects
+from trt_pipeline.tasks.detection.yolo_head import Hints, YoloHead, recognise
+from trt_pipeline.tasks.tally import CHANCE, Tally, tally_answers
+from trt_pipeline.tasks.task import Measure
+from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor
+
+#: A box counts if either side gives it this score, which is below the thresholds that services use.
+_COUNTS_FROM = 0.1
+_USUAL_THRESHOLD = 0.25
+_USUAL_NMS = NmsSettings(score_threshold=_USUAL_THRESHOLD, iou_threshold=0.45, max_detections=100)
+
+
+class RawHead(Tensor):
+    kind = "raw_head"
+    measures = Tensor.measures | {
+        "box_shift": DetectionsTask.measures["box_shift"],
+        "score_error": DetectionsTask.measures["score_error"],
+        "score_drift": Measure("relative error of the scores that count"),
+    }
+    turn = 10
+    quantised = Limits(relative=0.15, column=1.0, agreement=0.9, each_class=0.9)
+    classes_by_batch = False
+
+    @classmethod
+    def recognise(cls, evidence: Evidence) -> bool:
+        return evidence.image is not None and cls.settings(evidence) is not None
+
+    @classmethod
+    def settings(cls, evidence: Evidence) -> Settings | None:
+        size = None
+        if image := evidence.image:
+            size = (image[-2], image[-1]) if image[-3] in (1, 3) else (image[-3], image[-2])
+        head = recognise(evidence.batches[0], Hints(image_size=size, classes=evidence.classes or None))
+        return asdict(head) | {"keypoint_shape": None} if head else None
+
+    @cached_property
+    def _head(self) -> YoloHead:
+        return TypeAdapter(YoloHead).validate_python(self.found.settings)
+
+    @property
+    def judges_answers(self) -> bool:
+        return True
+
+    def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
+        if self._head.extras != "none":
+            return super().answers(outputs, samples)
+        images = zip(*self._head.decode(outputs[self.name]), strict=True)
+        return [Objects(suppress(find_candidates(*image, _USUAL_NMS), _USUAL_NMS)) for image in images]
+
+    def missing_evidence(self, expected: Tensors, *, quantised: bool) -> str:
+        """Quantising fits the ranges to the samples, so it would clip away the objects that they lack."""
+        if not quantised or (self._head.decode(expected[self.name])[1] > _COUNTS_FROM).any():
+            return ""
+        return f'"{self.name}" scores no box above {_COUNTS_FROM}, so {NO_DETECTION}'
+
+    def measure(self, expected: Array, actual: Array) -> dict[str, float]:
+        """Rows keep their places, so no near tie in an NMS can come between the two sides."""
+        metrics = super().measure(expected, actual)
+        boxes, moves, scores, changes = [], [], [], []
+        for slot in range(len(expected)):
+            (wanted, before), (got, after) = (self._head.decode(side[slot : slot + 1]) for side in (expected, actual))
+            pairs = np.maximum(before, after) > _COUNTS_FROM
+            rows = pairs.any(axis=2)
+            boxes.append(wanted[rows])
+            moves.append(got[rows] - wanted[rows])
+            scores.append(np.maximum(before[pairs], after[pairs]))
+            changes.append(after[pairs] - before[pairs])
+        if not any(map(len, scores)):
+            return metrics
+        change = np.concatenate(changes)
+        return metrics | {
+            "box_shift": median_shift(np.concatenate(boxes), np.concatenate(moves)),
+            "score_error": float(np.abs(change).max()),
+            "score_drift": float(np.linalg.norm(change) / np.linalg.norm(np.concatenate(scores))),
+        }
+
+    def count(self, expected: Array, actual: Array, real: Array | None) -> tuple[dict[str, float], Tally | None]:
+        """Each class that an image shows is one answer, which is lost if its best score is halved."""
+        metrics, _ = super().count(expected, actual, real)
+        if self.tolerance.each_class is None or not expected.size:
+            return metrics, None
+        before, after = (np.array([self._best_scores(image) for image in side]) for side in (expected, actual))
+        shown = before > _USUAL_THRESHOLD
+        rows, classes = np.nonzero(shown)
+        return metrics, tally_answers(rows, classes, (after < before / 2)[shown], len(expected), CHANCE)
+
+    def _best_scores(self, image: Array) -> Array:
+        return np.asarray(self._head.decode(image[None])[1][0].max(axis=0))
+
+    def measurable(self, examples: Sequence[Array]) -> set[str]:
+        return super().measurable(examples) | {"each_class"}
+
+    def implied_limits(self, relative: float) -> dict[str, float]:
+        # Coordinates that leave the head in FP16 are only good to half a pixel, which is much for a small box.
+        limits = {"box_shift": 1.5 * relative, "score_error": 2 * relative, "score_drift": 2 * relative}
+        return super().implied_limits(relative) | limits
+
+
+KIND = RawHead

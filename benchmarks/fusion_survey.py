@@ -65,7 +65,7 @@ def cases(folder: Path, patterns: list[str]) -> Iterator[Case]:
 def fuse(original: Model, target: str) -> tuple[Model, list[PassRecord]]:
     model, surveys = original.copy(), {"fuse_layer_norm": survey_norms, "fuse_attention": survey_attentions}
     steps = [Step.of(name, target=target, expect=len(look(model, target).rewrote)) for name, look in surveys.items()]
-    return model, run_passes(model, steps, Context())
+    return model, run_passes(model, steps, Context()).records
 
 
 def worst_error(original: Model, model: Model, feeds: Tensors) -> float:

@@ -11,7 +11,7 @@ from trt_pipeline.nightly import gate_formats
 from trt_pipeline.nightly.findings import GateReport
 from trt_pipeline.nightly.gates import compare
 from trt_pipeline.nightly.markup import markdown_table, one_line
-from trt_pipeline.pipeline.seal import seal
+from trt_pipeline.pipeline.finalize import finalize
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_markdown_puts_the_failures_first(report):
 
 def test_the_command_exits_by_the_verdict(baseline, tmp_path):
     larger = changed(baseline, engine={"size_bytes": baseline.engine.size_bytes * 2})
-    seal(type(larger)(shutil.copytree(baseline.path, tmp_path / "larger"), larger.manifest))
+    finalize(type(larger)(shutil.copytree(baseline.path, tmp_path / "larger"), larger.manifest))
     arguments = "compare", baseline.path, tmp_path / "larger"
     assert GateReport.model_validate_json(trt_pipeline(*arguments, "--json", expect=1).stdout).verdict == "fail"
     passed = trt_pipeline(*arguments, "--set", "plan_size=150%", "--format", "junit")

@@ -19,7 +19,6 @@ from trt_pipeline.shapes import ShapeRange
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import run_passes
 from trt_pipeline.surgery.registry import Step, find_pass
-from trt_pipeline.tasks.promises import collect_promises
 
 QUICK = ["bert.torchscript", "gpt2.dynamo"]
 OTHERS = ["bert.dynamo", "gpt2.torchscript", "mobilevit.torchscript", "vit.dynamo", "vit.torchscript"]
@@ -53,10 +52,11 @@ def test_yolov5n_with_nms_in_fp16_finds_what_the_reference_found(test_data):
     photos = [Image.open(test_data / "yolov5n/photos" / name).convert("RGB") for name in expected]
     images = np.stack([np.asarray(photo).transpose(2, 0, 1) / np.float32(255) for photo in photos])
     model = load_model(test_data / "yolov5n/yolov5n.onnx")
-    records = run_passes(model, [Step(name, find_pass(name).options()) for name in ("yolo_split", "nms")], Context())
-    promises = collect_promises(records, [tensor.name for tensor in model.graph.outputs])
-    criteria = Criteria(default=Tolerance(relative=1e-2), detections=promises.detections)
-    goal = Goal([{"images": images[:1]}], criteria, promises.exact_outputs, threads=1)
+    signature = run_passes(
+        model, [Step(name, find_pass(name).options()) for name in ("yolo_split", "nms")], Context()
+    ).signature
+    criteria = Criteria(default=Tolerance(relative=1e-2), detections=signature.detections)
+    goal = Goal([{"images": images[:1]}], criteria, signature.exact_outputs, threads=1)
 
     result, record = lower_precision(model, PrecisionOptions(), goal)
     narrow = [node for node in result.graph.nodes if node.op != "Cast" and node.outputs[0].dtype == np.float16]

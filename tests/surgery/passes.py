@@ -25,7 +25,11 @@ class Edited:
     original: Model
     model: Model
     steps: list
-    records: list
+    surgery: object
+
+    @property
+    def records(self):
+        return self.surgery.records
 
     @property
     def record(self):

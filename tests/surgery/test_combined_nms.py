@@ -12,7 +12,6 @@ from trt_pipeline.graph.proto import from_proto
 from trt_pipeline.ops.nms import exact
 from trt_pipeline.records.comparison import Criteria, Tolerance
 from trt_pipeline.tasks.outputs import compare_outputs
-from trt_pipeline.tasks.promises import collect_promises
 
 OUTPUTS = "float[B,?,4] b, float[B,?] s, float[B,?] c, int32[B] n"
 NODE = "local.CombinedNonMaxSuppression"
@@ -129,7 +128,7 @@ def test_two_uses_in_one_graph_and_a_fixed_batch():
     for order in (["dynamic_batch", "combined_nms"], ["combined_nms", "dynamic_batch"]):
         edited = edit(model, *order)
         assert edited.run(**feeds)["n"].all()
-        assert collect_promises(edited.records, list("bscn")).detections.names == ("n", "b", "s", "c")
+        assert edited.surgery.signature.detections.names == ("n", "b", "s", "c")
 
 
 def test_the_graph_may_be_cut_after_it():

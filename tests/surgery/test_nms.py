@@ -123,7 +123,7 @@ def test_the_reference_that_check_uses_is_greedy_nms(extra, seed, count, classes
     options = {"iou_threshold": 0.5} | extra
     boxes, scores = awkward_batch(seed, 2, count, classes)
     steps = [Step.of("nms", **options)]
-    records = run_passes(pair_model(), steps, Context())
+    records = run_passes(pair_model(), steps, Context()).records
     reference = compose_reference(steps, records, lambda feeds, names: {"boxes": boxes, "scores": scores})
     assert_greedy(reference({}, PADDED), boxes, scores, **options)
 
@@ -200,7 +200,7 @@ def test_named_tensors_replace_what_follows_them_and_keep_the_rest():
         squashed = Sigmoid(s)
         old = ReduceMax<axes=[2], keepdims=0>(squashed)
         other = Neg(x) }""")
-    (record,) = run_passes(model, [Step.of("nms", boxes="b", scores="squashed")], Context())
+    (record,) = run_passes(model, [Step.of("nms", boxes="b", scores="squashed")], Context()).records
     assert [tensor.name for tensor in model.graph.outputs] == [*PADDED, "other"]
     assert '"old"' in record.notes[0]
 
@@ -210,7 +210,7 @@ def test_named_tensors_replace_what_follows_them_and_keep_the_rest():
     [({}, RTX, "portable"), ({}, None, "portable"), ({}, CLASSIC, "onnx"), ({"unroll": 4}, CLASSIC, "portable")],
 )
 def test_auto_records_its_choice(options, backend, method):
-    (record,) = run_passes(pair_model(), [Step.of("nms", **options)], Context(backend))
+    (record,) = run_passes(pair_model(), [Step.of("nms", **options)], Context(backend)).records
     assert record.details["method"] == method
 
 

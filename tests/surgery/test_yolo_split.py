@@ -17,7 +17,7 @@ def head_model(shape, opset=17, dtype="float"):
 
 
 def split(model, *later, **options):
-    return run_passes(model, [Step.of("yolo_split", **options), *later], Context())
+    return run_passes(model, [Step.of("yolo_split", **options), *later], Context()).records
 
 
 def test_v5_multiplies_by_objectness():
@@ -100,7 +100,7 @@ def test_what_is_not_a_head_is_refused(shape, options, message):
 
 def test_the_reference_refuses_scores_that_are_not_probabilities():
     steps = [Step.of("yolo_split")]
-    records = run_passes(head_model("B,N,384"), steps, Context())
+    records = run_passes(head_model("B,N,384"), steps, Context()).records
     embeddings = np.random.default_rng(0).normal(size=(1, 9, 384)).astype(np.float32)
     with pytest.raises(InputError, match="not a decoded YOLO v5 head"):
         compose_reference(steps, records, lambda feeds, names: {"head": embeddings})({}, ["boxes", "scores"])

@@ -13,6 +13,7 @@ from trt_pipeline.records.check import CheckRecord, GoldenCase
 from trt_pipeline.records.engine import EngineRecord
 from trt_pipeline.records.evaluation import Evaluation
 from trt_pipeline.records.precision import PrecisionRecord
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.source import ExportRecord, Tokenization
 from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.schema import Record
@@ -58,6 +59,8 @@ class Manifest(Record):
     precision: PrecisionRecord | None = None
     check: CheckRecord | None = None
     golden: list[GoldenCase] = []
+    signature: Signature | None = None
+    """What each input and output means, and why."""
     preprocessing: dict[str, Preprocessing] = {}
     """For each input that takes images, how the samples were prepared, and so how a service should."""
     tokenization: Tokenization | None = None

@@ -83,5 +83,5 @@ def own_answers(reference: Reference, final: Subject) -> Golden:
 
 
 def _fp16_limits(reference: Reference) -> Criteria:
-    limits = float_criteria(Tolerances(), "fp16", reference.outputs, reference.promises)
+    limits = float_criteria(Tolerances(), "fp16", reference.outputs, reference.edits.signature)
     return limits.model_copy(update={"kinds": reference.criteria.kinds})

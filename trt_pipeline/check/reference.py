@@ -23,6 +23,7 @@ from trt_pipeline.oracle.session import CannotRun
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.profiles import resolve_profiles
 from trt_pipeline.records.comparison import Criteria, Limits
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.source import ExportRecord
 from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.schema import Record
@@ -31,7 +32,6 @@ from trt_pipeline.surgery.driver import compose_reference
 from trt_pipeline.tasks.criteria import float_criteria, quantised_criteria, quantised_defaults
 from trt_pipeline.tasks.outputs import context_names, missing_evidence, recognise_kinds, tasks_for
 from trt_pipeline.tasks.padding import with_masks
-from trt_pipeline.tasks.promises import Promises, collect_promises
 from trt_pipeline.tasks.tolerances import Tolerances
 
 #: Beside the corners of the profiles, batches with this many input elements in all count as cheap to run.
@@ -46,6 +46,7 @@ class Edits(Record):
     """What surgery made of the user's model, as far as is known without loading it."""
 
     passes: list[PassRecord]
+    signature: Signature
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     narrow_type: str | None
@@ -73,12 +74,13 @@ class Reference:
         return resolve_profiles(self.edits.inputs, self.recipe.batch, self.recipe.profiles)
 
     @cached_property
-    def promises(self) -> Promises:
-        return collect_promises(self.edits.passes, self.outputs)
+    def signature(self) -> Signature:
+        """The edited graph's, with what the samples' values add. The manifest stores this one."""
+        return self.edits.signature
 
     @cached_property
     def samples(self) -> SampleSet:
-        return SampleSet(self.recipe.samples, self.load_edited(), self.promises.pixel_inputs)
+        return SampleSet(self.recipe.samples, self.load_edited(), self.edits.signature.pixel_inputs)
 
     @cached_property
     def cases(self) -> list[Case]:
@@ -117,7 +119,7 @@ class Reference:
 
     @cached_property
     def tolerances(self) -> Tolerances:
-        return self.recipe.check.tolerances.sparing_integers(self.edits.outputs, self.promises.grouped_outputs)
+        return self.recipe.check.tolerances.sparing_integers(self.edits.outputs, self.edits.signature.grouped_outputs)
 
     @cached_property
     def limits(self) -> Criteria:
@@ -126,7 +128,7 @@ class Reference:
         rounding: str = self.recipe.precision.float_type
         if rounding == "fp32":
             rounding = self.edits.narrow_type or ("fp16" if self.recipe.build.tf32 else "fp32")
-        return float_criteria(self.tolerances, rounding, self.outputs, self.promises)
+        return float_criteria(self.tolerances, rounding, self.outputs, self.edits.signature)
 
     @cached_property
     def criteria(self) -> Criteria:
@@ -203,7 +205,7 @@ class Reference:
         def run(feeds: Tensors) -> Tensors:
             values = evaluate(feeds, self.outputs)
             wanted = {name: values[name] for name in (*self.outputs, *context) if name in values}
-            return with_masks(feeds, wanted, besides=(*self.promises.grouped_outputs, *context))
+            return with_masks(feeds, wanted, besides=(*self.edits.signature.grouped_outputs, *context))
 
         return Memo(run)
 

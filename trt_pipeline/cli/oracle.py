@@ -101,17 +101,17 @@ def _parse_taps(taps: Sequence[str], aliases: Mapping[str, str]) -> dict[str, st
 def _compare(feeds: Tensors, results: Tensors, saved: Tensors, path: Path, check: CheckOptions, model: Path) -> None:
     from trt_pipeline.graph.io import load_model
     from trt_pipeline.oracle.rounding import narrow_type
+    from trt_pipeline.records.signature import Signature
     from trt_pipeline.tasks.criteria import float_criteria
     from trt_pipeline.tasks.outputs import compare_outputs, recognise_kinds
     from trt_pipeline.tasks.padding import with_masks
-    from trt_pipeline.tasks.promises import Promises
 
     if missing := [name for name in results if name not in saved]:
         raise InputError(f"{path} lacks {quoted(missing)}. It has {quoted(saved)}: choose with --output and --tap.")
     own = check.model_copy(update={"outputs": {k: v for k, v in check.outputs.items() if k in results}})
     expected = with_masks(feeds, results)
     criteria = recognise_kinds(
-        float_criteria(own.tolerances, narrow_type(load_model(model)) or "fp32", list(results), Promises()),
+        float_criteria(own.tolerances, narrow_type(load_model(model)) or "fp32", list(results), Signature()),
         [expected],
         [{name: values.shape for name, values in feeds.items()}],
         stated={name: kind for name, kind in check.kinds.items() if name in results},

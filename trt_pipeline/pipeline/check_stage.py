@@ -11,10 +11,12 @@ from trt_pipeline.check.run import runner
 from trt_pipeline.check.verdict import CheckResult, check_final_graph
 from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Graph, Job, passed
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.source import Tokenization
 
 
 class _Result(CheckResult):
+    signature: Signature
     tokenization: Tokenization | None
 
 
@@ -30,7 +32,8 @@ def check(job: Job, edited: Edited, final: Graph, *, last_try: bool = False) -> 
 
     def produce(folder: Path) -> _Result:
         found = check_final_graph(edited.reference, final.load(), run, folder, holds_out=not last_try)
-        return _Result(**dict(found), tokenization=edited.reference.samples.save_tokenizer(folder))
+        tokenization = edited.reference.samples.save_tokenizer(folder)
+        return _Result(**dict(found), signature=edited.reference.signature, tokenization=tokenization)
 
     key = edited.key | {"final": final.files, "inputs": inputs, "precision": job.recipe.precision, "last_try": last_try}
     key["max_drop"] = job.recipe.evaluate and job.recipe.evaluate.max_drop  # it sets a quantised graph's limits
@@ -39,5 +42,7 @@ def check(job: Job, edited: Edited, final: Graph, *, last_try: bool = False) -> 
     record = passed(result, found.check.summary)
     if not found.check.passed:
         record = StageRecord(status="failed", cached=result.cached, reason=found.check.failure + found.advice)
-    sections = {name: getattr(found, name) for name in ("check", "golden", "preprocessing", "tokenization")}
+    sections = {
+        name: getattr(found, name) for name in ("check", "golden", "signature", "preprocessing", "tokenization")
+    }
     return Done(record, Checked(found, run), sections, result.files, inputs, found.promotion_may_help and not last_try)

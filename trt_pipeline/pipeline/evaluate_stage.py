@@ -45,7 +45,7 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
     def produce(folder: Path) -> _Result:
         feeder = bundle_feeder(checked)
         if options.images and not feeder.preprocessing:  # the samples were no photos
-            plans = image_preprocessing(job.recipe.samples, edited.graph.load(), reference.promises.pixel_inputs)
+            plans = image_preprocessing(job.recipe.samples, edited.graph.load(), reference.signature.pixel_inputs)
             feeder = replace(feeder, preprocessing=plans)
         with _blaming_the_section():
             evaluator = Evaluator.prepare(options, feeder, bundle_tasks(checked), manifest.class_names)

@@ -69,7 +69,7 @@ def export(job: Job) -> Done[Exported]:
     result = job.cached("export", {"source": source, "ingredients": ingredients}, ExportRecord, produce)
     record = result.record
     return Done(
-        passed(result, _signature(record.inputs, record.outputs)),
+        passed(result, _inputs_to_outputs(record.inputs, record.outputs)),
         Exported(Graph(graph_path(job.folder, "export"), result.files, *made), record),
         {"export": record, "class_names": job.recipe.class_names or record.class_names},
         result.files,
@@ -118,7 +118,7 @@ def _edit(model: Model, job: Job, context: Context) -> SurgeryRecord:
         if name not in tensors:
             message = f'the model has no tensor "{name}". {suggest(name, tensors)}'
             raise InputError(message, key=("check", "taps", alias))
-    passes = run_passes(model, recipe.surgery, context, recipe.check.taps.values())
+    done = run_passes(model, recipe.surgery, context, recipe.check.taps.values())
     for tensor in model.graph.inputs:
         if tensor.dtype is None or tensor.shape is None:
             raise InputError(
@@ -133,7 +133,8 @@ def _edit(model: Model, job: Job, context: Context) -> SurgeryRecord:
             key=("surgery",),
         )
     return SurgeryRecord(
-        passes=passes,
+        passes=done.records,
+        signature=done.signature,
         inputs=specs(model.graph.inputs),
         outputs=specs(model.graph.outputs),
         unsupported=find_unsupported(model, job.backend) if job.backend and not recipe.build.plugins else [],
@@ -143,7 +144,7 @@ def _edit(model: Model, job: Job, context: Context) -> SurgeryRecord:
     )
 
 
-def _signature(inputs: list[TensorSpec], outputs: list[TensorSpec]) -> str:
+def _inputs_to_outputs(inputs: list[TensorSpec], outputs: list[TensorSpec]) -> str:
     def first(tensors: list[TensorSpec]) -> str:
         more = f" and {len(tensors) - 1} more" if len(tensors) > 1 else ""
         return f"{tensors[0]}{more}" if tensors else "nothing"

@@ -18,8 +18,8 @@ from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
 from trt_pipeline.bundle.usage import known_keys
 from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.pipeline import gpu_stages
+from trt_pipeline.pipeline.finalize import finalize
 from trt_pipeline.pipeline.job import Done, Observer, StageFailed
-from trt_pipeline.pipeline.seal import seal
 from trt_pipeline.recipe.bench import BenchOptions
 from trt_pipeline.recipe.document import Document
 from trt_pipeline.storage import replacing
@@ -112,7 +112,7 @@ def _perform(stage: GpuStage, bundle: Bundle, work: Callable[[Bundle, Path], Don
         if stage == "verify":
             manifest = _swap_evidence(bundle, _refresh_bench_reason(manifest), dict(outcome.files), Path(scratch))
         bundle = Bundle(bundle.path, manifest)
-        seal(bundle)
+        finalize(bundle)
     observer.stage_finished(stage, record)
     if record.status == "failed":
         raise StageFailed(f"{record.reason}\nThe evidence is in {bundle.path}.", bundle.path)
@@ -133,7 +133,7 @@ def _swap_evidence(bundle: Bundle, manifest: Manifest, files: dict[str, str], so
     kept = {name: digest for name, digest in manifest.files.items() if name not in stale}
     if earlier and stale:
         disowned = {"files": kept, "verify": earlier.model_copy(update={"fault": None})}
-        seal(Bundle(bundle.path, bundle.manifest.model_copy(update=disowned)))
+        finalize(Bundle(bundle.path, bundle.manifest.model_copy(update=disowned)))
         for path in map(bundle.file, stale):
             path.unlink(missing_ok=True)
             if not any(path.parent.iterdir()):

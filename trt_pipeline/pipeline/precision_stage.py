@@ -151,7 +151,7 @@ def _float_goal(reference: Reference, cases: Sequence[Case], covered: Sequence[C
     return Goal(
         batches=Batches(cases, samples),
         criteria=reference.criteria,
-        exact_outputs=reference.promises.exact_outputs,
+        exact_outputs=reference.edits.signature.exact_outputs,
         unsampled=() if is_noise else samples.seeded,
         screening=None if is_noise else Screening(samples, corner_cases(reference.profiles), covered),
         expected=reference.expected,

@@ -22,8 +22,8 @@ from trt_pipeline.ops import needs_plugin_library
 from trt_pipeline.pipeline import gpu_stages
 from trt_pipeline.pipeline.build_stage import Buildable
 from trt_pipeline.pipeline.job import Job, Observer
-from trt_pipeline.pipeline.ledger import Ledger
 from trt_pipeline.pipeline.run import build_and_try, deliver
+from trt_pipeline.pipeline.stage_log import StageLog
 from trt_pipeline.recipe.bench import BenchOptions
 from trt_pipeline.recipe.document import Document
 from trt_pipeline.recipe.load import blaming
@@ -68,10 +68,10 @@ def rebuild(
             backend = require_backend(local.build)
             manifest = _carry_evidence(source, folder, recipe)
             job = Job(local, folder, backend, manifest.tools, force)
-            graph, ledger = _describe_graph(job, source), Ledger(manifest, folder, _REPEATED, observer or Observer())
-            with ledger.running():
-                build_and_try(job, ledger, graph, require_gpu)
-            return deliver(Bundle(folder, ledger.manifest), destination)
+            graph, log = _describe_graph(job, source), StageLog(manifest, folder, _REPEATED, observer or Observer())
+            with log.running():
+                build_and_try(job, log, graph, require_gpu)
+            return deliver(Bundle(folder, log.manifest), destination)
 
 
 def _recipe_for_this_host(source: Bundle, overrides: list[str]) -> tuple[Recipe, Document]:

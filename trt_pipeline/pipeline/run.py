@@ -18,10 +18,10 @@ from trt_pipeline.errors import InputError, quoted, suggest
 from trt_pipeline.pipeline import build_stage, gpu_stages, graph_stages
 from trt_pipeline.pipeline.build_stage import Buildable
 from trt_pipeline.pipeline.check_stage import check
+from trt_pipeline.pipeline.finalize import finalize
 from trt_pipeline.pipeline.job import Done, Job, Observer, StageFailed
-from trt_pipeline.pipeline.ledger import Ledger
 from trt_pipeline.pipeline.precision_stage import precision
-from trt_pipeline.pipeline.seal import seal
+from trt_pipeline.pipeline.stage_log import StageLog
 from trt_pipeline.recipe.load import blaming, load_located
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.records.engine import Backend
@@ -80,17 +80,17 @@ def run(
             blank, further = _blank_manifest(recipe, planned, stages[-1]), _built_further(destination, stages[-1])
             if further and further.manifest.recipe != blank.recipe:
                 raise _would_lose_results(further, stages[-1], "another recipe")
-            ledger = Ledger(blank, folder, stages, observer or Observer())
-            job = Job(recipe, folder, backend, ledger.manifest.tools, force)
-            with ledger.running():
-                build_and_try(job, ledger, _make_graph(job, ledger), require_gpu)
-            if further and not ledger.manifest.failed_stage:
-                made, kept = ledger.manifest, further.manifest
+            log = StageLog(blank, folder, stages, observer or Observer())
+            job = Job(recipe, folder, backend, log.manifest.tools, force)
+            with log.running():
+                build_and_try(job, log, _make_graph(job, log), require_gpu)
+            if further and not log.manifest.failed_stage:
+                made, kept = log.manifest, further.manifest
                 if not (made.files.items() <= kept.files.items() and made.inputs.items() <= kept.inputs.items()):
                     raise _would_lose_results(further, stages[-1], "another model, other data or other tools")
                 _log.info("%s already has these results, and later ones, so it was left as it is.", destination)
                 return further
-            return deliver(Bundle(folder, ledger.manifest), destination, keep_old=further is not None)
+            return deliver(Bundle(folder, log.manifest), destination, keep_old=further is not None)
 
 
 def _built_further(folder: Path, last: Stage) -> Bundle | None:
@@ -125,31 +125,31 @@ def _prepare_build(recipe: Recipe) -> Backend:
     return backend
 
 
-def _make_graph(job: Job, ledger: Ledger) -> Buildable:
-    exported = ledger.perform("export", lambda: graph_stages.export(job))
+def _make_graph(job: Job, log: StageLog) -> Buildable:
+    exported = log.perform("export", lambda: graph_stages.export(job))
     # Classic TensorRT needs a GPU, so a run for it may stop after `check` and leave the build to another host.
-    will_build = ("check" if job.recipe.build.backend == "tensorrt" else "build") in ledger.stages
-    edited = ledger.perform("surgery", lambda: graph_stages.surgery(job, exported, will_build=will_build))
-    final = ledger.perform("precision", lambda: precision(job, edited))
-    checked = ledger.perform("check", lambda: check(job, edited, final))
+    will_build = ("check" if job.recipe.build.backend == "tensorrt" else "build") in log.stages
+    edited = log.perform("surgery", lambda: graph_stages.surgery(job, exported, will_build=will_build))
+    final = log.perform("precision", lambda: precision(job, edited))
+    checked = log.perform("check", lambda: check(job, edited, final))
     if checked.result.promotion_may_help:
-        final = ledger.perform("precision", lambda: precision(job, edited, every_case=True))
-        checked = ledger.perform("check", lambda: check(job, edited, final, last_try=True))
+        final = log.perform("precision", lambda: precision(job, edited, every_case=True))
+        checked = log.perform("check", lambda: check(job, edited, final, last_try=True))
     if job.recipe.evaluate:
         from trt_pipeline.pipeline.evaluate_stage import evaluate
 
-        bundle = Bundle(job.folder, ledger.manifest)
-        ledger.perform("evaluate", lambda: evaluate(job, edited, bundle, checked.final))
+        bundle = Bundle(job.folder, log.manifest)
+        log.perform("evaluate", lambda: evaluate(job, edited, bundle, checked.final))
     return Buildable(final.files, edited.record.inputs, edited.record.needs_plugin_library)
 
 
-def build_and_try(job: Job, ledger: Ledger, graph: Buildable, require_gpu: bool) -> None:
+def build_and_try(job: Job, log: StageLog, graph: Buildable, require_gpu: bool) -> None:
     def on_gpu(stage: Stage, work: Callable[[Bundle], Done[None]]) -> None:
-        bundle = Bundle(job.folder, ledger.manifest)
-        ledger.perform(stage, lambda: gpu_stages.if_runnable(bundle, lambda: work(bundle), required=require_gpu))
+        bundle = Bundle(job.folder, log.manifest)
+        log.perform(stage, lambda: gpu_stages.if_runnable(bundle, lambda: work(bundle), required=require_gpu))
 
     gc.collect()  # a graph is full of cycles, and the builder needs its memory
-    ledger.perform("build", lambda: build_stage.build(job, graph, ledger.manifest))
+    log.perform("build", lambda: build_stage.build(job, graph, log.manifest))
     on_gpu("verify", lambda bundle: gpu_stages.verify(bundle, job.folder))
     on_gpu("bench", lambda bundle: gpu_stages.bench(bundle, job.recipe.bench))
 
@@ -157,7 +157,7 @@ def build_and_try(job: Job, ledger: Ledger, graph: Buildable, require_gpu: bool)
 def deliver(staged: Bundle, destination: Path, *, keep_old: bool = False) -> Bundle:
     """A bundle that failed goes beside one that passed, and with `keep_old` beside any."""
     manifest = staged.manifest
-    seal(staged)
+    finalize(staged)
     failed = manifest.failed_stage
     if failed and (keep_old or _holds_good_bundle(destination)):
         destination = destination.with_name(f"{destination.name}.failed")

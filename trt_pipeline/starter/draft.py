@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.model import Model, all_nodes
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.surgery.contract import Context
-from trt_pipeline.surgery.driver import run_passes
+from trt_pipeline.surgery.driver import Surgery, run_passes
 from trt_pipeline.surgery.registry import Step
-from trt_pipeline.tasks.promises import Promises, collect_promises
 
 Options = Mapping[str, Any]
 
@@ -35,22 +35,24 @@ class Draft:
     records: list[PassRecord] = field(default_factory=list)
 
     @property
-    def promises(self) -> Promises:
-        return collect_promises(self.records, [tensor.name for tensor in self.model.graph.outputs])
+    def signature(self) -> Signature:
+        return self.context.signature
 
     def has(self, *ops: str) -> bool:
         return any(node.op in ops for node in all_nodes(self.model.graph))
 
-    def try_pass(self, name: str, options: Options) -> tuple[Model, PassRecord]:
+    def try_pass(self, name: str, options: Options) -> tuple[Model, Surgery]:
         """Raises the pass's own error if it does not work."""
         trial = self.model.copy()
         try:
-            return trial, run_passes(trial, [Step.of(name, **options)], self.context)[0]
+            return trial, run_passes(trial, [Step.of(name, **options)], self.context)
         except InputError as error:
             raise error.__cause__ or error from None
 
-    def accept(self, tried: tuple[Model, PassRecord], why: str, options: Options) -> None:
-        self.model, record = tried
+    def accept(self, tried: tuple[Model, Surgery], why: str, options: Options) -> None:
+        self.model, surgery = tried
+        self.context = replace(self.context, signature=surgery.signature)
+        [record] = surgery.records
         self.records.append(record)
         self.suggestions.append(Suggestion(record.name, options, why))
 
@@ -68,5 +70,5 @@ class Draft:
             if expected:
                 self.leave_out(name, error, options or {})
             return False
-        self.accept(tried, why if isinstance(why, str) else why(len(tried[1].rewrote)), options or {})
+        self.accept(tried, why if isinstance(why, str) else why(len(tried[1].records[0].rewrote)), options or {})
         return True

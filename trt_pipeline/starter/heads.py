@@ -40,7 +40,7 @@ def replace_own_nms(draft: Draft) -> None:
         else:
             draft.leave_out("replace_nms", error, {})
         return
-    details = ReplaceNmsDetails.model_validate(tried[1].details)
+    details = ReplaceNmsDetails.model_validate(tried[1].records[0].details)
     why += f" This gives the model's own detections as padded outputs, with {details.reading.describe()}."
     draft.accept(tried, why, {"max_detections": details.max_detections})
 

@@ -63,10 +63,10 @@ def plan_recipe(model: Model, backend: Backend | None, *, samples: SampleOptions
         ranges, feeds = _examples(draft.model, samples or SampleOptions())
     except InputError as error:
         problem, (ranges, feeds) = str(error), _examples(draft.model, SampleOptions())
-    if not (ranges.problem or draft.promises.grouped_outputs or draft.has(*_NMS_OPS)):
+    if not (ranges.problem or draft.signature.grouped_outputs or draft.has(*_NMS_OPS)):
         decode_head(draft, feeds, real=samples is not None and not problem)
 
-    graph, grouped = draft.model.graph, draft.promises.grouped_outputs
+    graph, grouped = draft.model.graph, draft.signature.grouped_outputs
     return Plan(
         inputs=specs(graph.inputs),
         outputs=specs(graph.outputs),
@@ -106,7 +106,8 @@ def _repair(draft: Draft, backend: Backend) -> None:
 def _legalize(draft: Draft) -> None:
     with suppress(InputError):
         tried = draft.try_pass("legalize", {})
-        count, notes = len(tried[1].rewrote), (f"{note[0].upper()}{note[1:].rstrip('.')}." for note in tried[1].notes)
+        [record] = tried[1].records
+        count, notes = len(record.rewrote), (f"{note[0].upper()}{note[1:].rstrip('.')}." for note in record.notes)
         why = f"Rewrites what TensorRT lacks, or an old opset, in {counted(count, 'place')}."
         draft.accept(tried, " ".join([why, *notes]), {})
 
@@ -129,6 +130,6 @@ def _examples(model: Model, samples: SampleOptions) -> tuple[Ranges, Tensors]:
 def _why_fp32(draft: Draft) -> str:
     # The order of queries changes nothing when they are compared as a set, so picking them in the model is safe.
     as_set = any(record.name == "top_detections" for record in draft.records)
-    if computes_from_picks(draft.model, draft.promises.grouped_outputs, layers=not as_set):
+    if computes_from_picks(draft.model, draft.signature.grouped_outputs, layers=not as_set):
         return "The model goes on with what an ArgMax, a top-k or an NMS picks, and rounding can change the pick."
     return ""

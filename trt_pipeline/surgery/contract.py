@@ -11,10 +11,10 @@ from pydantic import NonNegativeInt
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.image.options import ImageOptions
 from trt_pipeline.records.engine import Backend
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.surgery import Outcome
 from trt_pipeline.schema import Options, Record
 from trt_pipeline.shapes import Array, Tensors
-from trt_pipeline.tasks.promises import Promises
 
 #: Computes the named tensors of a graph from feeds. Feeds may also stand in for inner tensors. The result
 #: may hold more than was asked for, which callers pass on.
@@ -36,8 +36,8 @@ class Context:
     precision: str = "fp32"
     #: What the recipe's samples section says about preprocessing.
     images: ImageOptions = field(default_factory=ImageOptions)
-    #: What the earlier passes declared. The driver fills it in.
-    promises: Promises = field(default_factory=Promises)
+    #: What the graph takes and gives before this pass. The driver keeps it up to date.
+    signature: Signature = field(default_factory=Signature)
     #: Whether the recipe asks for INT8 or FP8. `precision` is then that of the other layers.
     quantised: bool = False
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import onnx_graphsurgeon as gs
 
@@ -11,25 +11,35 @@ from trt_pipeline.errors import InputError, PipelineError
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import Model, dependencies
 from trt_pipeline.records.engine import Backend
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.surgery import Outcome, PassRecord
+from trt_pipeline.signature.passes import after_pass
+from trt_pipeline.signature.reading import read_signature
 from trt_pipeline.surgery.contract import Context, Evaluate
 from trt_pipeline.surgery.registry import Step, find_pass
-from trt_pipeline.tasks.promises import collect_promises
 
 
-def run_passes(model: Model, steps: Sequence[Step], context: Context, taps: Iterable[str] = ()) -> list[PassRecord]:
+@dataclass(frozen=True)
+class Surgery:
+    records: list[PassRecord]
+    #: Of the graph after the last pass.
+    signature: Signature
+
+
+def run_passes(model: Model, steps: Sequence[Step], context: Context, taps: Iterable[str] = ()) -> Surgery:
     """Apply `steps` to `model` in place. Each record lists which of the `taps` its pass absorbed."""
     records: list[PassRecord] = []
+    infer_shapes(model)
+    signature = context.signature if context.signature.outputs else read_signature(model)
     alive = {tap: tap for tap in taps}
     for position, step in enumerate(steps):
-        infer_shapes(model)
-        promises = collect_promises(records, [tensor.name for tensor in model.graph.outputs])
         try:
-            outcome = find_pass(step.name).apply(model, step.options, replace(context, promises=promises))
-            promises.require_compatible(outcome)
+            outcome = find_pass(step.name).apply(model, step.options, replace(context, signature=signature))
             _check_count(step, outcome)
             model.tidy()
             _check_connected(model)
+            infer_shapes(model)
+            signature = after_pass(signature, outcome, model)
         except PipelineError as error:
             raise type(error)(f"{step.name}: {error}", key=("surgery", position, *error.key)) from error
         tensors = model.tensors()
@@ -37,8 +47,7 @@ def run_passes(model: Model, steps: Sequence[Step], context: Context, taps: Iter
         absorbed = [tap for tap, name in alive.items() if name not in tensors]
         alive = {tap: name for tap, name in alive.items() if name in tensors}
         records.append(PassRecord(name=step.name, absorbed=absorbed, **dict(outcome)))
-    infer_shapes(model)
-    return records
+    return Surgery(records, signature)
 
 
 def check_backend_limits(steps: Sequence[Step], backend: Backend) -> None:

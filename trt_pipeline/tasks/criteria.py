@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from trt_pipeline.records.comparison import Comparison, Criteria, DetectionLimits, Limits
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.detection.detections import DetectionsTask
 from trt_pipeline.tasks.outputs import declared_tasks, excess, task_named
 from trt_pipeline.tasks.padding import without_padding
-from trt_pipeline.tasks.promises import Promises
 from trt_pipeline.tasks.tensor import Tensor, is_discrete
 from trt_pipeline.tasks.tolerances import Tolerances
 from trt_pipeline.tasks.variation import variation
@@ -22,9 +22,9 @@ _TIE_MARGIN = 2.0
 _OF_VARIATION = 1 / 3
 
 
-def float_criteria(asked: Tolerances, precision: str, outputs: Sequence[str], promises: Promises) -> Criteria:
+def float_criteria(asked: Tolerances, precision: str, outputs: Sequence[str], signature: Signature) -> Criteria:
     """For the graph that TensorRT is given, and for the engine."""
-    criteria = asked.over(Criteria(default=Limits(relative=_RELATIVE[precision]), detections=promises.detections))
+    criteria = asked.over(Criteria(default=Limits(relative=_RELATIVE[precision]), detections=signature.detections))
     asked.require_targets(criteria, outputs)
     detections = criteria.detection_tolerance
     if precision == "bf16" and detections.shift is None:  # it has three bits fewer

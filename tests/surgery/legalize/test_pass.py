@@ -23,7 +23,7 @@ RATIO = case("float[N,1,4,4] x, float[1] r", "s = Concat<axis=0>(k, r, r) y = Re
 
 
 def for_classic(model, version):
-    return run_passes(model, [Step.of("legalize")], Context(Backend(name="tensorrt", version=version)))
+    return run_passes(model, [Step.of("legalize")], Context(Backend(name="tensorrt", version=version))).records
 
 
 def test_only_what_the_chosen_backend_lacks_is_rewritten():

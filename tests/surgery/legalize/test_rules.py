@@ -27,7 +27,7 @@ def legalized(name):
 @cache
 def for_classic(name):
     model = CLASSIC[name].model()
-    return model, run_passes(model, [Step.of("legalize")], Context(JETSON))[0]
+    return model, run_passes(model, [Step.of("legalize")], Context(JETSON)).records[0]
 
 
 def assert_equal_results(original, model, feeds):

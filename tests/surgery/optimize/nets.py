@@ -136,7 +136,7 @@ def plainly(model, feeds):
 def optimize(original, context=None, **options):
     """The pass's result, once it is shown to be valid and to compute what the original does."""
     model = original.copy()
-    [record] = run_passes(model, [Step.of("optimize", **options)], context or Context())
+    [record] = run_passes(model, [Step.of("optimize", **options)], context or Context()).records
     assert_valid(model)
     for feeds in (feeds_for(original, sizes) for sizes in SIZES):
         for expected, actual in zip(plainly(original, feeds), plainly(model, feeds), strict=True):

@@ -90,7 +90,7 @@ def _input(model: Model, options: ResizeInputOptions) -> gs.Tensor:
 
 
 def _plan(tensor: gs.Tensor, config: ModelImageOptions | None, context: Context) -> tuple[Preprocessing, list[str]]:
-    spec, pixels = specs([tensor])[0], context.promises.pixel_inputs.get(tensor.name)
+    spec, pixels = specs([tensor])[0], context.signature.pixel_inputs.get(tensor.name)
     if pixels and pixels.frames:
         raise InputError(f'"{spec.name}" already takes frames. List the pass once.')
     if len(spec.shape) == 4 and spec.shape[1:] == (-1, -1, -1):  # as Hugging Face's exporter leaves it
@@ -128,7 +128,7 @@ def _canvas(
 def _coordinates(
     options: ResizeInputOptions, context: Context, plan: Preprocessing, placement: Placement
 ) -> FrameCoordinates | None:
-    if (layout := context.promises.detections) is None:
+    if (layout := context.signature.detections) is None:
         return None
     if "angles" in layout.extras and plan.resize == "stretch" and not math.isclose(*placement.zoom, rel_tol=0.01):
         raise InputError("a rotated box is no rectangle once it is stretched. Set samples.resize to letterbox or crop.")

@@ -20,7 +20,7 @@ class _Stop(Exception):
     """A stage failed, or the run was to end before it."""
 
 
-class Ledger:
+class StageLog:
     def __init__(self, manifest: Manifest, folder: Path, stages: Sequence[Stage], observer: Observer) -> None:
         self.manifest, self.stages = manifest, stages
         self._folder, self._observer = folder, observer

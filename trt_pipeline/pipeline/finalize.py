@@ -7,7 +7,7 @@ from trt_pipeline.report.bundle_page import render_report
 from trt_pipeline.storage import write_text
 
 
-def seal(bundle: Bundle) -> None:
+def finalize(bundle: Bundle) -> None:
     """The manifest goes last, so that it never describes a report that is not there."""
     write_text(bundle.path / REPORT, render_report(bundle))
     write_text(bundle.path / MANIFEST, bundle.manifest.model_dump_json(indent=1) + "\n")

@@ -1,0 +1,57 @@
+"""What a model takes and gives. `signature/` decides it once, and everything later only reads it."""
+
+from __future__ import annotations
+
+from pydantic import JsonValue
+
+from trt_pipeline.records.comparison import DetectionOutputs
+from trt_pipeline.records.surgery import PixelInput
+from trt_pipeline.schema import Record
+from trt_pipeline.shapes import Shape
+
+
+class TensorMeaning(Record):
+    dtype: str
+    """The numpy name, such as `float32`."""
+    shape: Shape
+    """-1 marks a dynamic axis."""
+    kind: str = "tensor"
+    """What it holds. A plain `tensor` is handed over untouched."""
+    batch_axis: int | None = None
+    """The axis that counts samples, if one does."""
+    because: str = ""
+    """The evidence for the kind, in a few words."""
+    settings: dict[str, JsonValue] = {}
+    """What that kind needs to know."""
+
+
+class InputMeaning(TensorMeaning):
+    pixels: PixelInput | None = None
+    """What it takes once a pass has moved its normalisation into the graph."""
+
+
+class OutputMeaning(TensorMeaning):
+    exact: bool = False
+    """Whether its arithmetic after the last learned layer must stay FP32."""
+
+
+class Signature(Record):
+    """What each input and output means, by name and in the graph's order."""
+
+    inputs: dict[str, InputMeaning] = {}
+    outputs: dict[str, OutputMeaning] = {}
+    detections: DetectionOutputs | None = None
+    """The outputs that together hold detections."""
+
+    @property
+    def exact_outputs(self) -> list[str]:
+        return [name for name, meaning in self.outputs.items() if meaning.exact]
+
+    @property
+    def pixel_inputs(self) -> dict[str, PixelInput]:
+        return {name: meaning.pixels for name, meaning in self.inputs.items() if meaning.pixels}
+
+    @property
+    def grouped_outputs(self) -> tuple[str, ...]:
+        """The outputs that are compared together, in any order of their rows."""
+        return (*self.detections.names, *self.detections.extras.values()) if self.detections else ()

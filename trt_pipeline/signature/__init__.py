@@ -1,0 +1,1 @@
+"""The only code that infers what a model's inputs and outputs mean."""

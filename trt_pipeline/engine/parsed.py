@@ -16,6 +16,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.io import load_model
+from trt_pipeline.graph.lookups import computed_from
 from trt_pipeline.graph.model import Model, dependencies
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.schema import Record
@@ -81,13 +82,8 @@ def _varying_tensors(model: Model) -> list[gs.Variable]:
     """Those outside subgraphs. What goes wrong inside one shows in the outputs of its node."""
     used = {tensor.name for node in model.graph.nodes for tensor in dependencies(node)}
     used.update(tensor.name for tensor in model.graph.outputs)
-    varying, found = {tensor.name for tensor in model.graph.inputs}, []
-    for node in model.graph.nodes:
-        if any(tensor.name in varying for tensor in dependencies(node)):
-            outputs = [tensor for tensor in node.outputs if tensor.name and tensor.name in used]
-            varying.update(tensor.name for tensor in outputs)
-            found += outputs
-    return found
+    wanted = used & computed_from(model.graph, (tensor.name for tensor in model.graph.inputs))
+    return [tensor for node in model.graph.nodes for tensor in node.outputs if tensor.name in wanted]
 
 
 def _has_shape_operator(tensor: gs.Variable) -> bool:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.lookups import is_random
 from trt_pipeline.graph.model import Model, all_nodes, subgraphs
-
-Through = Callable[[gs.Node], bool]
+from trt_pipeline.graph.walk import Through, reachable
 
 #: These look at a tensor's shape or type, never at its values.
 BLIND_OPS = frozenset({"EyeLike", "RandomNormalLike", "RandomUniformLike", "Shape", "Size"})
@@ -55,22 +54,16 @@ class Flow:
 
     def downstream(self, sources: Iterable[gs.Tensor], through: Through = lambda node: True) -> set[str]:
         """The names of `sources`, and of all that is computed from them by nodes that `through` accepts."""
-        reached = {tensor.name for tensor in sources}
-        pending = list(reached)
-        while pending:
-            for node in filter(through, self.readers[pending.pop()]):
-                new = {tensor.name for tensor in writes(node)} - reached
-                reached |= new
-                pending.extend(new)
-        return reached
+
+        def results(name: str) -> list[str]:
+            return [tensor.name for node in filter(through, self.readers[name]) for tensor in writes(node)]
+
+        return set(reachable((tensor.name for tensor in sources), results, key=str))
 
     def upstream(self, results: Iterable[gs.Tensor], through: Through = lambda node: True) -> list[gs.Node]:
         """The nodes that compute `results`, as far back as `through` accepts them."""
-        found: dict[str, gs.Node] = {}
-        pending = list(results)
-        while pending:
-            node = self.writer.get(pending.pop().name)
-            if node is not None and node.name not in found and through(node):
-                found[node.name] = node
-                pending.extend(reads(node))
-        return list(found.values())
+
+        def writers(tensors: Iterable[gs.Tensor]) -> list[gs.Node]:
+            return [node for tensor in tensors if (node := self.writer.get(tensor.name)) is not None and through(node)]
+
+        return list(reachable(writers(results), lambda node: writers(reads(node))))

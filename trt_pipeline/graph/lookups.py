@@ -7,6 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.model import dependencies
+from trt_pipeline.graph.walk import Through, skip_back
 from trt_pipeline.shapes import Array, TensorSpec
 
 
@@ -16,9 +18,25 @@ def producer(tensor: gs.Tensor) -> gs.Node | None:
 
 def constant_value(tensor: gs.Tensor) -> Array | None:
     """The tensor's value if it is a constant, looking through the `Identity` nodes that exporters leave."""
-    while (node := producer(tensor)) is not None and node.op == "Identity":
-        tensor = node.inputs[0]
-    return tensor.values if isinstance(tensor, gs.Constant) else None
+    source = skip_back(tensor, ("Identity",))
+    return source.values if isinstance(source, gs.Constant) else None
+
+
+def stored_weight(tensor: gs.Tensor) -> Array | None:
+    """The value of a constant, or of a transposed one such as a tied embedding."""
+    node = producer(tensor)
+    if node is not None and node.op == "Transpose" and (values := constant_value(node.inputs[0])) is not None:
+        return values.transpose(node.attrs.get("perm"))
+    return constant_value(tensor)
+
+
+def computed_from(graph: gs.Graph, names: Iterable[str], through: Through = lambda node: True) -> set[str]:
+    """`names`, and the tensors of `graph` that depend on them by way of the nodes that `through` accepts."""
+    reached = set(names)
+    for node in graph.nodes:
+        if through(node) and any(tensor.name in reached for tensor in dependencies(node)):
+            reached.update(tensor.name for tensor in node.outputs if tensor.name)
+    return reached
 
 
 def is_random(node: gs.Node) -> bool:

@@ -18,6 +18,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.graph.walk import reachable
 
 
 @dataclass(eq=False)
@@ -123,12 +124,7 @@ def _keep_live_nodes(graph: gs.Graph) -> None:
         found = (producers[id(tensor)] for tensor in tensors if id(tensor) in producers)
         return iter(sorted(found, key=lambda node: position[id(node)]))
 
-    live: set[int] = set()
-    pending = list(feeders(graph.outputs))
-    while pending:
-        if id(node := pending.pop()) not in live:
-            live.add(id(node))
-            pending.extend(feeders(dependencies(node)))
+    live = {id(node) for node in reachable(feeders(graph.outputs), lambda node: feeders(dependencies(node)))}
 
     # Depth first from each live node in turn, so that a sorted graph keeps its order.
     ordered: dict[int, gs.Node] = {}

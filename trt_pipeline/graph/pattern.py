@@ -20,6 +20,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.lookups import producer
 from trt_pipeline.graph.model import Model, all_graphs
+from trt_pipeline.graph.walk import descendants
 
 _COMMUTATIVE = ("Add", "And", "Max", "Min", "Mul", "Or")
 _FLOATS = ("bfloat16", "float16", "float32", "float64")
@@ -143,14 +144,9 @@ class Matcher:
 
     def readers(self, source: gs.Tensor) -> list[gs.Node]:
         """The nodes that use the tensor's data, beyond any that only pass it on."""
-        found, pending = [], [source]
-        while pending:
-            for node in pending.pop().outputs:
-                if self.passes_on(node):
-                    pending.append(node.outputs[0])
-                elif node.op != "Shape":
-                    found.append(node)
-        return list({id(node): node for node in found}.values())
+        return [
+            node for node in descendants([source], self.passes_on) if node.op != "Shape" and not self.passes_on(node)
+        ]
 
     def passes_on(self, node: gs.Node) -> bool:
         if node.domain:

@@ -10,6 +10,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.walk import reachable
 from trt_pipeline.shapes import Array, Shape
 
 _KEEPS_VALUES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
@@ -47,12 +48,14 @@ def _padding_mask(shape: Shape, rng: np.random.Generator) -> Array:
 
 def _table_rows(tensor: gs.Tensor) -> int | None:
     """The size of the smallest table that `tensor`'s values index."""
-    sizes, pending = [], [tensor]
-    while pending:
-        current = pending.pop()
-        for node in current.outputs:
-            if node.op in ("Gather", "GatherElements") and node.inputs[1] is current:
-                sizes.append(static_size(node.inputs[0], node.attrs.get("axis", 0)))
-            elif node.op in _KEEPS_VALUES and node.inputs[0] is current:
-                pending.extend(node.outputs)
+
+    def rearranged(indices: gs.Tensor) -> list[gs.Tensor]:
+        return [node.outputs[0] for node in indices.outputs if node.op in _KEEPS_VALUES and node.inputs[0] is indices]
+
+    sizes = [
+        static_size(node.inputs[0], node.attrs.get("axis", 0))
+        for indices in reachable([tensor], rearranged)
+        for node in indices.outputs
+        if node.op in ("Gather", "GatherElements") and node.inputs[1] is indices
+    ]
     return min(filter(None, sizes), default=None)

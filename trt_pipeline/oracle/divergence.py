@@ -12,6 +12,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.flow import BLIND_OPS
 from trt_pipeline.graph.inference import forget_shapes, infer_shapes
 from trt_pipeline.graph.model import Model, dependencies
+from trt_pipeline.graph.walk import reachable
 from trt_pipeline.oracle.metrics import relative_error
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.records.fault import TensorError
@@ -126,17 +127,13 @@ def find_origin(reference: Model, errors: Sequence[TensorError], limit: float) -
 def nearest_sources(model: Model, names: Sequence[str], known: Collection[str]) -> list[str]:
     """The closest of the `known` tensors from which `names` are computed."""
     tensors = model.tensors()
-    found: dict[str, None] = {}
-    seen = set(names)
-    pending = [tensors[name] for name in names]
-    while pending:
-        for source in (tensor for node in pending.pop().inputs for tensor in dependencies(node)):
-            if source.name in known:
-                found[source.name] = None
-            elif source.name not in seen:
-                seen.add(source.name)
-                pending.append(source)
-    return list(found)
+
+    def sources(tensor: gs.Tensor) -> list[gs.Tensor]:
+        return [source for node in tensor.inputs for source in dependencies(node)]
+
+    first = [source for name in names for source in sources(tensors[name])]
+    reached = reachable(first, lambda tensor: [] if tensor.name in known else sources(tensor))
+    return [tensor.name for tensor in reached if tensor.name in known]
 
 
 def _lasting(model: Model, measured: dict[str, TensorError], floor: float) -> set[str]:

@@ -15,6 +15,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.lookups import constant_value, producer
+from trt_pipeline.graph.walk import skip_back
 from trt_pipeline.oracle.rounding import MOVING_OPS, REARRANGING_OPS
 from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.operators import EXPONENTIAL_OPS, LAYER_OPS, data_inputs, is_fp32
@@ -141,7 +142,7 @@ def _operand(node: gs.Node) -> gs.Tensor:
 def _keeps_the_floor(node: gs.Node) -> bool:
     """Adding a constant raises the floor, and so starts one of its own or ends the need for any."""
     if node.op in _FLOORING_OPS and node.op != "Clip":
-        return all(_stored(tensor) is None for tensor in data_inputs(node).values())
+        return all(_elements(tensor) is None for tensor in data_inputs(node).values())
     return node.op in _SUMMING_OPS or _fixed_factor(node) is not None
 
 
@@ -149,7 +150,9 @@ def _tiny_operand(node: gs.Node, narrow: Format) -> float | None:
     """The floor or epsilon that the node applies, if it is too small for the type."""
     if node.op not in _FLOORING_OPS:
         return None
-    stored = (_stored(tensor) for tensor in (node.inputs[1:2] if node.op == "Clip" else node.inputs) if is_fp32(tensor))
+    stored = (
+        _elements(tensor) for tensor in (node.inputs[1:2] if node.op == "Clip" else node.inputs) if is_fp32(tensor)
+    )
     tiny = (
         each for each in stored if each is not None and each.size and 0 < each.min() <= each.max() < narrow.smallest
     )
@@ -160,14 +163,14 @@ def _may_cancel(node: gs.Node) -> bool:
     """Unlike a bank of mel filters, a trained layer has weights of both signs."""
     if node.op not in LAYER_OPS:
         return node.op in _SIGNED_OPS
-    weights = [values for values in map(_stored, node.inputs[:2]) if values is not None]
+    weights = [values for values in map(_elements, node.inputs[:2]) if values is not None]
     return not any((values.flat[:_TELLING] >= 0).all() and (values >= 0).all() for values in weights)
 
 
 def _power(node: gs.Node) -> float:
     """To what power the node raises the size of its operand."""
     if node.op == "Pow":
-        exponent = _stored(node.inputs[1])
+        exponent = _elements(node.inputs[1])
         return 1.0 if exponent is None else float(exponent.min())
     return 2.0 if is_square(node) or node.op == "ReduceSumSquare" else 0.5 if node.op == "Sqrt" else 1.0
 
@@ -176,7 +179,7 @@ def _fixed_factor(node: gs.Node) -> float | None:
     """The most that a `Mul` or a `Div` by a constant multiplies by."""
     if node.op not in ("Div", "Mul"):
         return None
-    values = next((each for each in map(_stored, node.inputs[node.op == "Div" :]) if each is not None), None)
+    values = next((each for each in map(_elements, node.inputs[node.op == "Div" :]) if each is not None), None)
     if values is None or not values.any():
         return None
     sizes = np.abs(values[values != 0])
@@ -184,14 +187,13 @@ def _fixed_factor(node: gs.Node) -> float | None:
 
 
 def _peak(tensor: gs.Tensor) -> float:
-    values = _stored(tensor)
+    values = _elements(tensor)
     return math.inf if values is None else float(np.abs(values).max(initial=0))
 
 
-def _stored(tensor: gs.Tensor) -> Array | None:
+def _elements(tensor: gs.Tensor) -> Array | None:
     """A constant's elements, through the casts and reshapes that exporters put after it."""
-    while (node := producer(tensor)) is not None and node.op in REARRANGING_OPS | {"Cast", "CastLike"}:
-        tensor = node.inputs[0]
-    if node is not None and node.op == "ConstantOfShape" and "value" in node.attrs:
+    tensor = skip_back(tensor, REARRANGING_OPS | {"Cast", "CastLike"})
+    if (node := producer(tensor)) is not None and node.op == "ConstantOfShape" and "value" in node.attrs:
         return np.asarray(node.attrs["value"].values)
     return constant_value(tensor)

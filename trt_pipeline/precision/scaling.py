@@ -13,13 +13,12 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder, Value
-from trt_pipeline.graph.lookups import constant_value, producer
+from trt_pipeline.graph.lookups import stored_weight
 from trt_pipeline.graph.model import Model, all_graphs
 from trt_pipeline.graph.weights import is_large
 from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.operators import data_inputs
 from trt_pipeline.precision.ranges import Range, Ranges
-from trt_pipeline.shapes import Array
 
 _LINEAR_OPS = ("Conv", "ConvTranspose", "Gather", "Gemm", "MatMul")
 #: Weights are scaled down no further than this peak, so that the small ones among them keep their digits.
@@ -44,7 +43,7 @@ def rescale_layers(model: Model, ranges: Ranges, narrow: Format, skip: Container
 def _choose_factors(node: gs.Node, ranges: Ranges, narrow: Format) -> list[float] | None:
     """A factor for each input, if the layer needs any and they bring everything into range."""
     tensors = list(data_inputs(node).values())
-    fixed = [_stored(tensor) is not None for tensor in tensors]
+    fixed = [stored_weight(tensor) is not None for tensor in tensors]
     if node.op == "Gather":
         return _for_table(tensors[0], ranges, narrow) if fixed == [True] else None
     if sorted(fixed[:2]) != [False, True] or not all(fixed[2:]):
@@ -70,7 +69,7 @@ def _choose_factors(node: gs.Node, ranges: Ranges, narrow: Format) -> list[float
 
 def _for_table(table: gs.Tensor, ranges: Ranges, narrow: Format) -> list[float] | None:
     """A table without positive values may well be a mask, whose size is all that matters about it."""
-    found, values = ranges[table.name], _stored(table)
+    found, values = ranges[table.name], stored_weight(table)
     factor = _into_range(found.peak, narrow)
     is_table = values is not None and is_large(values) and found.high > 0
     return [factor] if is_table and factor != 1 and _is_moderate(factor) else None
@@ -88,14 +87,6 @@ def _is_moderate(factor: float) -> bool:
     return abs(math.log2(factor)) < 64
 
 
-def _stored(tensor: gs.Tensor) -> Array | None:
-    """The value of a constant, or of a transposed one such as a tied embedding."""
-    node = producer(tensor)
-    if node is not None and node.op == "Transpose" and (values := constant_value(node.inputs[0])) is not None:
-        return values.transpose(node.attrs.get("perm"))
-    return constant_value(tensor)
-
-
 def _rescale(
     g: Builder,
     node: gs.Node,
@@ -111,7 +102,7 @@ def _rescale(
     for (index, tensor), factor in zip(data_inputs(node).items(), factors, strict=True):
         if factor == 1:
             continue
-        if (values := _stored(tensor)) is None:
+        if (values := stored_weight(tensor)) is None:
             node.inputs[index] = multiply(tensor, factor).tensor
         else:
             if (tensor.name, factor) not in scaled_weights:

@@ -7,11 +7,12 @@ its logarithm goes from -21 to minus infinity.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.graph.lookups import constant_value, producer
+from trt_pipeline.graph.walk import reachable, skip_back
 from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.magnitudes import Magnitudes
 from trt_pipeline.precision.operators import EXPONENTIAL_OPS, data_inputs, is_fp32
@@ -50,9 +51,7 @@ def _may_vanish(magnitudes: Magnitudes, tensor: gs.Tensor) -> bool:
     if not found.seen or found.low < 0 < found.high:
         return False
     least = min(abs(found.low), abs(found.high))
-    node = magnitudes.roles.flow.writer.get(tensor.name)
-    while node is not None and node.op in _PASSING_OPS:
-        node = magnitudes.roles.flow.writer.get(node.inputs[0].name)
+    node = producer(skip_back(tensor, _PASSING_OPS))
     if node is not None and node.op in EXPONENTIAL_OPS and least < 1:
         return math.pow(least, narrow.headroom) < narrow.smallest
     return least < narrow.smallest * narrow.headroom
@@ -61,19 +60,17 @@ def _may_vanish(magnitudes: Magnitudes, tensor: gs.Tensor) -> bool:
 def _carriers(magnitudes: Magnitudes, tensors: list[gs.Tensor]) -> list[gs.Node]:
     """The nodes that write `tensors`, and those before them through which the small values come."""
     roles = magnitudes.roles
-    found: dict[str, gs.Node] = {}
-    pending = list(tensors)
-    while pending:
-        node = roles.flow.writer.get(pending.pop().name)
-        if node is None or node.name in found:
-            continue
-        found[node.name] = node
+
+    def writers(sources: Iterable[gs.Tensor]) -> list[gs.Node]:
+        return [roles.flow.writer[source.name] for source in sources if source.name in roles.flow.writer]
+
+    def feeders(node: gs.Node) -> Iterator[gs.Node]:
         # Where a trained layer's terms cancel, rounding its input matters more than underflow. The search sees that.
         if node.op in EXPONENTIAL_OPS or (roles.is_learned(node) and magnitudes.range(node.outputs[0]).low < 0):
-            continue
+            return
         for source in data_inputs(node).values():
-            writer = roles.flow.writer.get(source.name)
-            complement = node.op == "Sub" and writer is not None and writer.op in EXPONENTIAL_OPS  # 1 - p
-            if complement or _may_vanish(magnitudes, source):
-                pending.append(source)
-    return list(found.values())
+            for writer in writers([source]):
+                if (node.op == "Sub" and writer.op in EXPONENTIAL_OPS) or _may_vanish(magnitudes, source):  # 1 - p
+                    yield writer
+
+    return list(reachable(writers(tensors), feeders))

@@ -11,8 +11,8 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.inference import forget_shapes
-from trt_pipeline.graph.lookups import specs, static_size
-from trt_pipeline.graph.model import Model, dependencies
+from trt_pipeline.graph.lookups import computed_from, specs, static_size
+from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import synthetic_feeds
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.shapes import Array, Shape
@@ -59,11 +59,8 @@ class Probe:
 
 def probe_graph(model: Model, axes: Mapping[str, int], given: Mapping[str, Sequence[int]]) -> Probe:
     """`given` has input shapes to run at, for a graph that takes none of the usual sizes."""
-    batched, deciding = set(axes), _loop_conditions(model)
-    for node in model.graph.nodes:
-        reads_values = node.op not in SHAPE_OPS and node.name not in deciding
-        if reads_values and any(tensor.name in batched for tensor in dependencies(node)):
-            batched.update(tensor.name for tensor in node.outputs if tensor.name)
+    deciding = _loop_conditions(model)
+    batched = computed_from(model.graph, axes, lambda node: node.op not in SHAPE_OPS and node.name not in deciding)
     watched, shape_outputs, value_outputs = _watch(model, batched)
     session = Session(watched, literal=True)  # the optimiser can drop a tensor that is both watched and used in a body
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.lookups import is_random, producer
 from trt_pipeline.graph.model import subgraphs
 from trt_pipeline.graph.small_values import ELEMENTWISE, RESHAPES
+from trt_pipeline.graph.walk import ancestors, reachable
 from trt_pipeline.surgery.legalize.rule import Declined, Site
 
 _MORE_ELEMENTWISE = """Abs Acos Acosh Asin Asinh Atan Atanh Cast Celu Clip Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid
@@ -65,38 +67,35 @@ def select(site: Site, tensor: gs.Tensor) -> Selection | None:
 
 def same_values(site: Site, one: Value, other: Value) -> bool:
     """Whether they are computed in the same way. An exporter repeats `x > 0` for each time that it was written."""
-    pending = [(one.tensor, other.tensor)]
-    while pending:
-        left, right = pending.pop()
-        if left is right or left.name == right.name:
-            continue
-        if isinstance(left, gs.Constant) and isinstance(right, gs.Constant):
-            if not np.array_equal(left.values, right.values):
-                return False
-            continue
-        first, second = producer(left), producer(right)
-        if first is None or second is None or is_random(first) or len(first.outputs) > 1:
-            return False
-        if (first.op, first.attrs, len(first.inputs)) != (second.op, second.attrs, len(second.inputs)):
-            return False
-        pending.extend(zip(first.inputs, second.inputs, strict=True))
-    return True
+
+    def sources(pair: tuple[gs.Tensor, gs.Tensor]) -> Iterable[tuple[gs.Tensor, gs.Tensor]]:
+        first, second = map(producer, pair)
+        if first is None or second is None or first is second:
+            return ()
+        return zip(first.inputs, second.inputs, strict=True)
+
+    pairs = reachable([(one.tensor, other.tensor)], sources, key=lambda pair: (pair[0].name, pair[1].name))
+    return all(left.name == right.name or _made_alike(left, right) for left, right in pairs)
+
+
+def _made_alike(left: gs.Tensor, right: gs.Tensor) -> bool:
+    if isinstance(left, gs.Constant) and isinstance(right, gs.Constant):
+        return np.array_equal(left.values, right.values)
+    first, second = producer(left), producer(right)
+    if first is None or second is None or is_random(first) or len(first.outputs) > 1:
+        return False
+    return (first.op, first.attrs, len(first.inputs)) == (second.op, second.attrs, len(second.inputs))
 
 
 def _since_selection(site: Site, tensor: gs.Tensor) -> tuple[list[gs.Node], dict[str, Selection]]:
     """The nodes that compute `tensor`, in order, as far back as the selections that they start from."""
     starts: dict[str, Selection] = {}
     nodes: set[int] = set()
-    pending = [tensor]
-    while pending:
-        node = producer(pending.pop())
-        if node is None or id(node) in nodes or node.outputs[0].name in starts:
-            continue
+    for node in ancestors([tensor], lambda node: id(node) in nodes):
         if selection := _start(site, node):
             starts[node.outputs[0].name] = selection
         elif not (node.op == "ScatterND" and mask_behind(site, node.inputs[1])):  # which has a fixed shape again
             nodes.add(id(node))
-            pending.extend(node.inputs)
     return [node for node in site.g.graph.nodes if id(node) in nodes], starts
 
 

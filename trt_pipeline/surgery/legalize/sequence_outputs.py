@@ -5,15 +5,14 @@ from __future__ import annotations
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import producer
 from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.walk import skip_back
 
 
 def split_outputs(model: Model) -> dict[str, list[str]]:
     """The new outputs' names, by the name of each sequence."""
     g, outputs, names = Builder(model, "sequence"), [], {}
     for tensor in model.graph.outputs:
-        node = producer(tensor)
-        while node is not None and node.op == "Identity":
-            node = producer(node.inputs[0])
+        node = producer(skip_back(tensor, ("Identity",)))
         if node is None or node.op != "SequenceConstruct":
             outputs.append(tensor)
             continue

@@ -14,6 +14,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.lookups import constant_value, producer
 from trt_pipeline.graph.model import Model, all_graphs, dependencies
+from trt_pipeline.graph.walk import reachable, skip_back
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.surgery.detection.yolo_decode import TRIAL_SIZES, at_trial_size
 from trt_pipeline.surgery.limits.limit import Check, Limit, Target, operand
@@ -43,22 +44,22 @@ def decided_by(loop: gs.Node, model: Model) -> Literal["values", "shapes", "cons
         each.name: (first, later)
         for each, first, later in zip(body.inputs[1:], loop.inputs[1:], body.outputs, strict=False)
     }
-    seen, pending, reads_shapes = {"", body.inputs[0].name}, [loop.inputs[1], body.outputs[0]], False
-    while pending:
-        tensor = pending.pop()
-        if tensor.name in seen or constant_value(tensor) is not None:
-            continue
-        seen.add(tensor.name)
-        if tensor.name in carried:
-            pending += carried[tensor.name]
-        elif facts.constant(tensor) is not None:
-            continue
-        elif (node := producer(tensor)) is None:
-            return "values"
-        elif node.op in ("Shape", "Size"):
-            reads_shapes = True
-        else:
-            pending += dependencies(node)
+
+    def varies(tensor: gs.Tensor) -> bool:
+        known = constant_value(tensor) is not None or (
+            tensor.name not in carried and facts.constant(tensor) is not None
+        )
+        return not known and tensor.name not in ("", body.inputs[0].name)
+
+    def sources(tensor: gs.Tensor) -> Iterator[gs.Tensor]:
+        operands = [each for node in tensor.inputs if node.op not in ("Shape", "Size") for each in dependencies(node)]
+        return filter(varies, carried.get(tensor.name, operands))
+
+    conditions = filter(varies, [loop.inputs[1], body.outputs[0]])
+    writers = [producer(tensor) for tensor in reachable(conditions, sources) if tensor.name not in carried]
+    if any(node is None for node in writers):
+        return "values"
+    reads_shapes = any(node is not None and node.op in ("Shape", "Size") for node in writers)
     varying_limit = (limit := operand(loop, 0)) is not None and facts.constant(limit) is None
     return "shapes" if reads_shapes or varying_limit else "constants"
 
@@ -90,8 +91,7 @@ def _never_stops(loop: gs.Node) -> bool:
     body, first = loop.attrs["body"], operand(loop, 1)
 
     def is_true(tensor: gs.Tensor) -> bool:
-        while (node := producer(tensor)) is not None and node.op in ("Cast", "Identity"):
-            tensor = node.inputs[0]
+        tensor = skip_back(tensor, ("Cast", "Identity"))
         return tensor is body.inputs[1] or bool(np.all(constant_value(tensor)))
 
     return (first is None or is_true(first)) and is_true(body.outputs[0])

@@ -10,6 +10,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.lookups import constant_value, producer, static_size
 from trt_pipeline.graph.small_values import ELEMENTWISE, RESHAPES
+from trt_pipeline.graph.walk import ancestors, skip_back
 from trt_pipeline.records.engine import MAX_TOP_K
 from trt_pipeline.surgery.folding import sizes_read
 from trt_pipeline.surgery.limits.limit import Check, Limit, Target, operand, rank
@@ -58,27 +59,19 @@ def _fix_input(source: gs.Tensor) -> str:
 
 def _input_behind(tensor: gs.Tensor, target: Target) -> gs.Tensor | None:
     """A model input whose values reach `tensor`, if nothing on the way runs on the GPU."""
-    found, seen, pending = None, set(), [tensor]
-    while pending:
-        if (current := pending.pop()).name in seen:
-            continue
-        seen.add(current.name)
-        if current.name in target.inputs:
-            found = current
-        elif (node := producer(current)) is not None and node.op not in ("Shape", "Size"):
-            if node.op not in _ON_THE_HOST:
-                return None
-            pending.extend(node.inputs)
-    return found
+    behind = ancestors([tensor], lambda node: node.op in _ON_THE_HOST)
+    nodes = [node for node in behind if node.op not in ("Shape", "Size")]
+    if any(node.op not in _ON_THE_HOST for node in nodes):
+        return None
+    sources = [tensor, *(source for node in nodes for source in node.inputs)]
+    return next((source for source in sources if source.name in target.inputs), None)
 
 
 def _varies(tensor: gs.Tensor, target: Target) -> bool:
     """Exporters leave a `Cast` or a `ConstantOfShape` before a constant, which the parser sees through."""
-    node, seen = producer(tensor), tensor
-    while node is not None and node.op in ("Cast", "ConstantOfShape", *RESHAPES):
-        seen = node.inputs[0]
-        node = producer(seen)
-    return seen.name in target.inputs or (node is not None and node.op in ("DynamicQuantizeLinear", "Round"))
+    source = skip_back(tensor, ("Cast", "ConstantOfShape", *RESHAPES))
+    node = producer(source)
+    return source.name in target.inputs or (node is not None and node.op in ("DynamicQuantizeLinear", "Round"))
 
 
 def _top_k(node: gs.Node, target: Target) -> Iterator[Limit]:

@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.graph.lookups import constant_value, producer
+from trt_pipeline.graph.lookups import constant_value
 from trt_pipeline.graph.small_values import RESHAPES
+from trt_pipeline.graph.walk import skip_back
 from trt_pipeline.surgery.limits.limit import Check, Limit, Target, holds_sequence
 
 #: Integer types that TensorRT does not know.
@@ -106,9 +107,7 @@ def _needs_no_layer(node: gs.Node) -> bool:
 
 def _is_stored(tensor: gs.Tensor) -> bool:
     """Whether these are a constant's values, rearranged. The parser reads a uint8 constant as int32."""
-    while (node := producer(tensor)) is not None and node.op in ("Gather", "Slice", "Transpose", *RESHAPES):
-        tensor = node.inputs[0]
-    return isinstance(tensor, gs.Constant)
+    return isinstance(skip_back(tensor, ("Gather", "Slice", "Transpose", *RESHAPES)), gs.Constant)
 
 
 CHECKS: tuple[Check, ...] = (_foreign, _quantised, _uint8, _operand_types)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder
-from trt_pipeline.graph.lookups import constant_value, producer
+from trt_pipeline.graph.lookups import producer, stored_weight
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.sizes import Dims
 from trt_pipeline.records.engine import BackendName
@@ -77,10 +77,7 @@ class Survey:
 
     def weight(self, tensor: gs.Tensor) -> Array | None:
         """The value of a constant, but never one that is stored quantised."""
-        node = producer(tensor)
-        if node is not None and node.op == "Transpose" and (values := constant_value(node.inputs[0])) is not None:
-            return values.transpose(node.attrs.get("perm"))
-        stored = constant_value(tensor)
+        stored = stored_weight(tensor)
         return self.facts.constant(tensor) if stored is None else stored
 
     def is_fp32(self, nodes: Iterable[gs.Node]) -> bool:

@@ -7,6 +7,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.lookups import producer
+from trt_pipeline.graph.walk import descendants
 from trt_pipeline.surgery.legalize.integers import bounds
 from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
 from trt_pipeline.surgery.legalize.selections import Selection, mask_behind, same_values, select
@@ -18,20 +19,16 @@ _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 def rewrite(site: Site) -> None:
     """The work is done where the selection ends, at a later node that has a fixed shape again."""
     own = {id(node) for node in site.g.graph.nodes}
-    seen: set[int] = set()
-    pending = list(site.node.outputs[0].outputs)
-    while pending:
-        if id(node := pending.pop(0)) in seen:
-            continue
-        seen.add(id(node))
+
+    def is_live(node: gs.Node) -> bool:
+        return id(node) in own and any(map(site.at(node).is_read, range(len(node.outputs))))
+
+    for node in filter(is_live, descendants(site.node.outputs[:1], is_live)):
         end = site.at(node)
-        if id(node) not in own or not any(map(end.is_read, range(len(node.outputs)))):
-            continue
         if node.op == "ScatterND" and (mask := mask_behind(end, node.inputs[1])):
             return _assign(end, mask)
         if node.op in _REDUCTIONS and (selection := _reduced(end)):
             return _reduce(end, selection)
-        pending.extend(reader for tensor in node.outputs for reader in tensor.outputs)
     raise Declined(_DATA_DEPENDENT)
 
 

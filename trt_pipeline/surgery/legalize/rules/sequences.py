@@ -8,6 +8,7 @@ import numpy as np
 
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.lookups import producer
+from trt_pipeline.graph.walk import skip_back
 from trt_pipeline.surgery.legalize.axes import stack
 from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
 from trt_pipeline.surgery.legalize.splice import splice
@@ -41,10 +42,8 @@ def rewrite(site: Site) -> None:
 
 
 def _elements(site: Site, position: int) -> list[Value]:
-    tensor = site.node.inputs[position]
-    while (node := producer(tensor)) is not None and node.op == "Identity":
-        tensor = node.inputs[0]
-    if node is None or node.op not in _LITERALS:
+    tensor = skip_back(site.node.inputs[position], ("Identity",))
+    if (node := producer(tensor)) is None or node.op not in _LITERALS:
         raise Declined(f'the length of "{tensor.name}" is only known at run time')
     return [site.g.wrap(element) for element in node.inputs if element.name]
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from trt_pipeline.graph.builder import Value
-from trt_pipeline.graph.lookups import constant_value, producer
+from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.graph.walk import skip_back
 from trt_pipeline.surgery.legalize.axes import stack
 from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
 from trt_pipeline.surgery.legalize.splice import splice
@@ -30,9 +31,7 @@ def rewrite(site: Site) -> None:
 
 def _rounds(site: Site) -> int:
     body = site.attr("body")
-    condition = body.outputs[0]
-    while (node := producer(condition)) is not None and node.op == "Identity":
-        condition = node.inputs[0]
+    condition = skip_back(body.outputs[0], ("Identity",))
     goes_on = condition is body.inputs[1] or bool(constant_value(condition))
     if not site.optional(0) or (site.optional(1) and not (goes_on and site.constant(1).item())):
         raise Declined("the number of rounds is only known at run time")

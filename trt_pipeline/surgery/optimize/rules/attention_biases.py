@@ -17,8 +17,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.lookups import producer
 from trt_pipeline.graph.pattern import tensor
 from trt_pipeline.graph.small_values import RESHAPES
+from trt_pipeline.graph.walk import reachable
 from trt_pipeline.shapes import Array
 from trt_pipeline.surgery.fusion.layout import Declined
 from trt_pipeline.surgery.fusion.norms import Norm
@@ -81,27 +83,28 @@ def rewrite(survey: Survey, softmax: gs.Node) -> str | None:
 
 
 def _route(survey: Survey, layers: list[Linear], width: int) -> Route:
-    norms: dict[str, Norm] = {}
-    moves: dict[str, gs.Node] = {}
-    pending = [layer.x for layer in layers]
-    while pending:
-        current = pending.pop()
-        node, last = survey.writer(current), Place(len(survey.shape(current)) - 1, width)
-        if (norm := survey.norms.get(current.name)) and not norm.rms and norm.axes == (-1,):
-            norms[current.name] = norm
-        elif node is None or node.op not in (*RESHAPES, "Concat", "Pad", "Slice", "Transpose") or last.axis < 0:
+    def norm_of(rows: gs.Tensor) -> Norm | None:
+        norm = survey.norms.get(rows.name)
+        return norm if norm and not norm.rms and norm.axes == (-1,) else None
+
+    def sources(rows: gs.Tensor) -> list[gs.Tensor]:
+        node, last = survey.writer(rows), Place(len(survey.shape(rows)) - 1, width)
+        if norm_of(rows):
+            return []
+        if node is None or node.op not in (*RESHAPES, "Concat", "Pad", "Slice", "Transpose") or last.axis < 0:
             raise Declined("its biases can move only where a LayerNorm comes straight before Q, K and V")
-        elif node.name not in moves:
-            moves[node.name] = node
-            sources = zip(node.inputs, input_places(survey, node, last) or (), strict=False)
-            found = [(source, place) for source, place in sources if place]
-            if not found or any(survey.shape(source)[place.axis :] != (width,) for source, place in found):
-                raise Declined(f'"{node.name}" takes the normalised rows apart')
-            pending += [source for source, _ in found]
-    [norm, *others] = norms.values()
-    if others or not survey.is_fp32([*norm.nodes, *moves.values()]):
+        places = zip(node.inputs, input_places(survey, node, last) or (), strict=False)
+        found = [(source, place) for source, place in places if place]
+        if not found or any(survey.shape(source)[place.axis :] != (width,) for source, place in found):
+            raise Declined(f'"{node.name}" takes the normalised rows apart')
+        return [source for source, _ in found]
+
+    passed = list(reachable((layer.x for layer in layers), sources))
+    [norm, *others] = filter(None, map(norm_of, passed))
+    moves = [producer(rows) for rows in passed if not norm_of(rows)]
+    if others or not survey.is_fp32([*norm.nodes, *moves]):
         raise Declined("Q, K and V do not come from one FP32 norm")
-    return Route(norm, list(moves.values()))
+    return Route(norm, moves)
 
 
 def _vector(survey: Survey, weight: gs.Tensor | None, default: float, width: int) -> Array:

@@ -11,6 +11,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import producer
 from trt_pipeline.graph.pattern import op, tensor
+from trt_pipeline.graph.walk import skip_back
 from trt_pipeline.ops.nms.levels import Levels
 from trt_pipeline.surgery.detection.yolo_decode import find_decode
 from trt_pipeline.surgery.fusion.layout import Declined
@@ -61,9 +62,8 @@ def _index(survey: Survey, node: gs.Node) -> gs.Tensor | None:
 
 def _is_from_top_k(index: gs.Tensor) -> bool:
     """Such an index never counts from the end."""
-    while (node := producer(index)) is not None and node.op in ("Cast", "GatherElements", "Identity"):
-        index = node.inputs[0]
-    return node is not None and node.op == "TopK" and index is node.outputs[1]
+    index = skip_back(index, ("Cast", "GatherElements", "Identity"))
+    return (node := producer(index)) is not None and node.op == "TopK" and index is node.outputs[1]
 
 
 RULE = Rule(lambda survey: survey.find("ReduceMax"), rewrite)

@@ -164,6 +164,9 @@ void read(const Node& node, Preprocessing& steps) {
   read_if_present(node["antialias"], steps.antialias);
   read_if_present(node["crop_fraction"], steps.crop_fraction);
   read_if_present(node["crop_rounding"], steps.crop_rounding);
+  read_if_present(node["anchor"], steps.anchor);
+  read_if_present(node["pad_normalised"], steps.pad_normalised);
+  read_if_present(node["processor"], steps.processor);
 }
 
 void read(const Node& node, Tolerance& tolerance) {

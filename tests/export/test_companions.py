@@ -48,8 +48,8 @@ def test_a_processors_sizes(config, expected):
 def test_preprocessing_that_is_not_the_librarys_says_so():
     assert "aspect ratio" in from_processor({"size": {"shortest_edge": 800, "longest_edge": 1333}}, 3).caveat
     pixels, config = np.full((9, 9, 3), 255, np.uint8), from_processor(PROCESSOR, 3)
-    assert not compared(config, pixels, np.full((3, 8, 8), 2)).caveat
-    assert "by up to 64 grey levels" in compared(config, pixels, np.full((3, 8, 8), 1)).caveat
+    assert not compared(config, [(pixels, np.full((3, 8, 8), 2))]).unreadable
+    assert "by up to 64 grey levels" in compared(config, [(pixels, np.full((3, 8, 8), 1))]).unreadable
 
 
 def test_files_beside_an_onnx_model_reach_its_samples(tmp_path):
@@ -77,17 +77,44 @@ def test_a_sentence_transformers_folder(tmp_path, pooling):
     assert model.metadata[TOKENIZER_KEY] == TOKENIZER
 
 
-def test_a_processor_that_normalises_in_its_own_way_is_followed():
-    pixels = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
-    twice = (pixels.transpose(2, 0, 1) / 255 - 0.5) / 0.25 / 0.25 + 1
-    config = compared(from_processor(PROCESSOR, 3), pixels, twice)
-    assert not config.caveat and config.std + config.mean == pytest.approx([1 / 16] * 3 + [7 / 16] * 3, abs=1e-5)
+def test_a_class_has_its_own_rules_for_the_same_keys():
+    vit, mobilevit, efficientnet = (
+        from_processor({**PROCESSOR, "crop_size": 8, "image_processor_type": f"{name}ImageProcessor"}, 3)
+        for name in ("ViT", "MobileViT", "EfficientNet")
+    )
+    assert (vit.resize, vit.channel_order, vit.std) == ("stretch", "rgb", [0.25] * 3)
+    assert (mobilevit.resize, mobilevit.channel_order, mobilevit.std) == ("crop", "bgr", [1])
+    assert efficientnet.std == [1 / 16] * 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"image_processor_type": "NovelImageProcessor"}, "NovelImageProcessor, whose rules are not known"),
+        ({"do_center_crop": True, "crop_size": {"height": 4, "width": 8}}, "another aspect ratio"),
+    ],
+)
+def test_rules_that_are_not_known_stop_until_the_recipe_gives_them(tmp_path, settings, message):
+    model = exported(tmp_path, VISION, {"preprocessor_config.json": PROCESSOR | settings})[1]
+    Image.new("RGB", (16, 4), "white").save(tmp_path / "white.png")
+    with pytest.raises(InputError, match=rf"{message}.*samples\.resize, samples\.mean and samples\.std"):
+        SampleSet(SampleOptions(images=tmp_path, resize="stretch"), model, {})
+    samples = SampleSet(SampleOptions(images=tmp_path, resize="stretch", mean=0, std=0.5), model, {})
+    assert np.unique(samples.batch({"pixel_values": (1, 3, 8, 8)}, 0)["pixel_values"]) == pytest.approx([2])
+
+
+def test_the_librarys_own_result_vouches_for_an_unknown_class():
+    config = from_processor({**PROCESSOR, "image_processor_type": "NovelImageProcessor"}, 3)
+    pixels = np.full((9, 9, 3), 255, np.uint8)
+    assert not compared(config, [(pixels, np.full((3, 8, 8), 2))]).unreadable
+    assert "not known" in compared(config, [(pixels, np.full((3, 8, 8), 2.1))]).unreadable
 
 
 def test_files_about_another_model_are_left_out_and_damaged_ones_refused(tmp_path):
-    assert not exported(tmp_path, VISION.replace("pixel_values", "x"), {"preprocessor_config.json": PROCESSOR})[
-        1
-    ].metadata
+    renamed, files = VISION.replace("pixel_values", "x"), {"preprocessor_config.json": PROCESSOR}
+    assert image_config(exported(tmp_path, renamed, files)[1].metadata).size == (8, 8)
+    (tmp_path / "onnx/other.onnx").touch()
+    assert not exported(tmp_path, renamed, files)[1].metadata
     with pytest.raises(InputError, match=r'cannot read "preprocessor_config\.json"'):
         exported(tmp_path, VISION, {"preprocessor_config.json": "[1]"})
 
@@ -113,5 +140,6 @@ def test_ultralytics_metadata():
     metadata = {"stride": "32", "names": "{0: 'cat'}", "imgsz": "[384, 640]"}
     config = image_config(metadata)
     assert (config.resize, config.antialias, config.size) == ("letterbox", False, (384, 640))
-    assert image_config({**metadata, "task": "classify"}).resize == "crop"
+    assert image_config({**metadata, "task": "classify"}).resize == "stretch"
+    assert image_config({**metadata, "task": "classify", "imgsz": "[224, 224]"}).resize == "crop"
     assert image_config({"names": "{0: 'cat'}"}) is None

@@ -11,15 +11,17 @@ from typing import Any
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.export.image_configs import compared, from_processor, from_timm
 from trt_pipeline.graph.class_names import class_names
-from trt_pipeline.graph.lookups import static_size
+from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.image.options import ModelImageOptions
 from trt_pipeline.inputs.metadata import IMAGES_KEY, TEXT_KEY, TOKENIZER_KEY, TextConfig, set_image_config
 from trt_pipeline.oracle.files import read_npz
+from trt_pipeline.shapes import TensorSpec
 
 PATTERNS = (
     "config.json",
     "preprocessor_config.json",
+    "processor_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "modules.json",
@@ -37,6 +39,8 @@ class Companions:
     """Looked up in each of `folders` in turn."""
 
     folders: Sequence[Path] = field(default_factory=list)
+    #: Whether the model is the only one there, so that the files can be about no other.
+    exclusive: bool = False
 
     @property
     def files(self) -> dict[str, Path]:
@@ -50,7 +54,8 @@ class Companions:
 
 def beside(model: Path) -> Companions:
     folder = model.absolute().parent
-    return Companions([folder, folder.parent] if folder.name == "onnx" else [folder])
+    alone = not any(other.name != model.name for other in folder.glob("*.onnx"))
+    return Companions([folder, folder.parent] if folder.name == "onnx" else [folder], exclusive=alone)
 
 
 def depends_on_them(model: Model) -> bool:
@@ -58,18 +63,24 @@ def depends_on_them(model: Model) -> bool:
 
 
 def annotate(model: Model, companions: Companions) -> None:
-    """A file counts only if the model has the input that it is about, since a folder may hold several models."""
-    inputs = {tensor.name: tensor for tensor in model.graph.inputs}
+    """A folder may hold several models, so a file counts only if this one has the tensor that it is about."""
+    inputs, outputs = specs(model.graph.inputs), specs(model.graph.outputs)
+
+    def find(tensors: Sequence[TensorSpec], name: str, fits: Callable[[TensorSpec], bool]) -> TensorSpec | None:
+        fitting = [spec for spec in tensors if companions.exclusive and fits(spec)]
+        return next((spec for spec in tensors if spec.name == name), fitting[0] if len(fitting) == 1 else None)
+
     readers: dict[str, Callable[[], str | None]] = {}
-    if "pixel_values" in inputs:
-        channels = static_size(inputs["pixel_values"], -3) if len(inputs["pixel_values"].shape or ()) > 2 else None
-        readers[IMAGES_KEY] = lambda: _images(companions, channels or 3)
-    if "input_ids" in inputs and "tokenizer.json" in companions.files:
-        readers[TOKENIZER_KEY] = lambda: companions.files["tokenizer.json"].read_text(encoding="utf-8-sig")
-    if "input_ids" in inputs and companions.files:
-        readers[TEXT_KEY] = lambda: _text(companions).model_dump_json()
-    if readers and any(tensor.name == "logits" for tensor in model.graph.outputs) and not class_names(model.metadata):
-        readers["id2label"] = lambda: _labels(companions.read("config.json"))
+    if image := find(inputs, "pixel_values", lambda spec: len(spec.shape) == 4 and "float" in spec.dtype):
+        readers[IMAGES_KEY] = lambda: _images(companions, 1 if image.shape[-3:-2] == (1,) else 3)
+    # Whether these inputs take that tokenizer's tokens is for the signature to say.
+    if companions.files and any(len(spec.shape) == 2 and "int" in spec.dtype for spec in inputs):
+        if "tokenizer.json" in companions.files:
+            readers[TOKENIZER_KEY] = lambda: companions.files["tokenizer.json"].read_text(encoding="utf-8-sig")
+        if "tokenizer.json" in companions.files or any(spec.name == "input_ids" for spec in inputs):
+            readers[TEXT_KEY] = lambda: _text(companions).model_dump_json()
+    if readers and not class_names(model.metadata) and (logits := find(outputs, "logits", lambda _: True)):
+        readers["id2label"] = lambda: _labels(companions.read("config.json"), logits)
     for key, reader in readers.items():
         try:
             if key not in model.metadata and (value := reader()):
@@ -87,18 +98,25 @@ def annotate_timm(model: Model, config: Mapping[str, Any], folder: Path) -> None
 
 
 def _images(companions: Companions, channels: int) -> str | None:
-    config = companions.read("preprocessor_config.json")
-    return _checked(from_processor(config, channels), companions.folders[0]).model_dump_json() if config else None
+    config = companions.read("preprocessor_config.json") or companions.read("processor_config.json").get(
+        "image_processor"
+    )
+    if not config or "sampling_rate" in config:  # a speech model's has the same name
+        return None
+    found = from_processor(config, channels, companions.read("config.json").get("model_type", ""))
+    return _checked(found, companions.folders[0]).model_dump_json()
 
 
 def _checked(config: ModelImageOptions, folder: Path) -> ModelImageOptions:
-    """The exporter leaves a picture and what the library made of it."""
-    probe = folder / "preprocessed.npz"
-    return compared(config, **read_npz(probe)) if probe.is_file() else config
+    """The exporter leaves pictures and what the library made of them."""
+    probes = [read_npz(path) for path in sorted(folder.glob("preprocessed?.npz"))]
+    return compared(config, [(probe["pixels"], probe["expected"]) for probe in probes]) if probes else config
 
 
-def _labels(config: Mapping[str, Any]) -> str | None:
+def _labels(config: Mapping[str, Any], output: TensorSpec) -> str | None:
     labels = config.get("id2label") or {}
+    if output.name != "logits" and len(labels) not in output.shape:
+        return None
     return None if all(str(label).startswith("LABEL_") for label in labels.values()) else json.dumps(labels)
 
 
@@ -106,10 +124,14 @@ def _text(companions: Companions) -> TextConfig:
     tokenizer, encoder = companions.read("tokenizer_config.json"), companions.read("sentence_bert_config.json")
     modules = {module["type"].rpartition(".")[2]: module["path"] for module in companions.read("modules.json")}
     pooling = companions.read(f"{modules['Pooling']}/config.json") if "Pooling" in modules else {}
-    longest = encoder.get("max_seq_length") or tokenizer.get("model_max_length")
+    limits = (
+        encoder.get("max_seq_length"),
+        tokenizer.get("model_max_length"),
+        _positions(companions.read("config.json")),
+    )
     pad = tokenizer.get("pad_token") or tokenizer.get("eos_token")
     return TextConfig(
-        max_length=longest if longest and longest < _LONGEST else None,
+        max_length=min((limit for limit in limits if limit and limit < _LONGEST), default=None),
         pad_token=pad["content"] if isinstance(pad, dict) else pad,
         padding_side=tokenizer.get("padding_side", "right"),
         lowercase=bool(encoder.get("do_lower_case")),
@@ -117,6 +139,12 @@ def _text(companions: Companions) -> TextConfig:
         normalize="Normalize" in modules,
         other_modules=[name for name in modules if name not in ("Transformer", "Pooling", "Normalize")],
     )
+
+
+def _positions(config: Mapping[str, Any]) -> int | None:
+    """RoBERTa and its kin have 514 for 512 tokens, as they number them from after their padding token."""
+    rows = config.get("max_position_embeddings") or config.get("n_positions")
+    return rows - 2 if rows and config.get("pad_token_id") == 1 and rows % 8 == 2 else rows
 
 
 def _pooling(config: Mapping[str, Any]) -> str | None:

@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from trt_pipeline.export.processor_classes import DEFAULTS, class_name, family
 from trt_pipeline.inputs.image.choice import choose_preprocessing
 from trt_pipeline.inputs.image.options import ImageOptions, ModelImageOptions
-from trt_pipeline.inputs.image.plan import Preprocessing
 from trt_pipeline.shapes import Array, TensorSpec
 
 #: By Pillow's numbers.
 _FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
-#: Old files give `size` as one number. To these processors that is the shorter side, and to the others a square.
-_BY_SHORTER_SIDE = ("clip", "bit", "convnext", "poolformer", "mobilenet", "mobilevit", "detr", "yolos")
 #: transformers resizes with torchvision, whose rounding is not quite Pillow's.
 _SAME_GREY_LEVELS = 3
+#: These divide one side by `crop_pct`, or by LeViT's constant, before they crop.
+_ENLARGING = ("convnext", "poolformer", "levit")
+#: From this size on, ConvNeXt stretches.
+_CONVNEXT_STRETCHES = 384
+_OWN_SIZE = (
+    "the model's own processor gives each photo a size with its own aspect ratio, but a batch has one size, so "
+    "photos were stretched. Give the input the aspect ratio of your photos, or choose with samples.resize."
+)
+_ONE_PIXEL = "the model's own processor rounds a photo's resized side down, so it may be one pixel shorter than here."
+
+
+class _Unsupported(Exception):
+    """A combination of settings that `Preprocessing` cannot express."""
 
 
 def from_timm(config: Mapping[str, Any]) -> ModelImageOptions:
@@ -30,6 +41,7 @@ def from_timm(config: Mapping[str, Any]) -> ModelImageOptions:
             "crop_fraction": config["crop_pct"],
             "interpolation": config["interpolation"] if config["interpolation"] in _FILTERS.values() else "bilinear",
             "pad_value": round(255 * np.mean(config["mean"])) if config["crop_mode"] == "border" else None,
+            "pad_normalised": config["crop_mode"] == "border",
             "scale": 1 / 255,
             **{name: _for_channels(config[name], channels) for name in ("mean", "std")},
             "size": size,
@@ -38,41 +50,114 @@ def from_timm(config: Mapping[str, Any]) -> ModelImageOptions:
     )
 
 
-def from_processor(config: Mapping[str, Any], channels: int) -> ModelImageOptions:
-    """From `preprocessor_config.json`."""
-    normalises = config.get("do_normalize", True) and config.get("image_mean") and config.get("image_std")
+def from_processor(config: Mapping[str, Any], channels: int, model_type: str = "") -> ModelImageOptions:
+    """From `preprocessor_config.json`, by the rules of its class. A file that names no class is read by its keys."""
+    if "data_config" in config:  # a timm model that transformers wraps
+        return from_timm({"crop_mode": "center", **config["data_config"]})
+    name = class_name(config)
+    kind = family(name or model_type)
+    settings = DEFAULTS.get(kind, {}) | {key: value for key, value in config.items() if value is not None}
+    unreadable = ""
+    if kind and kind not in DEFAULTS:
+        unreadable = f"preprocessor_config.json is for {name or model_type}, whose rules are not known here"
+    try:
+        fit = _fit(kind, settings)
+    except _Unsupported as error:
+        fit, unreadable = {}, unreadable or f"preprocessor_config.json {error}, which is not supported"
+    mean, std = _mean_and_std(kind, settings)
     return ModelImageOptions.model_validate(
         {
-            **_fit(config),
             "crop_rounding": "down",
-            "interpolation": _FILTERS.get(config.get("resample", 2), "bilinear"),
-            "channel_order": "bgr" if config.get("do_flip_channel_order") else "rgb",
-            "scale": config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1,
-            **{name: _for_channels(config[f"image_{name}"], channels) for name in ("mean", "std") if normalises},
+            "interpolation": _FILTERS.get(settings.get("resample", 2)),
+            "antialias": settings.get("antialias"),
+            "channel_order": "bgr" if settings.get("do_flip_channel_order") else "rgb",
+            "scale": settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1,
+            "mean": _for_channels(mean, channels),
+            "std": _for_channels(std, channels),
             "origin": "preprocessor_config.json",
+            "unreadable": unreadable,
+            **fit,
         }
     )
 
 
-def _fit(config: Mapping[str, Any]) -> dict[str, Any]:
-    kind = str(config.get("image_processor_type") or config.get("feature_extractor_type")).lower()
-    size = config.get("size") if config.get("do_resize", True) else None
-    if isinstance(size, int) and (config.get("crop_pct") or any(name in kind for name in _BY_SHORTER_SIDE)):
+def _mean_and_std(kind: str, settings: Mapping[str, Any]) -> tuple[Array, Array]:
+    mean, std = np.asarray(settings.get("image_mean", 0.0)), np.asarray(settings.get("image_std", 1.0))
+    # Some files have a mean and a deviation that these classes never use.
+    normalises = settings.get("do_normalize", True) and kind not in ("mobilevit", "glpn", "swin2sr")
+    offset, divisor = (mean, std) if normalises else (np.zeros(()), np.ones(()))
+    if kind == "efficientnet":
+        offset = offset + bool(settings.get("rescale_offset") and settings.get("do_rescale", True))
+        divisor = divisor * std if settings["include_top"] else divisor
+    return offset, divisor
+
+
+def _fit(kind: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    size = settings.get("size", {}) if settings.get("do_resize", True) and kind != "glpn" else {}
+    if isinstance(size, int) and not settings.get("default_to_square", True):
         size = {"shortest_edge": size}
-    shorter, sides = size.get("shortest_edge") if isinstance(size, dict) else None, _sides(size)
-    crop = _sides(config.get("crop_size")) if config.get("do_center_crop") else None
-    if shorter and config.get("crop_pct"):
-        warps = "convnext" in kind and shorter >= 384
-        fit = {"resize": "stretch"} if warps else {"resize": "crop", "crop_fraction": config["crop_pct"]}
-        return {**fit, "size": (shorter, shorter)}
-    if crop and (shorter or sides):
-        fraction = _fraction(crop[0], shorter or (sides or crop)[0])
-        return {"resize": "crop" if shorter else "stretch", "crop_fraction": fraction, "size": crop}
-    caveat = (
-        "the model's own processor keeps each image's aspect ratio, but a batch has one size, so images were "
-        "stretched. Give the input the aspect ratio of your images, or choose with samples.resize."
-    )
-    return {"resize": "stretch", "size": sides or (shorter and (shorter, shorter)), "caveat": "" if sides else caveat}
+    if kind == "donut" and isinstance(size, list):  # its older files have the width first
+        size = size[::-1]
+    sides, edges = _sides(size), size if isinstance(size, dict) else {}
+    shorter = edges.get("shortest_edge")
+    crop = _sides(settings.get("crop_size")) if settings.get("do_center_crop") else None
+    padded = _sides(settings.get("pad_size")) if settings.get("do_pad") else None
+    if kind in ("owlv2", "donut", "zoedepth"):
+        return _own_steps(kind, settings, sides)
+    if padded and padded != (crop or sides):
+        return _padded(edges, padded)
+    if kind == "convnext" and shorter:
+        if shorter >= _CONVNEXT_STRETCHES:
+            return {"resize": "stretch", "size": (shorter, shorter)}
+        crop = shorter, shorter
+    if kind == "poolformer" and sides and sides[0] == sides[1]:
+        shorter, sides = sides[0], None
+    if kind in _ENLARGING and shorter:
+        shorter = int(256 / 224 * shorter) if kind == "levit" else int(shorter / settings["crop_pct"])
+    if crop:
+        return _cropped(crop, shorter, sides)
+    if kind == "dpt" and sides:  # it rounds to one multiple, and may pad to another
+        step, divisor = settings.get("ensure_multiple_of", 1), settings.get("size_divisor", 1)
+        sides = round(sides[0] / step) * step, round(sides[1] / step) * step
+        if settings.get("do_pad") and (sides[0] % divisor or sides[1] % divisor):
+            raise _Unsupported("pads to a size_divisor")
+    exact = sides and not settings.get("keep_aspect_ratio")
+    return {"resize": "stretch", "size": sides or _sides(shorter), "caveat": "" if exact else _OWN_SIZE}
+
+
+def _own_steps(kind: str, settings: Mapping[str, Any], size: tuple[int, int] | None) -> dict[str, Any]:
+    if not (size and settings["do_pad"] and settings.get("do_thumbnail", True)):
+        raise _Unsupported("turns off do_resize, do_pad or do_thumbnail")
+    if kind == "zoedepth":
+        if settings.get("resample", 2) != 2:
+            raise _Unsupported("has a resample other than bilinear")
+        caveat = _OWN_SIZE if settings["keep_aspect_ratio"] else ""
+        return {"resize": "stretch", "processor": kind, "size": size, "caveat": caveat}
+    processor = "donut_aligned" if settings.get("do_align_long_axis") else kind
+    anchor = "top_left" if kind == "owlv2" else "centre"
+    return {"resize": "letterbox", "anchor": anchor, "pad_value": 0, "processor": processor, "size": size}
+
+
+def _padded(edges: Mapping[str, Any], padded: tuple[int, int]) -> dict[str, Any]:
+    """The longer side fills the input, and zeros follow below or to the right, as for SAM."""
+    longest = edges.get("longest_edge")
+    limits = (edges.get("max_height") or longest, edges.get("max_width") or longest)
+    if limits != padded or edges.get("shortest_edge") not in (None, longest):
+        raise _Unsupported("has a pad_size that photos are not resized to fill")
+    fit = {"resize": "letterbox", "anchor": "top_left", "pad_normalised": True, "size": padded}
+    return fit if longest and not edges.get("shortest_edge") else fit | {"caveat": _ONE_PIXEL}
+
+
+def _cropped(crop: tuple[int, int], shorter: int | None, sides: tuple[int, int] | None) -> dict[str, Any]:
+    resized = sides or _sides(shorter)
+    if not resized:
+        raise _Unsupported("crops photos without resizing them")
+    fraction = crop[0] / resized[0]
+    if math.floor(crop[0] / fraction) != resized[0]:  # `Preprocessing` divides by it and rounds down
+        fraction = math.nextafter(fraction, 0)
+    if math.floor(crop[1] / fraction) != resized[1]:
+        raise _Unsupported("has a crop_size of another aspect ratio than its size")
+    return {"resize": "stretch" if sides else "crop", "crop_fraction": fraction, "size": crop, "pad_value": 0}
 
 
 def _sides(size: Any) -> tuple[int, int] | None:
@@ -81,46 +166,29 @@ def _sides(size: Any) -> tuple[int, int] | None:
     return (size, size) if isinstance(size, int) else size and (size[0], size[1])
 
 
-def _fraction(crop: int, resized: int) -> float:
-    """Such that dividing by it and rounding down gives `resized` again."""
-    fraction = crop / resized
-    return fraction if math.floor(crop / fraction) == resized else math.nextafter(fraction, 0)
-
-
 def _for_channels(figures: Any, channels: int) -> list[float]:
     """A model made for grey images from weights for colour ones keeps their three figures."""
     return list(map(float, figures)) if np.size(figures) == channels > 1 else [float(np.mean(figures))]
 
 
-def compared(config: ModelImageOptions, pixels: Array, expected: Array) -> ModelImageOptions:
-    """`config`, corrected to turn `pixels` into what the library's own transform did, or with a caveat."""
-    spec = TensorSpec(name="image", dtype="float32", shape=(1, *expected.shape))
-    if (plan := choose_preprocessing(spec, ImageOptions(), config)) is None:
-        return config
-    error = _grey_levels_apart(plan, pixels, expected)
-    if error <= _SAME_GREY_LEVELS:
-        return config
-    # Some processors normalise in steps of their own, as EfficientNet's does twice.
-    figures = _fitted_figures(plan, pixels, expected)
-    if figures and _grey_levels_apart(plan.model_copy(update=figures), pixels, expected) <= _SAME_GREY_LEVELS:
-        return config.model_copy(update=figures)
-    caveat = (
-        f"the preprocessing read from {config.origin} differs from the library's own by up to {error:.0f} grey "
-        "levels on a test picture. Set resize, crop_fraction, mean and std under samples, or give the samples as npz."
+def compared(config: ModelImageOptions, pictures: Sequence[tuple[Array, Array]]) -> ModelImageOptions:
+    """`config`, judged on pictures and what the library's own transform made of each.
+
+    Agreement vouches even for a class that is not known here. A small difference is a caveat, and a large one stops.
+    """
+    errors = []
+    for pixels, expected in pictures:
+        spec = TensorSpec(name="image", dtype="float32", shape=(1, *expected.shape))
+        if (plan := choose_preprocessing(spec, ImageOptions(), config)) is None:
+            return config
+        ours = plan.apply(Image.fromarray(pixels), expected.shape)[0]
+        errors.append(np.abs(ours - expected) * max(plan.std) / plan.scale)
+    largest = max(error.max() for error in errors)
+    if largest <= _SAME_GREY_LEVELS:
+        return config.model_copy(update={"unreadable": ""})
+    problem = (
+        f"the preprocessing read from {config.origin} differs from the library's own by up to {largest:.0f} grey levels"
     )
-    return config.model_copy(update={"caveat": caveat})
-
-
-def _grey_levels_apart(plan: Preprocessing, pixels: Array, expected: Array) -> float:
-    ours = plan.apply(Image.fromarray(pixels), expected.shape)[0]
-    return float(np.abs(ours - expected).max() * max(plan.std) / plan.scale)
-
-
-def _fitted_figures(plan: Preprocessing, pixels: Array, expected: Array) -> dict[str, list[float]] | None:
-    """The mean and the deviation that give each channel the library's mean and spread."""
-    scaled = plan.model_copy(update={"mean": [0.0], "std": [1.0]}).apply(Image.fromarray(pixels), expected.shape)[0]
-    axes = (1, 2) if plan.layout == "nchw" else (0, 1)
-    if not (scaled.std(axes).all() and expected.std(axes).all()):
-        return None
-    std = scaled.std(axes, np.float64) / expected.std(axes, np.float64)
-    return {"mean": (scaled.mean(axes) - expected.mean(axes) * std).tolist(), "std": std.tolist()}
+    if config.unreadable or max(error.mean() for error in errors) > _SAME_GREY_LEVELS:
+        return config.model_copy(update={"unreadable": config.unreadable or problem})
+    return config.model_copy(update={"caveat": f"{problem} in places. For its exact values, give the samples as npz."})

@@ -43,3 +43,5 @@ def _idle(
             yield ("channel_order",), "the images are grey"
         if all(plan.resize != "letterbox" and plan.crop_fraction <= 1 for plan in plans):
             yield ("pad_value",), "the images are not letterboxed"
+        if all(plan.resize != "letterbox" for plan in plans):
+            yield ("anchor",), "the images are not letterboxed"

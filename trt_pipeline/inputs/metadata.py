@@ -62,8 +62,10 @@ def _from_ultralytics(metadata: Mapping[str, str]) -> ModelImageOptions | None:
     size = literal(metadata.get("imgsz", ""))
     valid = isinstance(size, list | tuple) and len(size) == 2 and all(type(side) is int and side > 0 for side in size)
     classifies, stretches = metadata.get("task") == "classify", metadata.get("head") == "RTDETRDecoder"
+    if classifies and valid:  # only a square input is cropped to
+        stretches = size[0] != size[1]
     return ModelImageOptions(
-        resize="crop" if classifies else "stretch" if stretches else "letterbox",
+        resize="stretch" if stretches else "crop" if classifies else "letterbox",
         antialias=classifies,
         scale=1 / 255,
         size=size if valid else None,

@@ -52,7 +52,9 @@ class SampleSet:
         has_files = options.images or options.text
         beside = load_arrays(options.npz, self._specs, partial=True) if options.npz and has_files else None
         plans = image_preprocessing(options, model, pixel_inputs, beside.inputs if beside else ())
-        told = options.images or options.normalises or self._config
+        if self._config and options.images:
+            self._config.require_settled(options)
+        told = options.images or options.normalises or (self._config and self._config.is_settled(options))
         #: How pictures become each input, where the recipe, a pass or the model says so.
         self.preprocessing = {name: plan for name, plan in plans.items() if told or name in pixel_inputs}
         self._sources = self._open_files(beside)

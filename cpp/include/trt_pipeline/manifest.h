@@ -66,6 +66,10 @@ struct Preprocessing {
   // The image is fitted to the input's size over this, and its centre is cut out.
   double crop_fraction = 1;
   std::string crop_rounding = "even";  // or down: where that cut starts, between two pixels
+  std::string anchor = "centre";       // or top_left: where a letterbox puts the image
+  bool pad_normalised = false;         // the padding is 0 after mean and std, and not pad_value
+  // The transformers class whose own steps fit the image, which `resize` only approximates.
+  std::optional<std::string> processor;
 };
 
 // Limits for one output. Every limit that is set must hold.

@@ -22,12 +22,13 @@ def optional(what: str) -> Iterator[None]:
 
 
 def save_probe(transform: Callable[[Any], Any], folder: Path) -> None:
-    """A picture in which a shift, another filter or other figures would show, and what `transform` makes of it."""
+    """Two pictures that show a shift, another filter or other figures, and what `transform` makes of each."""
     from PIL import Image
 
-    y, x = np.indices((331, 470))
-    waves = np.stack([np.sin(x / 5), np.sin(y / 7), np.sin((x + y) / 11)], axis=-1)
-    pixels = (128 + 100 * waves).astype(np.uint8)
-    expected = np.asarray(transform(Image.fromarray(pixels)), np.float32)
-    if expected.ndim == 3:
-        np.savez(folder / "preprocessed.npz", pixels=pixels, expected=expected)
+    for number, shape in enumerate([(331, 470), (1210, 790)]):
+        y, x = np.indices(shape) * 470 / max(shape)
+        waves = np.stack([np.sin(x / 5), np.sin(y / 7), np.sin((x + y) / 11)], axis=-1)
+        pixels = (128 + 100 * waves).astype(np.uint8)
+        expected = np.asarray(transform(Image.fromarray(pixels)), np.float32)
+        if expected.ndim == 3:
+            np.savez(folder / f"preprocessed{number}.npz", pixels=pixels, expected=expected)

@@ -62,8 +62,13 @@ def _geometry(recipe: ImageOptions, model: ModelImageOptions) -> dict[str, Any]:
         message = f"antialias: false is OpenCV's bilinear resize, so it cannot go with {interpolation}. Remove one."
         raise InputError(message, key=("samples", "antialias"))
     antialias = model.antialias if recipe.antialias is None else recipe.antialias
+    resize = recipe.resize or model.resize or ("crop" if recipe.crop_fraction else "letterbox")
+    own_fit = (recipe.resize, recipe.crop_fraction, recipe.anchor, recipe.pad_value, recipe.antialias)
     return {
-        "resize": recipe.resize or model.resize or ("crop" if recipe.crop_fraction else "letterbox"),
+        "resize": resize,
+        "anchor": (resize == "letterbox" and (recipe.anchor or model.anchor)) or "centre",
+        "pad_normalised": model.pad_normalised and recipe.pad_value is None,
+        "processor": model.processor if set(own_fit) == {None} else None,
         "crop_fraction": recipe.crop_fraction or (same_fit and model.crop_fraction) or 1.0,
         "crop_rounding": model.crop_rounding,
         "interpolation": interpolation,

@@ -20,8 +20,12 @@ def from_frames(plan: Preprocessing, frames: Value, placement: Placement, order:
     elif plan.channel_order != order:
         x = swap_red_and_blue(x, 3)
     left, top, right, bottom = placement.padding
-    if any(placement.padding):
-        x = g.op("Pad", x, g.ints([0, top, left, 0, 0, bottom, right, 0]), g.like(plan.pad_value, x))
+    widths = [0, top, left, 0, 0, bottom, right, 0]
+    if plan.pad_normalised:
+        x = g.op("Pad", normalise(plan, x, axes_after_channels=0), g.ints(widths))
+        return g.transpose(x, [0, 3, 1, 2]) if plan.layout == "nchw" else x
+    if any(widths):
+        x = g.op("Pad", x, g.ints(widths), g.like(plan.pad_value, x))
     if plan.layout == "nchw":
         return normalise(plan, g.transpose(x, [0, 3, 1, 2]), axes_after_channels=2)
     return normalise(plan, x, axes_after_channels=0)

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
-from trt_pipeline.inputs.image.plan import Interpolation, Resize
+from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.image.plan import Anchor, Interpolation, Resize
+from trt_pipeline.inputs.image.processors import Processor
 from trt_pipeline.schema import AnyCase, Options
 
 #: For RGB values from 0 to 1.
@@ -57,6 +59,8 @@ class ImageOptions(Options):
     """`true` resizes as Pillow does, and `false` as OpenCV's bilinear does. By default the model's way, or `true`."""
     pad_value: Annotated[int, Field(ge=0, le=255)] | None = None
     """The grey around a letterboxed image. By default 114."""
+    anchor: Annotated[Anchor, AnyCase] | None = None
+    """Where a letterboxed image lies: `centre` or `top_left`. By default the model's way, or `centre`."""
     channel_order: Order | None = None
     """By default the model's, `rgb`, or what `normalize_input` was told."""
     scale: Scale | None = None
@@ -82,12 +86,28 @@ class ModelImageOptions(ImageOptions):
     """What a model's own configuration says."""
 
     crop_rounding: Literal["even", "down"] = "even"
+    pad_normalised: bool = False
+    processor: Processor | None = None
+    unreadable: str = ""
+    """Why its configuration does not settle how photos are prepared, if it does not."""
     size: tuple[PositiveInt, PositiveInt] | None = None
     """The height and width that it was made for."""
     caveat: str = ""
     """How this differs from the model's own preprocessing, if it does."""
     origin: str = ""
     """Where this was read, such as `preprocessor_config.json`."""
+
+    def is_settled(self, recipe: ImageOptions) -> bool:
+        """Whether this and the recipe together say how photos are prepared."""
+        return not self.unreadable or None not in (recipe.resize, recipe.mean, recipe.std)
+
+    def require_settled(self, recipe: ImageOptions) -> None:
+        if not self.is_settled(recipe):
+            raise InputError(
+                f"{self.unreadable}. Say how photos are prepared with samples.resize, samples.mean and samples.std "
+                "(and scale, crop_fraction, interpolation or channel_order if needed), or give the samples as npz.",
+                key=("samples",),
+            )
 
     def figures(self, order: str) -> dict[str, Any]:
         """`mean` and `std` for channels in this order."""

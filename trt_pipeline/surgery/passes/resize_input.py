@@ -104,12 +104,14 @@ def _plan(tensor: gs.Tensor, config: ModelImageOptions | None, context: Context)
             "Remove interpolation and antialias from samples, or resize outside the engine."
         )
     notes = []
+    if config:
+        config.require_settled(context.images)
     if config and plan.antialias:
         notes.append(
             f"{config.origin or 'the model'} asks for an antialiased {plan.interpolation} resize, and the engine's "
             "is OpenCV's bilinear. evaluate shows what that costs"
         )
-    return plan.model_copy(update={"interpolation": "bilinear", "antialias": False}), notes
+    return plan.for_engine(), notes
 
 
 def _canvas(

@@ -5,7 +5,7 @@ from pycocotools import mask as coco_mask
 
 from trt_pipeline.inputs.image import Placement
 from trt_pipeline.ops.nms.settings import PADDED_OUTPUTS
-from trt_pipeline.records.comparison import DetectionLimits, DetectionOutputs
+from trt_pipeline.records.comparison import DetectionOutputs, DetectionTolerance
 from trt_pipeline.tasks.detection.detections import DetectionsTask
 from trt_pipeline.tasks.drawing import draw
 from trt_pipeline.tasks.scoring import Truth
@@ -22,7 +22,7 @@ def task_for(kind):
     layout = DetectionOutputs(
         layout="padded", **names, score_threshold=0.001, iou_threshold=0.45, max_detections=9, extras={kind: kind}
     )
-    return DetectionsTask(layout, DetectionLimits())
+    return DetectionsTask(layout, DetectionTolerance())
 
 
 def outputs(kind, extra):

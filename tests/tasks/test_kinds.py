@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from trt_pipeline.errors import InputError
-from trt_pipeline.records.comparison import Criteria, Limits
-from trt_pipeline.tasks.outputs import compare_outputs, recognise_kinds
+from tests.signature.observing import judged
+from trt_pipeline.records.comparison import Tolerance
+from trt_pipeline.tasks.outputs import compare_outputs
 
 
 def normal(*shape, seed=0):
@@ -11,17 +11,12 @@ def normal(*shape, seed=0):
 
 
 def criteria_for(values, name="y", **options):
-    image = {"x": (len(values), 3, 64, 64)}
-    return recognise_kinds(Criteria(default=Limits(relative=0.01)), [{name: values}], [image], **options)
+    return judged({name: values}, Tolerance(relative=0.01), **options)
 
 
 def problem(expected, actual):
     [comparison] = compare_outputs({"y": expected}, {"y": np.asarray(actual, np.float32)}, criteria_for(expected))
     return comparison.problem
-
-
-def softmax(logits):
-    return np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
 
 
 def yolo_head():
@@ -31,34 +26,6 @@ def yolo_head():
     )
     head[:, 7, 4:] = [0.9, 0.1, 0.95, 0.1]
     return head.astype(np.float32)
-
-
-@pytest.mark.parametrize(
-    ("values", "name", "kind"),
-    [
-        (normal(8, 10), "y", "classes"),
-        (normal(8, 10, 1, 1), "y", "classes"),
-        (softmax(40 * np.eye(4, dtype=np.float32)), "y", "classes"),
-        (normal(8, 64) / np.linalg.norm(normal(8, 64), axis=1, keepdims=True), "y", "embedding"),
-        (normal(8, 64), "pooler_output", "embedding"),
-        (normal(8, 2) * [1e4, 1], "y", "tensor"),
-        (normal(8, 12, 64), "y", "tensor"),
-        (yolo_head(), "y", "raw_head"),
-    ],
-)
-def test_the_kind_follows_from_the_values(values, name, kind):
-    assert criteria_for(values, name).kinds[name].kind == kind
-
-
-def test_the_recipe_settles_a_kind_if_the_output_can_be_one():
-    assert criteria_for(normal(8, 10), stated={"y": "embedding"}).kinds["y"].kind == "embedding"
-    for stated, message in [
-        ({"y": "class"}, 'mean "classes"'),
-        ({"y": "raw_head"}, "cannot be read"),
-        ({"z": "tensor"}, "no output"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            criteria_for(normal(8, 10), stated=stated)
 
 
 @pytest.mark.parametrize("rows", [1, 4, 32])

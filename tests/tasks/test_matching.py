@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from trt_pipeline.oracle.nms import Detections
-from trt_pipeline.records.comparison import DetectionLimits
+from trt_pipeline.records.comparison import DetectionTolerance
 from trt_pipeline.surgery.detection.nms_nodes import padded_detections
 from trt_pipeline.tasks.detection.matching import match, with_runners_up
 
@@ -14,7 +14,7 @@ def one(box, label=0):
 
 
 def unmatched(wanted, got, candidates=None):
-    found = match(wanted, got, candidates, LAYOUT, DetectionLimits())
+    found = match(wanted, got, candidates, LAYOUT, DetectionTolerance())
     return len(found.lost) + len(found.gained)
 
 

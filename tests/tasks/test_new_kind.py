@@ -1,4 +1,4 @@
-"""A new kind of output is one file in `tasks/`. No other package changes."""
+"""A new kind of output is a task and a recogniser, each a new file. No other package changes."""
 
 import sys
 
@@ -7,6 +7,7 @@ import pytest
 
 from tests.graphs import write
 from trt_pipeline import infer, run, tasks
+from trt_pipeline.signature import outputs
 from trt_pipeline.tasks.registry import defined
 
 MODULE = """
@@ -15,12 +16,8 @@ from trt_pipeline.tasks.task import Measure
 from trt_pipeline.tasks.tensor import Tensor
 
 class Depth(Tensor):
-    kind, turn = "depth", 0
+    kind = "depth"
     measures = Tensor.measures | {"log_error": Measure("log error", brief="log error {:.1g}")}
-
-    @classmethod
-    def recognise(cls, evidence):
-        return evidence.name == "depth"
 
     def measure(self, expected, actual):
         return super().measure(expected, actual) | {"log_error": float(np.abs(np.log(actual / expected)).max())}
@@ -30,16 +27,27 @@ class Depth(Tensor):
 
 KIND = Depth
 """
+RECOGNISER = """
+from trt_pipeline.signature.outputs.evidence import Reading, Recogniser, Support
+
+def read(evidence):
+    return Reading(Support.STRUCTURE, "it comes from an Exp") if evidence.ending.op == "Exp" else None
+
+RECOGNISER = Recogniser("depth", read)
+"""
 
 
 @pytest.fixture
 def depth_kind(tmp_path, monkeypatch):
-    (tmp_path / "depth.py").write_text(MODULE)
-    monkeypatch.setattr(tasks, "__path__", [*tasks.__path__, str(tmp_path)])
+    for package, text in ((tasks, MODULE), (outputs, RECOGNISER)):
+        (folder := tmp_path / package.__name__).mkdir()
+        (folder / "depth.py").write_text(text)
+        monkeypatch.setattr(package, "__path__", [*package.__path__, str(folder)])
     defined.cache_clear()
     yield
     defined.cache_clear()
-    sys.modules.pop("trt_pipeline.tasks.depth", None)
+    for package in (tasks, outputs):
+        sys.modules.pop(f"{package.__name__}.depth", None)
 
 
 def test_a_kind_reaches_check_the_report_and_infer(depth_kind, tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from trt_pipeline.oracle.nms import Detections
-from trt_pipeline.records.comparison import DetectionLimits, DetectionOutputs
+from trt_pipeline.records.comparison import DetectionOutputs, DetectionTolerance
 from trt_pipeline.tasks.detection.matching import match
 
 LAYOUT = DetectionOutputs(
@@ -35,5 +35,5 @@ def row(*lefts):
     ],
 )
 def test_only_an_overlap_at_the_threshold_is_a_tie(seen, expected, actual, unmatched):
-    found = match(seen[expected], seen[actual], seen, LAYOUT, DetectionLimits())
+    found = match(seen[expected], seen[actual], seen, LAYOUT, DetectionTolerance())
     assert len(found.lost) + len(found.gained) == unmatched

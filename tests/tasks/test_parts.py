@@ -3,22 +3,22 @@
 import numpy as np
 import pytest
 
+from tests.signature.observing import judged, signature_of
 from tests.tasks.test_kinds import normal, yolo_head
+from trt_pipeline.check.criteria import as_asked, quantised_criteria
 from trt_pipeline.inputs.cases import Case
-from trt_pipeline.records.comparison import Comparison, Criteria, DetectionOutputs, Limits, Trial
-from trt_pipeline.tasks.criteria import quantised_criteria, quantised_defaults
-from trt_pipeline.tasks.outputs import compare_outputs, excess, recognise_kinds
+from trt_pipeline.recipe.check import CheckOptions
+from trt_pipeline.records.comparison import Comparison, Criteria, DetectionOutputs, Tolerance, Trial
+from trt_pipeline.tasks.outputs import compare_outputs, excess
 from trt_pipeline.tasks.padding import mask_name, with_masks
 from trt_pipeline.tasks.parts import filled_corners, pool_parts
-from trt_pipeline.tasks.tolerances import Tolerances
 
 LENGTHS = np.array([3, 12, 7, 5])
 REAL = np.arange(12) < LENGTHS[:, None]
 
 
 def criteria_for(expected, classes=0, **limits):
-    criteria = Criteria(default=Limits(**{"relative": 0.01} | limits))
-    return recognise_kinds(criteria, [expected], [{"x": (len(expected["y"]), 3, 8, 8)}], classes=classes)
+    return judged(expected, Tolerance(**{"relative": 0.01} | limits), classes=classes)
 
 
 def compare(expected, actual, feeds=None, **options):
@@ -29,7 +29,7 @@ def compare(expected, actual, feeds=None, **options):
 
 def in_int8(expected):
     exact = criteria_for({"y": expected})
-    return quantised_criteria(Tolerances(), exact, quantised_defaults(exact, [{"y": expected}]))
+    return quantised_criteria(exact, [{"y": expected}])
 
 
 def failures(expected, actual, cases, criteria=None):
@@ -107,7 +107,7 @@ def test_noise_within_the_limits_loses_no_class(classes):
 def test_a_rare_class_of_detections_may_not_vanish():
     names = {name: name for name in ("counts", "boxes", "scores", "classes")}
     layout = DetectionOutputs(layout="flat", **names, score_threshold=0.25, iou_threshold=0.5, max_detections=99)
-    criteria = quantised_criteria(Tolerances(), Criteria(default=Limits(), detections=layout), {})
+    criteria = quantised_criteria(Criteria(default=Tolerance(), detections=layout), [])
     boxes = np.float32([[20 * n, 0, 20 * n + 9, 9] for n in range(20)])
     found = {"counts": np.zeros(20, int), "boxes": boxes, "scores": np.full(20, 0.9), "classes": np.arange(20) // 19}
     for photos, problem in ((1, ""), (4, "class 1 loses 4 of its 4 answers")):
@@ -120,15 +120,15 @@ def test_a_rare_class_of_a_raw_head_may_not_vanish():
     expected = np.tile(yolo_head(), (64, 1, 1))
     expected[5::32, 9, 4:] = [0.5, 0.1, 0.1, 0.9]
     actual = expected * np.float32([1] * 7 + [0.3])
-    exact = recognise_kinds(Criteria(default=Limits()), [{"y": expected}], [{"x": (128, 3, 64, 64)}])
-    criteria = quantised_criteria(Tolerances(), exact, quantised_defaults(exact, [{"y": expected}]))
+    exact = judged({"y": expected}, Tolerance())
+    criteria = quantised_criteria(exact, [{"y": expected}])
     assert failures(expected, actual, sweep(128), criteria)["all samples"].startswith("class 2 loses 4 of its 4")
 
 
 def test_an_absolute_limit_holds_for_every_batch_of_a_quantised_graph():
     expected = normal(64, 4, 6)
     actual = expected + (np.arange(64) == 9)[:, None, None]
-    criteria = Tolerances(Limits(absolute=0.5)).over(in_int8(expected))
+    criteria = as_asked(in_int8(expected), CheckOptions(tolerance={"absolute": 0.5}), signature_of({"y": expected}))
     assert failures(expected, actual, sweep(64), criteria) == {
         "all samples": "absolute error is 1, over the limit of 0.5"
     }
@@ -161,7 +161,7 @@ def test_a_faint_region_may_lose_its_edge_at_any_resolution(zoom):
 
 
 def test_a_bundle_from_before_class_maps_keeps_the_limits_that_its_graph_met():
-    criteria = Criteria(default=Limits(relative=0.01, agreement=0.99))
+    criteria = Criteria(default=Tolerance(relative=0.01, agreement=0.99))
     assert compare_outputs({"y": class_map(5)}, {"y": class_map(0)}, criteria)[0].passed
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from trt_pipeline.bundle.reader import Bundle
-from trt_pipeline.errors import InputError
 from trt_pipeline.oracle.files import storable
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.records.comparison import Criteria
@@ -57,15 +56,4 @@ def write_case(
 
 def read_case(bundle: Bundle, case: GoldenCase) -> tuple[dict[str, Array], dict[str, Array]]:
     """The feeds, and the expected outputs as `compare_outputs` takes them. The arrays are mapped and read-only."""
-
-    def read(name: str) -> Array:
-        try:
-            return np.asarray(np.load(bundle.file(name), mmap_mode="r", allow_pickle=False))
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"{bundle.file(name)} is damaged ({error}). Copy the bundle again.") from error
-
-    outputs = case.outputs | case.context
-    if case.candidates and not case.context and bundle.manifest.check:  # as the first release stored it
-        outputs |= dict.fromkeys(context_names(bundle.manifest.check.criteria), case.candidates)
-    feeds, expected = ({tensor: read(name) for tensor, name in files.items()} for files in (case.inputs, outputs))
-    return feeds, expected
+    return case.read(bundle.file)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any, Final, Literal, get_args
 
-from pydantic import JsonValue, field_validator, model_validator
+from pydantic import JsonValue, field_validator
 
 from trt_pipeline.inputs.image import Preprocessing
 from trt_pipeline.records.bench import BenchRecord
 from trt_pipeline.records.check import CheckRecord, GoldenCase
+from trt_pipeline.records.comparison import Criteria
 from trt_pipeline.records.engine import EngineRecord
 from trt_pipeline.records.evaluation import Evaluation
 from trt_pipeline.records.precision import PrecisionRecord
@@ -84,14 +84,11 @@ class Manifest(Record):
         """On reading too, so that `rebuild` and `compare` do not pass on what an earlier release stored."""
         return redact_values(recipe)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _with_summaries(cls, data: Any) -> Any:
-        """The first release kept a check's summary in its stage only."""
-        for name in ("check", "verify") if isinstance(data, dict) else ():
-            with suppress(KeyError, TypeError):  # validation says what is wrong
-                data = data | {name: {"summary": data["stages"][name]["summary"]} | data[name]}
-        return data
+    @property
+    def criteria(self) -> Criteria:
+        """What the engine must meet: the check's limits, on the outputs as the signature reads them."""
+        assert self.check and self.signature
+        return self.signature.judged_by(self.check.criteria)
 
     @property
     def failed_stage(self) -> str | None:

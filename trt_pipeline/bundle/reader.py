@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import ValidationError
 
 from trt_pipeline.bundle.manifest import FORMAT_VERSION, Manifest
+from trt_pipeline.bundle.upgrade import upgrade_fields, with_signature
 from trt_pipeline.errors import InputError
 from trt_pipeline.records.engine import EngineRecord
 from trt_pipeline.storage import sha256_file
@@ -56,7 +57,7 @@ def open_bundle(path: str | Path, *, check_files: bool = True) -> Bundle:
                 raise InputError(f"{file} is missing. {_RESTORE}")
             if sha256_file(file) != expected:
                 raise InputError(f"{file} is damaged: its SHA-256 is not the one in the manifest. {_RESTORE}")
-    return bundle
+    return Bundle(folder, with_signature(bundle.manifest, bundle.file))
 
 
 def _hashes(manifest: Manifest) -> list[tuple[str, str]]:
@@ -84,7 +85,7 @@ def _read_manifest(path: Path) -> Manifest:
             "Upgrade trt-pipeline."
         )
     try:
-        return Manifest.model_validate(data)
+        return Manifest.model_validate(upgrade_fields(data))
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))

@@ -20,7 +20,6 @@ from trt_pipeline.errors import CheckFailed, InputError
 from trt_pipeline.records.engine import Backend, PluginLibrary
 from trt_pipeline.records.precision import TIMING_ONLY
 from trt_pipeline.storage import replacing, sha256_file
-from trt_pipeline.tasks.outputs import tasks_for
 
 _CONFIG, _VERSION = "config.pbtxt", "1"
 
@@ -126,13 +125,11 @@ def _require_distinct_gpus(first: Bundle, other: Bundle) -> None:
 
 
 def _classifier_outputs(bundle: Bundle) -> list[str]:
-    classes, check = len(bundle.manifest.class_names or ()), bundle.manifest.check
-    if not (classes and check):
+    names, signature = bundle.manifest.class_names, bundle.manifest.signature
+    if not (names and signature):
         return []
-    tasks = tasks_for(check.criteria, [spec.name for spec in bundle.engine.outputs])
-    # The first release recorded no kinds, so there the shape alone decides.
-    scores = {task.name for task in tasks if task.kind == "classes" or not check.criteria.kinds}
-    return [spec.name for spec in bundle.engine.outputs if spec.name in scores and spec.shape[1:] == (classes,)]
+    scores = {name for name, meaning in signature.outputs.items() if meaning.kind == "classes"}
+    return [spec.name for spec in bundle.engine.outputs if spec.name in scores and spec.shape[1:] == (len(names),)]
 
 
 def _backend_warning(bundle: Bundle) -> str | None:

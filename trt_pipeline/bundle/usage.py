@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import load_model
@@ -18,7 +17,7 @@ from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.profiles import resolve_profiles
 from trt_pipeline.schema import Options
 from trt_pipeline.shapes import Profile, TensorSpec
-from trt_pipeline.tasks.outputs import recognise_kinds, tasks_for
+from trt_pipeline.tasks.outputs import tasks_of
 from trt_pipeline.tasks.task import Task
 
 FINAL_GRAPH = "graphs/precision.onnx"
@@ -48,15 +47,7 @@ def bundle_feeder(bundle: Bundle) -> Feeder:
 
 def bundle_tasks(bundle: Bundle) -> list[Task]:
     """Empty for a bundle that was not checked."""
-    manifest = bundle.manifest
-    if not (manifest.check and manifest.golden):
-        return []
-    criteria, case = manifest.check.criteria, manifest.golden[0]
-    if not criteria.kinds:  # the first release stored none
-        feeds, expected = read_case(bundle, case)
-        shapes = {name: values.shape for name, values in feeds.items()}
-        criteria = recognise_kinds(criteria, [expected], [shapes], classes=len(manifest.class_names or ()))
-    return tasks_for(criteria, case.outputs)
+    return tasks_of(bundle.manifest.signature) if bundle.manifest.signature else []
 
 
 def _signature(bundle: Bundle) -> tuple[Sequence[TensorSpec], Sequence[Profile]]:

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 
 from trt_pipeline import progress
+from trt_pipeline.check.criteria import as_asked, float_criteria, scaled_criteria, tie_criteria
 from trt_pipeline.check.held_out import Split, split_samples
 from trt_pipeline.check.reference import Reference, blaming_shapes
 from trt_pipeline.check.run import Golden, Subject, runner
 from trt_pipeline.oracle.session import OracleError
 from trt_pipeline.quantize.ties import with_ties_moved
+from trt_pipeline.recipe.check import CheckOptions
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.records.comparison import Comparison, Criteria
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.tasks.criteria import float_criteria, quantised_criteria, scaled_criteria, tie_criteria
 from trt_pipeline.tasks.outputs import compare_outputs, context_names
-from trt_pipeline.tasks.tolerances import Tolerances
 
 #: The default limits are meant for about this drop in a metric, which grows with the square of the error.
 _USUAL_DROP = 0.01
@@ -45,16 +45,13 @@ def _drop_factor(recipe: Recipe) -> float:
     return min(math.sqrt(drop / _USUAL_DROP), _LARGEST_FACTOR)
 
 
-def default_limits(reference: Reference) -> Criteria:
-    return quantised_criteria(Tolerances(), _fp16_limits(reference), reference.quantised_defaults)
-
-
 def quantised_limits(reference: Reference) -> Criteria:
     """What the recipe sets under `check` is taken as it is, unless `precision.limit` scales that too."""
     recipe = reference.recipe
+    criteria = as_asked(reference.quantised_defaults, recipe.check, reference.signature)
     if recipe.check.sets_limits and recipe.precision.limit is None:
-        return reference.quantised_criteria
-    return scaled_criteria(reference.quantised_criteria, limit_factor(recipe))
+        return criteria
+    return scaled_criteria(criteria, limit_factor(recipe))
 
 
 def own_answers(reference: Reference, final: Subject) -> Golden:
@@ -67,7 +64,7 @@ def own_answers(reference: Reference, final: Subject) -> Golden:
 
     other = with_ties_moved(final.model)
     moved = runner(lambda: other, reference.recipe.check.threads)
-    loose, comparisons = default_limits(reference), list[Comparison]()
+    loose, comparisons = reference.quantised_defaults, list[Comparison]()
     for case in progress.track(reference.golden_cases, "measuring the effect of ties"):
         feeds = case.feeds(reference.samples)
         with blaming_shapes(case):
@@ -78,10 +75,5 @@ def own_answers(reference: Reference, final: Subject) -> Golden:
             break
     # Limits in the recipe are for the quantisation, if that is checked, and would be too loose here.
     is_checked = reference.float_model is not reference.expected or not reference.edits.quantised
-    exact = _fp16_limits(reference) if is_checked else reference.criteria
+    exact = float_criteria(CheckOptions(), "fp16", reference.signature) if is_checked else reference.criteria
     return Golden(final, expected, tie_criteria(exact, loose, comparisons))
-
-
-def _fp16_limits(reference: Reference) -> Criteria:
-    limits = float_criteria(Tolerances(), "fp16", reference.outputs, reference.edits.signature)
-    return limits.model_copy(update={"kinds": reference.criteria.kinds})

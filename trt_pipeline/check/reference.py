@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from trt_pipeline import progress
+from trt_pipeline.check.criteria import float_criteria, quantised_criteria
+from trt_pipeline.check.measurable import require_measurable
 from trt_pipeline.check.memo import Memo
 from trt_pipeline.check.original import Original
 from trt_pipeline.check.unquantised import without_activation_qdq
@@ -22,17 +24,17 @@ from trt_pipeline.inputs.source import spread
 from trt_pipeline.oracle.session import CannotRun
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.profiles import resolve_profiles
-from trt_pipeline.records.comparison import Criteria, Limits
+from trt_pipeline.records.comparison import Criteria, Tolerance
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.source import ExportRecord
 from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Profile, Tensors, TensorSpec, format_shape
+from trt_pipeline.signature.outputs.evidence import Observed
+from trt_pipeline.signature.outputs.reading import read_outputs, with_first_axes
 from trt_pipeline.surgery.driver import compose_reference
-from trt_pipeline.tasks.criteria import float_criteria, quantised_criteria, quantised_defaults
-from trt_pipeline.tasks.outputs import context_names, missing_evidence, recognise_kinds, tasks_for
+from trt_pipeline.tasks.outputs import context_names, missing_evidence, tasks_for
 from trt_pipeline.tasks.padding import with_masks
-from trt_pipeline.tasks.tolerances import Tolerances
 
 #: Beside the corners of the profiles, batches with this many input elements in all count as cheap to run.
 _CHEAP_ELEMENTS = 4 << 20
@@ -76,7 +78,17 @@ class Reference:
     @cached_property
     def signature(self) -> Signature:
         """The edited graph's, with what the samples' values add. The manifest stores this one."""
-        return self.edits.signature
+        check, examples = self.recipe.check, self._examples(self.expected)
+        observed = Observed(
+            with_first_axes(self.edits.signature, examples, [case.slots for case in self.cheap_cases]),
+            self.load_edited(),
+            examples,
+            [case.shapes for case in self.cheap_cases],
+            classes=len(self.class_names or ()),
+            ranked=[name for name in self.outputs if check.limits_top_class(name)],
+            labelled=self.recipe.evaluate is not None,
+        )
+        return read_outputs(observed, check.kinds)
 
     @cached_property
     def samples(self) -> SampleSet:
@@ -118,29 +130,13 @@ class Reference:
         raise InputError(f"{reason} For a bundle that is only timed, write samples: noise.", key=("samples",))
 
     @cached_property
-    def tolerances(self) -> Tolerances:
-        return self.recipe.check.tolerances.sparing_integers(self.edits.outputs, self.edits.signature.grouped_outputs)
-
-    @cached_property
-    def limits(self) -> Criteria:
-        """The criteria before any sample has shown what the outputs are for."""
+    def criteria(self) -> Criteria:
         # A graph that came in FP16, or that may use TF32, rounds like FP16 whatever the recipe's precision.
         rounding: str = self.recipe.precision.float_type
         if rounding == "fp32":
             rounding = self.edits.narrow_type or ("fp16" if self.recipe.build.tf32 else "fp32")
-        return float_criteria(self.tolerances, rounding, self.outputs, self.edits.signature)
-
-    @cached_property
-    def criteria(self) -> Criteria:
-        examples = self._examples(self.expected)
-        criteria = recognise_kinds(
-            self.limits,
-            examples,
-            [case.shapes for case in self.cheap_cases],
-            stated=self.recipe.check.kinds,
-            classes=len(self.class_names or ()),
-        )
-        self.tolerances.require_measurable(criteria, examples)
+        criteria = float_criteria(self.recipe.check, rounding, self.signature)
+        require_measurable(self.recipe.check, criteria, self._examples(self.expected))
         counts = {task.class_count for task in tasks_for(criteria, self.outputs)} - {0}
         if (names := self.recipe.class_names) and counts and len(names) not in counts:
             message = f"there are {len(names)} names, and the model has {min(counts)} classes. Give one for each."
@@ -148,12 +144,8 @@ class Reference:
         return criteria
 
     @cached_property
-    def quantised_criteria(self) -> Criteria:
-        return quantised_criteria(self.tolerances, self.criteria, self.quantised_defaults)
-
-    @cached_property
-    def quantised_defaults(self) -> dict[str, Limits]:
-        return quantised_defaults(self.criteria, self._examples(self.float_model))
+    def quantised_defaults(self) -> Criteria:
+        return quantised_criteria(self.criteria, self._examples(self.float_model))
 
     @property
     def class_names(self) -> list[str] | None:
@@ -200,7 +192,7 @@ class Reference:
 
     def _through_passes(self, model: Model) -> Memo:
         evaluate = compose_reference(self.recipe.surgery, self.edits.passes, Original(model, self.recipe.check.threads))
-        context = context_names(self.limits)
+        context = context_names(self.edits.signature.judged_by(Criteria(default=Tolerance())))
 
         def run(feeds: Tensors) -> Tensors:
             values = evaluate(feeds, self.outputs)

@@ -77,7 +77,7 @@ def adapt(feeds: Tensors, model: Model) -> dict[str, Array]:
 def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Golden, folder: Path) -> Findings:
     """Try the cases on the subjects, and write the golden ones to `folder/golden`."""
     samples, corners, found = reference.samples, corner_cases(reference.profiles), Findings()
-    doubts: dict[str, list[str]] = {}
+    warned: dict[str, list[str]] = {}
     ranks: dict[str, tuple[Case, Shape]] = {}
     pooled = [subject for subject in subjects if subject.criteria.pooled]
     fillers = filled_corners(corners, len(samples)) if pooled else []
@@ -90,8 +90,8 @@ def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Gold
             expected = reference.expected(feeds)
         _require_one_rank(ranks, case, expected)
         for task in tasks_for(reference.criteria, expected):
-            for doubt, names in task.doubts(expected, labels).items():
-                doubts.setdefault(doubt, []).extend(names)
+            for warning, names in task.warnings(expected, labels).items():
+                warned.setdefault(warning, []).extend(names)
         _try_case(subjects, due, case, feeds, found)
         if is_golden or found.failure:
             found.golden.append(_write_golden(golden, case, feeds, labels, reference, folder))
@@ -105,7 +105,7 @@ def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Gold
     if not found.failure:
         found.warnings += empty_output_warnings(found.trials, reference.criteria)
         found.warnings += filter(None, [why_unrepeatable(golden.final.model)])
-    found.warnings += [f"{_some(names)} {doubt}" for doubt, names in doubts.items() if names]
+    found.warnings += [f"{_some(names)} {warning}" for warning, names in warned.items() if names]
     return found
 
 

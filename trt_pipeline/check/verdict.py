@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from trt_pipeline import progress
+from trt_pipeline.check.criteria import as_asked, surgery_criteria
 from trt_pipeline.check.memo import Memo
 from trt_pipeline.check.quantised import own_answers, quantised_limits, split
 from trt_pipeline.check.reference import Reference
@@ -20,7 +21,6 @@ from trt_pipeline.records.engine import MAX_TOP_K
 from trt_pipeline.records.fault import Fault, TensorError
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import shapes_at
-from trt_pipeline.tasks.criteria import surgery_criteria
 from trt_pipeline.tasks.summary import summarise
 
 _ROUNDED_WEIGHTS = (
@@ -55,7 +55,7 @@ def check_final_graph(reference: Reference, final: Model, run: Memo, folder: Pat
         criteria=golden.criteria,
         quantised_criteria=next((subject.criteria for subject in subjects if subject.criteria.pooled), None),
         trials=findings.trials,
-        summary=summarise(findings.trials),
+        summary=summarise(findings.trials, golden.criteria),
         warnings=findings.warnings + ([_ROUNDED_WEIGHTS] if unchecked else []),
         fault=fault,
         errors_along_graph=errors,
@@ -83,7 +83,7 @@ def _subjects(reference: Reference, final: Model, run: Memo, holds_out: bool) ->
     narrowed = recipe.precision.type != "fp32"
     exact = reference.criteria if edits.narrow_type else surgery_criteria(reference.criteria)
     if not narrowed:  # with nothing after it, the edited graph is the final one, which the recipe's limits are for
-        exact = reference.tolerances.over(exact)
+        exact = as_asked(exact, recipe.check, reference.signature)
     subjects = [Subject("precision", final, run, expected, reference.criteria)]
     if recipe.precision.is_quantised and not edits.quantised:
         parts = split(reference)

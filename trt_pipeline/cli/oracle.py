@@ -99,23 +99,31 @@ def _parse_taps(taps: Sequence[str], aliases: Mapping[str, str]) -> dict[str, st
 
 
 def _compare(feeds: Tensors, results: Tensors, saved: Tensors, path: Path, check: CheckOptions, model: Path) -> None:
+    from trt_pipeline.check.criteria import float_criteria
     from trt_pipeline.graph.io import load_model
+    from trt_pipeline.inputs.cases import sample_count
     from trt_pipeline.oracle.rounding import narrow_type
-    from trt_pipeline.records.signature import Signature
-    from trt_pipeline.tasks.criteria import float_criteria
-    from trt_pipeline.tasks.outputs import compare_outputs, recognise_kinds
+    from trt_pipeline.records.signature import OutputMeaning, Signature
+    from trt_pipeline.signature.outputs.evidence import Observed
+    from trt_pipeline.signature.outputs.reading import read_outputs, with_first_axes
+    from trt_pipeline.tasks.outputs import compare_outputs
     from trt_pipeline.tasks.padding import with_masks
 
     if missing := [name for name in results if name not in saved]:
         raise InputError(f"{path} lacks {quoted(missing)}. It has {quoted(saved)}: choose with --output and --tap.")
     own = check.model_copy(update={"outputs": {k: v for k, v in check.outputs.items() if k in results}})
     expected = with_masks(feeds, results)
-    criteria = recognise_kinds(
-        float_criteria(own.tolerances, narrow_type(load_model(model)) or "fp32", list(results), Signature()),
+    graph = load_model(model)
+    meanings = {name: OutputMeaning(dtype=values.dtype.name, shape=values.shape) for name, values in results.items()}
+    observed = Observed(
+        with_first_axes(Signature(outputs=meanings), [expected], [sample_count(feeds)]),
+        graph,
         [expected],
         [{name: values.shape for name, values in feeds.items()}],
-        stated={name: kind for name, kind in check.kinds.items() if name in results},
+        ranked=[name for name in results if check.limits_top_class(name)],
     )
+    signature = read_outputs(observed, {name: kind for name, kind in check.kinds.items() if name in results})
+    criteria = float_criteria(own, narrow_type(graph) or "fp32", signature)
     comparisons = compare_outputs(expected, saved, criteria)
     for comparison in comparisons:
         figures = ", ".join(f"{metric} {value:.3g}" for metric, value in comparison.metrics.items())

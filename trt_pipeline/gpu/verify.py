@@ -23,20 +23,20 @@ from trt_pipeline.gpu.execution import Execution
 from trt_pipeline.records.check import CheckRecord, GoldenCase
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
 from trt_pipeline.shapes import Array, Tensors
-from trt_pipeline.tasks.outputs import compare_outputs
+from trt_pipeline.tasks.outputs import compare_outputs, require_known_kinds
 from trt_pipeline.tasks.summary import empty_output_warnings, summarise
 
 
 def verify_engine(bundle: Bundle, evidence: Path) -> CheckRecord:
     """Run every golden case in its own profile. After a failure, `evidence/fault` gets what shows its start."""
-    assert bundle.manifest.check
-    criteria, golden = bundle.manifest.check.criteria, bundle.manifest.golden
+    criteria, golden = bundle.manifest.criteria, bundle.manifest.golden
+    require_known_kinds(criteria)
     with open_engine(bundle.path, bundle.engine) as engine, closing(Execution(engine, specialised=True)) as execution:
         trials = [_try_case(execution, bundle, case, criteria) for case in golden]
     failed = [pair for pair in zip(golden, trials, strict=True) if not pair[1].passed]
     if not failed:
         warnings = empty_output_warnings(trials, criteria)
-        return CheckRecord(criteria=criteria, trials=trials, summary=summarise(trials), warnings=warnings)
+        return CheckRecord(criteria=criteria, trials=trials, summary=summarise(trials, criteria), warnings=warnings)
 
     from trt_pipeline.gpu.debug_build import localise_engine
 

@@ -15,9 +15,9 @@ from trt_pipeline.inputs.cases import sample_count
 from trt_pipeline.nightly.findings import Finding, Verdict
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import CheckRecord
-from trt_pipeline.records.comparison import Comparison, Criteria, Limits
+from trt_pipeline.records.comparison import Comparison, Criteria, Tolerance
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.tasks.outputs import compare_outputs, pool
+from trt_pipeline.tasks.outputs import compare_outputs, pool, require_known_kinds
 
 
 def answers_gate(baseline: Bundle, candidate: Bundle) -> Iterator[Finding]:
@@ -35,7 +35,7 @@ def answers_gate(baseline: Bundle, candidate: Bundle) -> Iterator[Finding]:
 def changed_by_surgery(baseline: Bundle, candidate: Bundle) -> Iterator[tuple[str, str]]:
     """For two bundles of one model: the outputs that the candidate's FP32 graph answers otherwise, and how."""
     quantised = _precision(baseline) in ("int8", "fp8")  # whose limits would hide a real change
-    limits = Criteria(default=Limits(relative=1e-2)) if quantised else _limits(baseline, candidate, baseline)
+    limits = Criteria(default=Tolerance(relative=1e-2)) if quantised else _limits(baseline, candidate, baseline)
     for finding in _compare(baseline, candidate, limits, "the baseline's samples", "graphs/surgery.onnx"):
         if finding.verdict == "fail":
             yield finding.subject, f"the model is the same, and its passes now give other answers: {finding.detail}"
@@ -56,8 +56,9 @@ def _compare(
             gate="answers", subject=f"{output} on {samples}" if output else samples, verdict=verdict, detail=detail
         )
 
-    described, cases = _check(holder).criteria, holder.manifest.golden
-    criteria = limits.model_copy(update={"kinds": described.kinds, "detections": described.detections})
+    assert holder.manifest.signature
+    criteria, cases = holder.manifest.signature.judged_by(limits), holder.manifest.golden
+    require_known_kinds(criteria)
     batches = [read_case(holder, case) for case in cases]
     try:
         model = load_model(runner.file(graph))

@@ -1,7 +1,4 @@
-"""Tensors of the same name, type and shape can still mean something else.
-
-Only what every release has stored is read, so that any baseline will do.
-"""
+"""Tensors of the same name, type and shape can still mean something else."""
 
 from __future__ import annotations
 
@@ -91,7 +88,7 @@ def _pooling(manifest: Manifest) -> dict[str, object]:
 
 
 def _detections(manifest: Manifest) -> DetectionOutputs | None:
-    return manifest.check.criteria.detections if manifest.check else None
+    return manifest.signature.detections if manifest.signature else None
 
 
 def _detection_rules(manifest: Manifest) -> dict[str, object]:

@@ -101,6 +101,7 @@ def surgery(job: Job, exported: Exported, *, will_build: bool) -> Done[Edited]:
     reference = Reference(recipe, exported.record, record, exported.graph.load, graph.load)
     settings = recipe.model_dump(mode="json", include={"batch", "profiles", "samples", "class_names"})
     settings["check"] = recipe.check.model_dump(mode="json", exclude_unset=True)  # INT8 has other defaults than these
+    settings["labelled"] = recipe.evaluate is not None  # which is evidence of what the outputs are
     comparing = {"original": exported.graph.files, "steps": steps, "settings": settings, "tf32": recipe.build.tf32}
     return Done(
         passed(result, ", ".join(map(_brief, record.passes)) or "no passes"),

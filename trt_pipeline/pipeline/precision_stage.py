@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trt_pipeline.check.held_out import calibration_cases
-from trt_pipeline.check.quantised import aim_factor, default_limits, limit_factor, quantised_limits, split
+from trt_pipeline.check.quantised import aim_factor, limit_factor, quantised_limits, split
 from trt_pipeline.check.reference import Reference, blaming_shapes
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import save_model
@@ -130,7 +130,7 @@ def _quantise(job: Job, edited: Edited, inputs: Mapping[str, str], every_case: b
         held_out=len(held_out),
         criteria=quantised_limits(reference),
         aim=aim_factor(job.recipe),
-        defaults=default_limits(reference),
+        defaults=reference.quantised_defaults,
         key=key | {"tools": job.tools},
         force=job.force,
     )

@@ -17,8 +17,7 @@ from trt_pipeline.quantize.grid import Grid
 from trt_pipeline.quantize.write import Fitted, write_sites
 from trt_pipeline.records.comparison import Comparison
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.tasks.criteria import smooth_excess
-from trt_pipeline.tasks.outputs import compare_outputs, excess, pool
+from trt_pipeline.tasks.outputs import compare_outputs, excess, pool, smooth_excess
 
 #: All the trials together get about this many multiplications, and their batches this much memory.
 _MULTIPLICATIONS, _BYTES = 200e9, 256 << 20

@@ -8,7 +8,6 @@ from pydantic import Field
 
 from trt_pipeline.records.comparison import DetectionTolerance, Tolerance
 from trt_pipeline.schema import Options, RecipePath
-from trt_pipeline.tasks.tolerances import Tolerances
 
 MOST_THREADS = 1024
 
@@ -21,7 +20,7 @@ class CheckOptions(Options):
     detections: DetectionTolerance = DetectionTolerance()
     """When two detections count as the same."""
     kinds: dict[str, str] = {}
-    """What an output is, if the samples mislead: `classes`, `label_map`, `embedding`, `raw_head` or `tensor`."""
+    """What an output is, if the evidence does not decide: `classes`, `label_map`, `embedding`, `raw_head` or `tensor`."""
     reference: RecipePath | None = None
     """The float ONNX model to compare with, for a source that someone else has quantised. By default, the
     source without the Q/DQ nodes of its activations."""
@@ -30,9 +29,10 @@ class CheckOptions(Options):
     threads: Annotated[int, Field(gt=0, le=MOST_THREADS)] | None = None
     """Threads for the oracle. Results are bit-identical at a fixed count. By default, one for each core."""
 
-    @property
-    def tolerances(self) -> Tolerances:
-        return Tolerances(self.tolerance, self.outputs, self.detections)
+    def limits_top_class(self, output: str) -> bool:
+        """Whether a limit that only classes can meet applies to this output."""
+        tolerances = (self.tolerance, self.outputs.get(output, Tolerance()))
+        return any(one.top_class is not None or one.each_class is not None for one in tolerances)
 
     @property
     def sets_limits(self) -> bool:

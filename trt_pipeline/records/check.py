@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from trt_pipeline.errors import InputError
 from trt_pipeline.records.comparison import Criteria, Trial
 from trt_pipeline.records.fault import Fault, TensorError
 from trt_pipeline.schema import Record
+from trt_pipeline.shapes import Array
 
 
 class GoldenCase(Record):
@@ -22,6 +29,19 @@ class GoldenCase(Record):
     """For detectors, what the final graph found, to be shown beside the oracle's."""
     samples: list[str] = []
     """What is in each batch slot."""
+
+    def read(self, file: Callable[[str], Path]) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The feeds, and the outputs with their context. `file` finds a file by its name in the manifest."""
+
+        def load(name: str) -> Array:
+            try:
+                return np.asarray(np.load(file(name), mmap_mode="r", allow_pickle=False))
+            except (OSError, ValueError, EOFError) as error:
+                raise InputError(f"{file(name)} is damaged ({error}). Copy the bundle again.") from error
+
+        expected = self.outputs | self.context
+        feeds, outputs = ({tensor: load(name) for tensor, name in files.items()} for files in (self.inputs, expected))
+        return feeds, outputs
 
 
 class Tap(Record):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, JsonValue, NonNegativeFloat, PositiveInt
+from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, NonNegativeFloat, PositiveInt
 
 from trt_pipeline.schema import Options, Record
 from trt_pipeline.shapes import Shape
@@ -15,7 +15,20 @@ NEAR_TIE_AGREEMENT = 0.99
 CANDIDATES = "<nms candidates>"
 
 
-class Limits(Record):
+class _Limits(Options):
+    """A recipe may not name an unknown limit, but a later release's bundle may hold one."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @classmethod
+    def stored(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        unknown = {key: value for key, value in data.items() if key not in cls.model_fields}
+        return cls.model_validate({key: data[key] for key in data.keys() - unknown}).model_copy(update=unknown)
+
+
+class Tolerance(_Limits):
     """Limits for one output. Every limit that is set must hold."""
 
     relative: NonNegativeFloat | None = None
@@ -38,7 +51,7 @@ class Limits(Record):
     a classifier's `top_class`, and 0.75 in a label map."""
 
 
-class DetectionLimits(Record):
+class DetectionTolerance(_Limits):
     """When two detections of one class count as the same."""
 
     iou: Fraction = 0.9
@@ -55,19 +68,15 @@ class DetectionLimits(Record):
         return round((1 - self.iou) / 10, 12) if self.shift is None else self.shift
 
 
-class Tolerance(Options, Limits):
-    """Limits for one output. Every limit that is set must hold."""
-
-
-class DetectionTolerance(Options, DetectionLimits):
-    """When two detections of one class count as the same."""
-
-
 class OutputKind(Record):
-    """What an output is for, as found from the reference's answers on the samples."""
+    """What a task needs to know of its output. The signature decides it."""
 
-    kind: str
+    kind: str = "tensor"
     """Such as `tensor`, `classes`, `label_map`, `embedding` or `raw_head`."""
+    suspected: str | None = None
+    """A kind that the evidence suggests for a plain tensor. It is judged as one, and never answered as one."""
+    batch_axis: int | None = None
+    """The axis that counts samples, if one does."""
     settings: dict[str, JsonValue] = {}
     """What that kind needs to know, such as a head's layout."""
     column_axis: int | None = None
@@ -108,14 +117,16 @@ class DetectionOutputs(Record):
 
 
 class Criteria(Record):
-    """Everything needed to judge a graph's or an engine's outputs."""
+    """The recipe's tolerances resolved for one graph or engine: everything needed to judge its outputs."""
 
-    default: Limits
-    outputs: dict[str, Limits] = {}
+    default: Annotated[Tolerance, BeforeValidator(Tolerance.stored)]
+    outputs: dict[str, Annotated[Tolerance, BeforeValidator(Tolerance.stored)]] = {}
     kinds: dict[str, OutputKind] = {}
-    """By output. One that is not listed is compared as a whole."""
+    """By output, as the signature has them. One that is not listed is compared as a whole."""
     detections: DetectionOutputs | None = None
-    detection_tolerance: DetectionLimits = DetectionLimits()
+    detection_tolerance: Annotated[DetectionTolerance, BeforeValidator(DetectionTolerance.stored)] = (
+        DetectionTolerance()
+    )
     pooled: bool = False
     """Whether the limits apply to all samples together, as for a quantised graph, and not to each batch."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pydantic import JsonValue
 
-from trt_pipeline.records.comparison import DetectionOutputs
+from trt_pipeline.records.comparison import Criteria, DetectionOutputs, OutputKind
 from trt_pipeline.records.surgery import PixelInput
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Shape
@@ -30,7 +30,7 @@ class InputMeaning(TensorMeaning):
     """What it takes once a pass has moved its normalisation into the graph."""
 
 
-class OutputMeaning(TensorMeaning):
+class OutputMeaning(TensorMeaning, OutputKind):
     exact: bool = False
     """Whether its arithmetic after the last learned layer must stay FP32."""
 
@@ -55,3 +55,12 @@ class Signature(Record):
     def grouped_outputs(self) -> tuple[str, ...]:
         """The outputs that are compared together, in any order of their rows."""
         return (*self.detections.names, *self.detections.extras.values()) if self.detections else ()
+
+    def judged_by(self, criteria: Criteria) -> Criteria:
+        """`criteria`'s limits, on the outputs as this signature reads them."""
+        kinds = {
+            name: OutputKind(**{field: getattr(meaning, field) for field in OutputKind.model_fields})
+            for name, meaning in self.outputs.items()
+            if name not in self.grouped_outputs
+        }
+        return criteria.model_copy(update={"kinds": kinds, "detections": self.detections})

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import JsonValue, model_validator
+from pydantic import JsonValue
 
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.placement import Placement
@@ -66,14 +66,6 @@ class Outcome(Record):
     pixel_inputs: dict[str, PixelInput] = {}
     requantised: bool = False
     """Integer layers became float ones, so a value on the edge of a quantised level may round the other way."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _variant_from_details(cls, data: Any) -> Any:
-        """Bundles from before `variant` have it among the details."""
-        if isinstance(data, dict) and "variant" not in data and isinstance(details := data.get("details"), dict):
-            return {**data, "variant": details.get("method") or details.get("target")}
-        return data
 
 
 class PassRecord(Outcome):

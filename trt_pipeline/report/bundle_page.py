@@ -91,7 +91,7 @@ def _tiles(manifest: Manifest) -> dict[str, str]:
         final, before = (scores.engine or scores.final)[scores.metric], scores.reference[scores.metric]
         tiles[f"{metric_label(scores.metric)} (FP32: {before:.3f})"] = f"{final:.3f}"
     if (record := manifest.verify or manifest.check) and record.passed:
-        for name, value in headline_metrics(record.trials).items():
+        for name, value in headline_metrics(record.trials, record.criteria).items():
             tiles[find_measure(name).label.capitalize()] = find_measure(name).spell(value)
     if manifest.precision and manifest.precision.type != "fp32":
         tiles[f"Weights in {manifest.precision.type.upper()}"] = f"{manifest.precision.weight_coverage:.1%}"

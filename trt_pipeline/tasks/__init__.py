@@ -1,1 +1,1 @@
-"""The kinds of output, one to a module: how each is recognised, decoded, compared, scored and drawn."""
+"""The kinds of output, one to a module: how each is decoded, compared, scored and drawn."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,18 +9,17 @@ import numpy as np
 from pydantic import JsonValue
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.records.comparison import Limits
+from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.answers import Answer, ClassNames, class_name
 from trt_pipeline.tasks.scoring import Scorer, Truth
 from trt_pipeline.tasks.tally import CHANCE, Tally, tally_answers
 from trt_pipeline.tasks.task import TOP_CLASS
-from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor, as_rows
-from trt_pipeline.tasks.top_class import among, are_probabilities, lost_answers, typical_lead
+from trt_pipeline.tasks.tensor import Tensor, as_rows
+from trt_pipeline.tasks.top_class import among, lost_answers
 
 _TOP = 5
-_NAMES = re.compile("logit|class|prob", re.IGNORECASE)
 
 
 class ClassSettings(Record):
@@ -29,31 +27,13 @@ class ClassSettings(Record):
     lead: float
     """How far the top class typically lies above the mean of all."""
     classes: int
-    certain: bool = True
-    """If not, the output may be any vector, so `infer` gives its values too."""
 
 
 class Classes(Tensor):
     kind = "classes"
     measures = Tensor.measures | {"top_class": TOP_CLASS}
-    turn = 30
-    quantised = Limits(relative=0.2, agreement=0.9, top_class=0.8)
+    quantised = Tolerance(relative=0.2, agreement=0.9, top_class=0.8)
     classes_by_batch = False
-
-    @classmethod
-    def recognise(cls, evidence: Evidence) -> bool:
-        if (rows := evidence.rows) is None:
-            return False
-        return evidence.classes == rows.shape[1] or are_probabilities(rows) or not evidence.uneven
-
-    @classmethod
-    def settings(cls, evidence: Evidence) -> Settings | None:
-        if (rows := evidence.rows) is None:
-            return None
-        lead = typical_lead(rows)
-        width, probabilities = rows.shape[1], are_probabilities(rows)
-        certain = probabilities or evidence.classes == width or bool(_NAMES.search(evidence.name))
-        return ClassSettings(probabilities=probabilities, lead=lead, classes=width, certain=certain).model_dump()
 
     @property
     def _settings(self) -> ClassSettings:
@@ -65,7 +45,7 @@ class Classes(Tensor):
 
     @property
     def judges_answers(self) -> bool:
-        return self._settings.certain
+        return not self.found.suspected
 
     def count(self, expected: Array, actual: Array, real: Array | None) -> tuple[dict[str, float], Tally | None]:
         metrics, _ = super().count(expected, actual, real)
@@ -96,8 +76,7 @@ class Classes(Tensor):
                 rows = np.exp(rows - rows.max(axis=1, keepdims=True))
             rows /= rows.sum(axis=1, keepdims=True)
         order = np.argsort(-rows, axis=1, kind="stable")[:, :_TOP]
-        raw = [None] * len(rows) if self._settings.certain else super().answers(outputs, len(rows))
-        return [TopClasses(best, row[best], own) for row, best, own in zip(rows, order, raw, strict=True)]
+        return [TopClasses(best, row[best]) for row, best in zip(rows, order, strict=True)]
 
     def scorer(self) -> Scorer:
         return _TopK()
@@ -107,17 +86,14 @@ class Classes(Tensor):
 class TopClasses(Answer):
     classes: Array
     scores: Array
-    #: The output as it is, if it may not be a classifier's.
-    raw: Answer | None = None
 
     def to_json(self, names: ClassNames) -> dict[str, JsonValue]:
         pairs = zip(self.classes.tolist(), self.scores.tolist(), strict=True)
         top: JsonValue = [{"class": index, "name": class_name(index, names), "score": p} for index, p in pairs]
-        return {"classes": top} | (self.raw.to_json(names) if self.raw else {})
+        return {"classes": top}
 
     def lines(self, names: ClassNames) -> list[str]:
-        top = [f"{p:.3f}  {class_name(index, names)}" for index, p in zip(self.classes, self.scores, strict=True)]
-        return [*self.raw.lines(names), "If these are logits:", *top] if self.raw else top
+        return [f"{p:.3f}  {class_name(index, names)}" for index, p in zip(self.classes, self.scores, strict=True)]
 
     def caption(self, names: ClassNames) -> str:
         return f"{class_name(self.classes[0], names)} {self.scores[0]:.2f}"

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from trt_pipeline.records.comparison import Limits
+from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array
-from trt_pipeline.tasks.columns import distinct_rows
 from trt_pipeline.tasks.tally import Tally, tally_answers
 from trt_pipeline.tasks.task import TOP_CLASS
-from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor, is_discrete
-from trt_pipeline.tasks.top_class import among, are_probabilities, lost_answers, typical_lead
+from trt_pipeline.tasks.tensor import Tensor
+from trt_pipeline.tasks.top_class import among, lost_answers
 
-_NAMES = re.compile("logit|class|prob|seg", re.IGNORECASE)
 #: The share that each class must keep. FP16 can cost a faint region a fifth of its pixels, and a map a thousandth.
 _EACH_CLASS = 0.75
 #: What chance may lose, as `tally.CHANCE` counts it: of integers that may be near ties, and of a small map.
@@ -37,31 +34,7 @@ class LabelMapSettings(Record):
 class LabelMap(Tensor):
     kind = "label_map"
     measures = Tensor.measures | {"top_class": TOP_CLASS}
-    turn = 40
-    takes_integers = True
-    quantised = Limits(relative=0.15, agreement=0.9, top_class=0.8)
-
-    @classmethod
-    def recognise(cls, evidence: Evidence) -> bool:
-        if is_discrete(evidence.batches[0]):
-            return True
-        if (axis := _class_axis(evidence)) is None:
-            return False
-        first, rows = evidence.batches[0], distinct_rows(evidence.batches, axis)
-        if evidence.has_top_class or evidence.classes == first.shape[axis] or _NAMES.search(evidence.name):
-            return True
-        # A rare class's score hardly varies, so a classifier that has one can look like a table of quantities.
-        competing = first.ndim == 2 and rows.shape[1] > 2 and len(set(rows.argmax(axis=1))) > 1
-        return competing or are_probabilities(rows)
-
-    @classmethod
-    def settings(cls, evidence: Evidence) -> Settings | None:
-        if is_discrete(evidence.batches[0]):
-            return {}
-        if (axis := _class_axis(evidence)) is None:
-            return None
-        lead = typical_lead(distinct_rows(evidence.batches, axis))
-        return LabelMapSettings(class_axis=axis, lead=lead).model_dump()
+    quantised = Tolerance(relative=0.15, agreement=0.9, top_class=0.8)
 
     @cached_property
     def _settings(self) -> LabelMapSettings:
@@ -98,31 +71,6 @@ def _tally(classes: Array, lost: Array, real: Array) -> Tally:
     chance = _CHANCE_OF_ANSWERS if side == 1 else max(_CHANCE_OF_POSITIONS, side / _SIDE_FOR_A_POSITION)
     rows = np.repeat(np.arange(len(real)), np.count_nonzero(real.reshape(len(real), -1), axis=1))
     return tally_answers(rows, classes[real], lost[real], len(classes), chance)
-
-
-def _class_axis(evidence: Evidence) -> int | None:
-    """The second axis or the last, whichever the evidence leaves."""
-    batches, shape = evidence.batches, evidence.batches[0].shape
-    if len(shape) < 2 or any(batch.ndim != len(shape) or not batch.size for batch in batches):
-        return None
-    last = len(shape) - 1
-    axes = [
-        axis for axis in sorted({1, last}) if shape[axis] > 1 and all(b.shape[axis] == shape[axis] for b in batches)
-    ]
-    for clue in (
-        [axis for axis in axes if shape[axis] == evidence.classes],
-        [axis for axis in axes if are_probabilities(distinct_rows(batches, axis))],
-    ):
-        if len(clue) == 1:
-            return clue[0]
-    if last <= 2:
-        return axes[0] if len(axes) == 1 else None
-    # A map is laid out as the image is, unless it is square the other way.
-    if (shape[1] == shape[2]) != (shape[-2] == shape[-1]):
-        axis = last if shape[1] == shape[2] else 1
-    else:
-        axis = last if evidence.image and evidence.image[1] not in (1, 3) else 1
-    return axis if axis in axes else None
 
 
 KIND = LabelMap

@@ -1,4 +1,4 @@
-"""Finding the kinds that this package's modules define, so that adding one is adding a file."""
+"""Finding the kinds that a package's modules define, so that adding one is adding a file."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ from importlib import import_module
 from pkgutil import walk_packages
 from typing import Any
 
-from trt_pipeline import tasks
-
 
 @functools.cache
-def defined(name: str) -> list[Any]:
+def defined(name: str, package: str = "trt_pipeline.tasks") -> list[Any]:
     """The value of the global `name` in each module that has one."""
-    modules = (import_module(module.name) for module in walk_packages(tasks.__path__, f"{tasks.__name__}."))
+    found = walk_packages(import_module(package).__path__, f"{package}.")
+    modules = (import_module(module.name) for module in found)
     return [getattr(module, name) for module in modules if hasattr(module, name)]

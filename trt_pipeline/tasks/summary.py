@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
 from trt_pipeline.tasks.outputs import find_measure, task_named
+from trt_pipeline.text import counted
 
 
 @dataclass(frozen=True)
@@ -42,18 +43,23 @@ def main_error(trials: Sequence[Trial], criteria: Criteria) -> float | None:
     return max((error for error in errors if error is not None), default=None)
 
 
-def headline_metrics(trials: Sequence[Trial]) -> dict[str, float]:
+def headline_metrics(trials: Sequence[Trial], criteria: Criteria) -> dict[str, float]:
     """The worst of each measure that a summary shows, over all outputs."""
-    rows = [row.metrics for row in final_worst_cases(trials)]
+    # An output that only may be a classifier's is judged by its top class, but not presented as one.
+    unsure = {name for name, found in criteria.kinds.items() if found.suspected}
+    rows = [
+        {name: value for name, value in row.metrics.items() if name != "top_class" or row.output not in unsure}
+        for row in final_worst_cases(trials)
+    ]
     names = dict.fromkeys(name for metrics in rows for name in metrics if find_measure(name).brief)
     return {name: find_measure(name).worst([metrics[name] for metrics in rows if name in metrics]) for name in names}
 
 
-def summarise(trials: Sequence[Trial]) -> str:
+def summarise(trials: Sequence[Trial], criteria: Criteria) -> str:
     """The worst errors of the last graph or engine tried, in one line."""
     count = _batches(trials, trials[-1].subject)
-    figures = (find_measure(name).brief.format(value) for name, value in headline_metrics(trials).items())
-    return ", ".join([f"{count} batch{'es' * (count != 1)}", *figures])
+    figures = (find_measure(name).brief.format(value) for name, value in headline_metrics(trials, criteria).items())
+    return ", ".join([counted(count, "batch", "batches"), *figures])
 
 
 def empty_output_warnings(trials: Sequence[Trial], criteria: Criteria) -> list[str]:

@@ -90,7 +90,7 @@ class Task(ABC):
         """Something to score answers against labels, if this kind has a standard metric."""
         return None
 
-    def doubts(self, expected: Tensors, samples: Sequence[str]) -> dict[str, list[str]]:
+    def warnings(self, expected: Tensors, samples: Sequence[str]) -> dict[str, list[str]]:
         """The samples on which agreeing says less than it seems to, by the end of a sentence about them."""
         return {}
 

@@ -10,40 +10,13 @@ import numpy as np
 from pydantic import JsonValue
 
 from trt_pipeline.oracle.metrics import distances, finite, incomparable
-from trt_pipeline.records.comparison import Comparison, Limits, OutputKind
-from trt_pipeline.shapes import Array, Shape, Tensors, format_shape
+from trt_pipeline.records.comparison import Comparison, OutputKind, Tolerance
+from trt_pipeline.shapes import Array, Tensors, format_shape
 from trt_pipeline.tasks.answers import Answer, ClassNames
 from trt_pipeline.tasks.columns import column_errors, column_limit
 from trt_pipeline.tasks.padding import mask_name
 from trt_pipeline.tasks.tally import Tallied, Tally
 from trt_pipeline.tasks.task import EACH_CLASS, Measure, Metrics, Task
-
-Settings = dict[str, JsonValue]
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What is known of an output when its kind is decided."""
-
-    name: str
-    #: The reference's values for some batches of samples.
-    batches: Sequence[Array]
-    #: Whether some columns are on a smaller scale than the others.
-    uneven: bool = False
-    #: How many classes the model or the recipe names.
-    classes: int = 0
-    #: The shape of the input that takes images, for the first of the batches.
-    image: Shape | None = None
-    #: Whether the recipe sets a limit on its top class.
-    has_top_class: bool = False
-
-    @property
-    def rows(self) -> Array | None:
-        """All the samples' vectors, if the output is one for each sample."""
-        widths = {batch.shape[1:] for batch in self.batches}
-        if len(widths) != 1 or sum(size > 1 for size in next(iter(widths))) != 1:
-            return None
-        return np.concatenate([as_rows(batch) for batch in self.batches])
 
 
 class Tensor(Task):
@@ -57,27 +30,14 @@ class Tensor(Task):
         "each_class": EACH_CLASS,
     }
     main_measure = "relative"
-    #: Kinds are asked to recognise an output in this order.
-    turn: ClassVar[int] = 100
     #: The default limits of an INT8 or FP8 graph, over all samples together.
-    quantised: ClassVar[Limits] = Limits(relative=0.15, agreement=0.9)
-    #: Whether an integer or boolean output can be of this kind.
-    takes_integers: ClassVar[bool] = False
+    quantised: ClassVar[Tolerance] = Tolerance(relative=0.15, agreement=0.9)
     #: Whether one batch holds enough answers to judge each class. Otherwise only pooling does.
     classes_by_batch: ClassVar[bool] = True
 
-    def __init__(self, name: str, tolerance: Limits, found: OutputKind | None = None) -> None:
+    def __init__(self, name: str, tolerance: Tolerance, found: OutputKind | None = None) -> None:
         self.name, self.outputs, self.tolerance = name, (name,), tolerance
         self.found = found or OutputKind(kind=self.kind)
-
-    @classmethod
-    def recognise(cls, evidence: Evidence) -> bool:
-        return True
-
-    @classmethod
-    def settings(cls, evidence: Evidence) -> Settings | None:
-        """What to store for later comparisons, or `None` if the output cannot be of this kind."""
-        return {}
 
     @property
     def judges_answers(self) -> bool:
@@ -148,8 +108,9 @@ class Tensor(Task):
         return {"column": column_limit(relative, self.found.columns)} if self.found.columns else {}
 
     def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
-        values = outputs[self.name]
-        rows = list(values) if values.shape[:1] == (samples,) else [values] * samples
+        """An output with no batch axis belongs whole to each sample."""
+        values, axis = outputs[self.name], self.found.batch_axis
+        rows = [values] * samples if axis is None else list(np.moveaxis(values, axis, 0))
         return [Values(self.name, np.asarray(row)) for row in rows]
 
     def _errors(self, expected: Array, actual: Array) -> dict[str, float]:
@@ -171,10 +132,11 @@ class Values(Answer):
 
     def lines(self, names: ClassNames) -> list[str]:
         first = ", ".join(f"{value:.4g}" for value in self.values.reshape(-1)[:6].astype(np.float64))
-        return [f"{self.name} {format_shape(self.values.shape)}: {first}{', ...' * (self.values.size > 6)}"]
+        more = ", ..." if self.values.size > 6 else ""
+        return [f"{self.name} {format_shape(self.values.shape)}: {first}{more}"]
 
 
-def compare_arrays(name: str, expected: Array, actual: Array, tolerance: Limits) -> Comparison:
+def compare_arrays(name: str, expected: Array, actual: Array, tolerance: Tolerance) -> Comparison:
     """As a whole, for tensors that are no model's answers."""
     return Tensor(name, tolerance).compare({name: expected}, {name: actual})
 

@@ -7,14 +7,14 @@ import numpy as np
 from trt_pipeline.shapes import Array
 
 #: Masked logits lie at or below this.
-_MASKED = -1e4
+MASKED = -1e4
 #: A loose limit on the error excuses no wider a tie than BF16's, and within a single class than FP16's.
 _WIDEST_TIE, _WIDEST_CLASS_TIE = 5e-2, 1e-2
 
 
 def leads(scores: Array) -> Array:
     """How far the top class lies above the mean of all. Classes are along the last axis."""
-    live = scores > _MASKED
+    live = scores > MASKED
     means = scores.sum(axis=-1, where=live, dtype=np.float64) / np.maximum(live.sum(axis=-1), 1)
     return np.asarray(np.maximum(scores.max(axis=-1) - means, 0))
 

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from trt_pipeline.inputs.image import Placement
 from trt_pipeline.oracle.nms import Detections
-from trt_pipeline.records.comparison import DetectionLimits
+from trt_pipeline.records.comparison import DetectionTolerance
 from trt_pipeline.shapes import Array
 from trt_pipeline.tasks.detection.extra import Extra
 from trt_pipeline.tasks.detection.objects import Objects
@@ -26,7 +26,7 @@ class Angles(Extra):
         difference = expected.extras["angles"].astype(np.float64) - actual.extras["angles"]
         return {"angle_error": float(np.abs((difference + np.pi / 2) % np.pi - np.pi / 2).max())}
 
-    def limits(self, tolerance: DetectionLimits) -> dict[str, float]:
+    def limits(self, tolerance: DetectionTolerance) -> dict[str, float]:
         # A corner lies half the box's size from its centre.
         return {"angle_error": 2 * tolerance.shift_limit}
 

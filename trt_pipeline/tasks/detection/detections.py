@@ -10,7 +10,7 @@ import numpy as np
 
 from trt_pipeline.errors import quoted
 from trt_pipeline.oracle.nms import Detections, pad
-from trt_pipeline.records.comparison import CANDIDATES, Comparison, DetectionLimits, DetectionOutputs
+from trt_pipeline.records.comparison import CANDIDATES, Comparison, DetectionOutputs, DetectionTolerance
 from trt_pipeline.shapes import Array, Tensors, format_shape
 from trt_pipeline.tasks.answers import Answer
 from trt_pipeline.tasks.detection.extra import known_extras
@@ -56,9 +56,9 @@ class DetectionsTask(Task):
     main_measure = "score_error"
     drawn = True
     #: The default limits of an INT8 or FP8 graph, over all samples together.
-    quantised = DetectionLimits(iou=0.6, score=0.15, unmatched=0.1, shift=0.05)
+    quantised = DetectionTolerance(iou=0.6, score=0.15, unmatched=0.1, shift=0.05)
 
-    def __init__(self, layout: DetectionOutputs, tolerance: DetectionLimits) -> None:
+    def __init__(self, layout: DetectionOutputs, tolerance: DetectionTolerance) -> None:
         self.layout, self.tolerance = layout, tolerance
         self.outputs, self.context = (*layout.names, *layout.extras.values()), (layout.candidates,)
         self.extras = [extra for kind, extra in known_extras().items() if kind in layout.extras]
@@ -125,7 +125,7 @@ class DetectionsTask(Task):
     def scorer(self) -> Scorer:
         return DetectionScorer(self.layout)
 
-    def doubts(self, expected: Tensors, samples: Sequence[str]) -> dict[str, list[str]]:
+    def warnings(self, expected: Tensors, samples: Sequence[str]) -> dict[str, list[str]]:
         if self.layout.candidates not in expected:
             return {}
         last_classes = expected[self.layout.candidates][:, -1, 5]
@@ -170,7 +170,7 @@ class DetectionsTask(Task):
 
 
 def compare_detections(
-    expected: Tensors, actual: Tensors, layout: DetectionOutputs, tolerance: DetectionLimits
+    expected: Tensors, actual: Tensors, layout: DetectionOutputs, tolerance: DetectionTolerance
 ) -> Comparison:
     return DetectionsTask(layout, tolerance).compare(expected, actual)
 

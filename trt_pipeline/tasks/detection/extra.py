@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import JsonValue
 
 from trt_pipeline.oracle.nms import Detections
-from trt_pipeline.records.comparison import DetectionLimits
+from trt_pipeline.records.comparison import DetectionTolerance
 from trt_pipeline.shapes import Array
 from trt_pipeline.tasks.registry import defined
 from trt_pipeline.tasks.task import Measure
@@ -44,7 +44,7 @@ class Extra(ABC):
         """The worst over one or more detections, which are paired row for row."""
 
     @abstractmethod
-    def limits(self, tolerance: DetectionLimits) -> dict[str, float]: ...
+    def limits(self, tolerance: DetectionTolerance) -> dict[str, float]: ...
 
     @abstractmethod
     def to_json(self, found: Objects, row: int) -> dict[str, JsonValue]: ...

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from trt_pipeline.inputs.image import Placement
 from trt_pipeline.oracle.nms import Detections
-from trt_pipeline.records.comparison import DetectionLimits
+from trt_pipeline.records.comparison import DetectionTolerance
 from trt_pipeline.tasks.detection.extra import CocoMetric, Extra
 from trt_pipeline.tasks.detection.objects import Objects
 from trt_pipeline.tasks.drawing import class_colour
@@ -38,7 +38,7 @@ class Keypoints(Extra):
             "keypoint_confidence": float(np.abs(wanted[..., 2:] - got[..., 2:]).max(initial=0)),
         }
 
-    def limits(self, tolerance: DetectionLimits) -> dict[str, float]:
+    def limits(self, tolerance: DetectionTolerance) -> dict[str, float]:
         return {"keypoint_shift": tolerance.shift_limit, "keypoint_confidence": tolerance.score}
 
     def placed(self, before: Detections, after: Detections, placement: Placement) -> Detections:

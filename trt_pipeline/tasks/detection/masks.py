@@ -9,7 +9,7 @@ from PIL import Image
 from pydantic import JsonValue
 
 from trt_pipeline.oracle.nms import Detections
-from trt_pipeline.records.comparison import DetectionLimits
+from trt_pipeline.records.comparison import DetectionTolerance
 from trt_pipeline.shapes import Array
 from trt_pipeline.tasks.detection.extra import CocoMetric, Extra
 from trt_pipeline.tasks.detection.objects import Objects
@@ -28,7 +28,7 @@ class Masks(Extra):
     def measure(self, expected: Detections, actual: Detections) -> dict[str, float]:
         return {"mask_iou": min(map(_iou, expected.extras["masks"], actual.extras["masks"]))}
 
-    def limits(self, tolerance: DetectionLimits) -> dict[str, float]:
+    def limits(self, tolerance: DetectionTolerance) -> dict[str, float]:
         return {"mask_iou": tolerance.iou}
 
     def to_json(self, found: Objects, row: int) -> dict[str, JsonValue]:

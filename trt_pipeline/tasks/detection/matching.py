@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trt_pipeline.oracle.nms import Detections, pairwise_iou
-from trt_pipeline.records.comparison import DetectionLimits, DetectionOutputs
+from trt_pipeline.records.comparison import DetectionOutputs, DetectionTolerance
 from trt_pipeline.shapes import Array
 
 #: The largest ratio of a box's sides when it is compared.
@@ -30,7 +30,7 @@ def match(
     got: Detections,
     candidates: Detections | None,
     layout: DetectionOutputs,
-    tolerance: DetectionLimits,
+    tolerance: DetectionTolerance,
 ) -> Matching:
     """Pair detections by class, IoU and score. Only a near tie at a threshold excuses one from having a partner."""
     alike = _alike(wanted, got, tolerance)
@@ -50,7 +50,9 @@ def match(
     return Matching(wanted[rows[same]], got[columns[same]], wanted[must_find], got[must_explain])
 
 
-def _beaten(seen: Detections, wanted: Detections, layout: DetectionOutputs, tolerance: DetectionLimits) -> Detections:
+def _beaten(
+    seen: Detections, wanted: Detections, layout: DetectionOutputs, tolerance: DetectionTolerance
+) -> Detections:
     """The boxes, in any of their classes, that one of their own class suppressed. A tie spares no others."""
     if "angles" in wanted.extras:  # a rotated box may be suppressed by one that did not survive either
         return seen
@@ -68,7 +70,11 @@ def _among(seen: Detections, kept: Detections) -> Array:
 
 
 def _may_survive(
-    gained: Detections, kept: Detections, seen: Detections | None, layout: DetectionOutputs, tolerance: DetectionLimits
+    gained: Detections,
+    kept: Detections,
+    seen: Detections | None,
+    layout: DetectionOutputs,
+    tolerance: DetectionTolerance,
 ) -> Array:
     """An IoU at the threshold may spare a box that the reference suppressed, and so set off other changes."""
     margin, overlaps = 2 * tolerance.shift_limit, _overlaps(gained, kept)  # both boxes move
@@ -79,7 +85,7 @@ def _may_survive(
 
 
 def _may_be_suppressed(
-    lost: Detections, kept: Detections, layout: DetectionOutputs, tolerance: DetectionLimits
+    lost: Detections, kept: Detections, layout: DetectionOutputs, tolerance: DetectionTolerance
 ) -> Array:
     better = kept.scores > lost.scores[:, None] - tolerance.score
     overlapping = _overlaps(lost, kept) > max(layout.iou_threshold - 2 * tolerance.shift_limit, 0)
@@ -97,7 +103,7 @@ def _cutoff(detections: Detections, layout: DetectionOutputs) -> float:
     return -np.inf if layout.score_threshold is None else layout.score_threshold
 
 
-def _rivals(first: Detections, second: Detections, tolerance: DetectionLimits) -> Array:
+def _rivals(first: Detections, second: Detections, tolerance: DetectionTolerance) -> Array:
     close: Array = np.abs(first.scores[:, None] - second.scores) <= tolerance.score
     return close & np.equal.outer(first.classes, second.classes)
 
@@ -115,11 +121,11 @@ def _thickened(boxes: Array) -> Array:
     return np.concatenate([centre - half, centre + half], axis=1)
 
 
-def _alike(first: Detections, second: Detections, tolerance: DetectionLimits) -> Array:
+def _alike(first: Detections, second: Detections, tolerance: DetectionTolerance) -> Array:
     return _rivals(first, second, tolerance) & (closeness(first, second) >= tolerance.iou)
 
 
-def _other_class(wanted: Detections, seen: Detections, tolerance: DetectionLimits) -> Array:
+def _other_class(wanted: Detections, seen: Detections, tolerance: DetectionTolerance) -> Array:
     """Pairs of one box whose best two classes nearly tie. A box that is kept in both classes has no such choice."""
     close = np.abs(wanted.scores[:, None] - seen.scores) <= tolerance.score
     return np.asarray(_same_box(wanted, seen) & close & ~_among(seen, wanted))
@@ -140,7 +146,7 @@ def _tied(
     got: Detections,
     seen: Detections,
     layout: DetectionOutputs,
-    tolerance: DetectionLimits,
+    tolerance: DetectionTolerance,
 ) -> Array:
     """Pairs where `got` holds a box that the reference also saw, and suppressed by a margin within the tolerance.
 

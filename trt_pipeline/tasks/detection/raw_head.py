@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import cached_property
 
 import numpy as np
@@ -11,15 +10,15 @@ from pydantic import TypeAdapter
 
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.oracle.nms import find_candidates, suppress
-from trt_pipeline.records.comparison import Limits
+from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.answers import Answer
 from trt_pipeline.tasks.detection.detections import NO_DETECTION, DetectionsTask, median_shift
 from trt_pipeline.tasks.detection.objects import Objects
-from trt_pipeline.tasks.detection.yolo_head import Hints, YoloHead, recognise
+from trt_pipeline.tasks.detection.yolo_head import YoloHead
 from trt_pipeline.tasks.tally import CHANCE, Tally, tally_answers
 from trt_pipeline.tasks.task import Measure
-from trt_pipeline.tasks.tensor import Evidence, Settings, Tensor
+from trt_pipeline.tasks.tensor import Tensor
 
 #: A box counts if either side gives it this score, which is below the thresholds that services use.
 _COUNTS_FROM = 0.1
@@ -34,21 +33,8 @@ class RawHead(Tensor):
         "score_error": DetectionsTask.measures["score_error"],
         "score_drift": Measure("relative error of the scores that count"),
     }
-    turn = 10
-    quantised = Limits(relative=0.15, column=1.0, agreement=0.9, each_class=0.9)
+    quantised = Tolerance(relative=0.15, column=1.0, agreement=0.9, each_class=0.9)
     classes_by_batch = False
-
-    @classmethod
-    def recognise(cls, evidence: Evidence) -> bool:
-        return evidence.image is not None and cls.settings(evidence) is not None
-
-    @classmethod
-    def settings(cls, evidence: Evidence) -> Settings | None:
-        size = None
-        if image := evidence.image:
-            size = (image[-2], image[-1]) if image[-3] in (1, 3) else (image[-3], image[-2])
-        head = recognise(evidence.batches[0], Hints(image_size=size, classes=evidence.classes or None))
-        return asdict(head) | {"keypoint_shape": None} if head else None
 
     @cached_property
     def _head(self) -> YoloHead:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
-from trt_pipeline.records.comparison import Comparison, Criteria, DetectionLimits, Limits
+from trt_pipeline.check.measurable import require_targets
+from trt_pipeline.recipe.check import CheckOptions
+from trt_pipeline.records.comparison import Comparison, Criteria, DetectionTolerance, Tolerance
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.detection.detections import DetectionsTask
-from trt_pipeline.tasks.outputs import declared_tasks, excess, task_named
+from trt_pipeline.tasks.outputs import declared_tasks, excess, task_named, without_counts
 from trt_pipeline.tasks.padding import without_padding
 from trt_pipeline.tasks.tensor import Tensor, is_discrete
-from trt_pipeline.tasks.tolerances import Tolerances
 from trt_pipeline.tasks.variation import variation
 
 _RELATIVE = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2}
@@ -22,10 +24,38 @@ _TIE_MARGIN = 2.0
 _OF_VARIATION = 1 / 3
 
 
-def float_criteria(asked: Tolerances, precision: str, outputs: Sequence[str], signature: Signature) -> Criteria:
+def as_asked(defaults: Criteria, options: CheckOptions, signature: Signature) -> Criteria:
+    """Each limit that the recipe sets replaces that one default, and no other."""
+    dtypes = {name: signature.outputs[name].dtype for name in defaults.kinds}
+    # An `absolute` for all outputs is about the floats, if there are any. It must not let class 3 pass for 4.
+    has_floats = options.tolerance.absolute is not None and any("float" in dtype for dtype in dtypes.values())
+    spared = [name for name, dtype in dtypes.items() if has_floats and "int" in dtype]
+
+    def resolved(name: str) -> Tolerance:
+        asked = _set_in(options.tolerance)
+        if name in spared:
+            del asked["absolute"]
+        own = _set_in(options.outputs.get(name, Tolerance()))
+        return defaults.outputs.get(name, defaults.default).model_copy(update=asked | own)
+
+    return defaults.model_copy(
+        update={
+            "default": defaults.default.model_copy(update=_set_in(options.tolerance)),
+            "outputs": {name: resolved(name) for name in (*defaults.outputs, *options.outputs, *spared)},
+            "detection_tolerance": defaults.detection_tolerance.model_copy(update=_set_in(options.detections)),
+        }
+    )
+
+
+def _set_in(tolerance: Tolerance | DetectionTolerance) -> dict[str, Any]:
+    return tolerance.model_dump(exclude_unset=True, exclude_none=True)
+
+
+def float_criteria(options: CheckOptions, precision: str, signature: Signature) -> Criteria:
     """For the graph that TensorRT is given, and for the engine."""
-    criteria = asked.over(Criteria(default=Limits(relative=_RELATIVE[precision]), detections=signature.detections))
-    asked.require_targets(criteria, outputs)
+    require_targets(options, signature)
+    defaults = signature.judged_by(Criteria(default=Tolerance(relative=_RELATIVE[precision])))
+    criteria = as_asked(defaults, options, signature)
     detections = criteria.detection_tolerance
     if precision == "bf16" and detections.shift is None:  # it has three bits fewer
         detections = detections.model_copy(update={"shift": 5 * detections.shift_limit})
@@ -35,21 +65,24 @@ def float_criteria(asked: Tolerances, precision: str, outputs: Sequence[str], si
 def surgery_criteria(final: Criteria) -> Criteria:
     """A rewrite of an FP32 graph may only reorder arithmetic, whatever the recipe allows rounding."""
 
-    def strict(limits: Limits) -> Limits:
+    def strict(limits: Tolerance) -> Tolerance:
         # Even that flips a few of the millions of picks in a segmentation mask.
-        return Limits(relative=_RELATIVE["fp32"], agreement=max(limits.agreement, 1 - _RELATIVE["fp32"]))
+        return Tolerance(relative=_RELATIVE["fp32"], agreement=max(limits.agreement, 1 - _RELATIVE["fp32"]))
 
     return Criteria(
         default=strict(final.default),
         outputs={name: strict(limits) for name, limits in final.outputs.items()},
         kinds=final.kinds,
         detections=final.detections,
-        detection_tolerance=DetectionLimits(iou=0.999, score=1e-4, shift=1e-3),
+        detection_tolerance=DetectionTolerance(iou=0.999, score=1e-4, shift=1e-3),
     )
 
 
-def quantised_defaults(final: Criteria, examples: Sequence[Tensors]) -> dict[str, Limits]:
-    """Each output's limits in INT8 or FP8. `examples` are the float model's outputs."""
+def quantised_criteria(final: Criteria, examples: Sequence[Tensors]) -> Criteria:
+    """The defaults for an INT8 or FP8 graph against FP32, whose outputs `examples` are.
+
+    Single answers may change, so the limits are on many samples together.
+    """
     found = {}
     for name in final.kinds:
         task = task_named(final, name)
@@ -61,13 +94,8 @@ def quantised_defaults(final: Criteria, examples: Sequence[Tensors]) -> dict[str
             allowed = limits.relative or math.sqrt((1 - (limits.cosine or 0)) / 2)
             scaled = _scaled(limits, float(f"{min(_OF_VARIATION * spread / allowed, 1):.2g}"))
             found[name] = limits.model_copy(update=scaled.model_dump(include={"relative", "column", "cosine"}))
-    return found
-
-
-def quantised_criteria(asked: Tolerances, final: Criteria, outputs: Mapping[str, Limits]) -> Criteria:
-    """For an INT8 or FP8 graph against FP32. Single answers may change, so the limits are on many samples together."""
-    defaults = {"default": Tensor.quantised, "outputs": dict(outputs), "detection_tolerance": DetectionsTask.quantised}
-    return asked.over(final.model_copy(update=defaults | {"pooled": True}))
+    defaults = {"default": Tensor.quantised, "outputs": found, "detection_tolerance": DetectionsTask.quantised}
+    return final.model_copy(update=defaults | {"pooled": True})
 
 
 def scaled_criteria(criteria: Criteria, factor: float) -> Criteria:
@@ -90,7 +118,7 @@ def tie_criteria(exact: Criteria, loose: Criteria, moved: Sequence[Comparison]) 
     declared = [task.name for task in declared_tasks(exact)]
     for name in dict.fromkeys(item.output for item in moved):
         own = [item for item in moved if item.output == name and item.metrics]
-        factor = max(1.0, _TIE_MARGIN * excess((_smooth(item, exact) for item in own), exact))
+        factor = max(1.0, _TIE_MARGIN * excess((without_counts(item, exact) for item in own), exact))
         if name in declared:
             lost = max((item.metrics["unmatched"] / max(item.metrics["expected"], 1) for item in own), default=0)
             share = min(max(_TIE_MARGIN * lost, loose.detection_tolerance.unmatched if factor > 1 else 0), 1)
@@ -108,19 +136,7 @@ def tie_criteria(exact: Criteria, loose: Criteria, moved: Sequence[Comparison]) 
     return exact.model_copy(update={"outputs": outputs, "detection_tolerance": detections})
 
 
-def smooth_excess(comparisons: Iterable[Comparison], criteria: Criteria) -> float:
-    """`excess` without the measures that count changed answers, which jump about on a few samples, if others exist."""
-    smooth = [(_smooth(item, criteria), item) for item in comparisons]
-    return excess((one if one.metrics else item for one, item in smooth), criteria)
-
-
-def _smooth(comparison: Comparison, criteria: Criteria) -> Comparison:
-    measures = task_named(criteria, comparison.output).measures
-    metrics = {name: value for name, value in comparison.metrics.items() if measures[name].noise != 0}
-    return comparison.model_copy(update={"metrics": metrics, "passed": bool(comparison.metrics) or comparison.passed})
-
-
-def _scaled(limits: Limits, factor: float) -> Limits:
+def _scaled(limits: Tolerance, factor: float) -> Tolerance:
     errors = limits.model_dump(include={"relative", "column", "absolute"}, exclude_none=True)
     shares = limits.model_dump(include={"agreement", "top_class", "each_class"}, exclude_none=True)
     update = {name: value * factor for name, value in errors.items()}
@@ -130,7 +146,7 @@ def _scaled(limits: Limits, factor: float) -> Limits:
     return limits.model_copy(update={name: round(value, 9) for name, value in update.items()})
 
 
-def _scaled_detections(limits: DetectionLimits, factor: float) -> DetectionLimits:
+def _scaled_detections(limits: DetectionTolerance, factor: float) -> DetectionTolerance:
     update = {
         "iou": max(1 - (1 - limits.iou) * factor, min(limits.iou, 0.5)),
         "score": limits.score * factor,

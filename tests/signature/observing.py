@@ -1,0 +1,23 @@
+"""Signatures and criteria for arrays, as if a model had given them for a batch of images."""
+
+from trt_pipeline.records.comparison import Criteria
+from trt_pipeline.records.signature import OutputMeaning, Signature
+from trt_pipeline.signature.outputs.evidence import Observed
+from trt_pipeline.signature.outputs.reading import read_outputs
+from trt_pipeline.tasks.padding import is_mask
+
+
+def signature_of(outputs, stated=None, batch_axis=0, **known):
+    meanings = {
+        name: OutputMeaning(dtype=values.dtype.name, shape=(-1, *values.shape[1:]), batch_axis=batch_axis)
+        for name, values in outputs.items()
+        if not is_mask(name)
+    }
+    images = {"x": (len(next(iter(outputs.values()))), 3, 64, 64)}
+    observed = Observed(Signature(outputs=meanings), examples=[outputs], input_shapes=[images], **known)
+    return read_outputs(observed, stated or {})
+
+
+def judged(outputs, tolerance, **known):
+    ranked = list(outputs) if tolerance.top_class is not None or tolerance.each_class is not None else []
+    return signature_of(outputs, ranked=ranked, **known).judged_by(Criteria(default=tolerance))

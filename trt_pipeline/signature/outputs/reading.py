@@ -1,0 +1,104 @@
+"""Trying every reading of each output, and taking the one that alone has the best support."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.records.signature import OutputMeaning, Signature
+from trt_pipeline.shapes import Tensors, format_shape
+from trt_pipeline.signature.outputs.evidence import Evidence, Observed, Reading, Recogniser, Support
+from trt_pipeline.tasks.registry import defined
+
+_PLAIN = "tensor"
+
+
+def read_outputs(observed: Observed, stated: Mapping[str, str]) -> Signature:
+    """The signature with the kind of each output. `stated` is the recipe's `check.kinds`."""
+    signature = observed.signature
+    singles = [name for name in signature.outputs if name not in signature.grouped_outputs]
+    for name in stated.keys() - singles:
+        message = f'the graph has no output "{name}". {suggest(name, singles)}'
+        if name in signature.outputs:
+            message = f'"{name}" is compared as part of the detections, and has no kind of its own. Remove the key.'
+        raise InputError(message, key=("check", "kinds", name))
+    with np.errstate(all="ignore"):  # NaN is for the comparison to report
+        found = {name: _read(Evidence(name, observed), stated.get(name)) for name in singles}
+    return with_detections_named(signature.model_copy(update={"outputs": signature.outputs | found}))
+
+
+def with_detections_named(signature: Signature) -> Signature:
+    """The outputs that a pass declared to be detections have that kind, and each its role among them."""
+    if (layout := signature.detections) is None:
+        return signature
+    roles = dict(zip(("counts", "boxes", "scores", "classes"), layout.names, strict=True)) | layout.extras
+    named = {
+        name: signature.outputs[name].model_copy(
+            update={"kind": "detections", "because": f"a pass gives it as the {role}", "settings": {"role": role}}
+        )
+        for role, name in roles.items()
+    }
+    return signature.model_copy(update={"outputs": signature.outputs | named})
+
+
+def with_first_axes(signature: Signature, examples: Sequence[Tensors], sizes: Sequence[int]) -> Signature:
+    """For when only values are at hand: an output has a batch axis if its first has the size of every batch."""
+    outputs = dict(signature.outputs)
+    for name, meaning in outputs.items():
+        pairs = zip(examples, sizes, strict=False)
+        if meaning.batch_axis is None and examples and all(batch[name].shape[:1] == (size,) for batch, size in pairs):
+            outputs[name] = meaning.model_copy(update={"batch_axis": 0})
+    return signature.model_copy(update={"outputs": outputs})
+
+
+def _recognisers() -> dict[str, Recogniser]:
+    return {recogniser.kind: recogniser for recogniser in defined("RECOGNISER", __package__)}
+
+
+def _read(evidence: Evidence, stated: str | None) -> OutputMeaning:
+    decision = _decide(evidence) if stated is None else _as_stated(evidence, stated)
+    axis, scales = evidence.columns
+    columns = 0 if axis is None else evidence.batches[0].shape[axis]
+    undecided = {"kind": _PLAIN, "suspected": None, "settings": {}}
+    return evidence.meaning.model_copy(
+        update=undecided | decision | {"column_axis": axis, "columns": columns, "column_scales": scales}
+    )
+
+
+def _as_stated(evidence: Evidence, kind: str) -> dict[str, object]:
+    recognisers, key = _recognisers(), ("check", "kinds", evidence.name)
+    if kind != _PLAIN and kind not in recognisers:
+        raise InputError(f'unknown kind "{kind}". {suggest(kind, [*recognisers, _PLAIN])}', key=key)
+    reading = Reading(Support.RECIPE) if kind == _PLAIN else recognisers[kind].read(evidence)
+    if reading is None:
+        described = f'"{evidence.name}" ({evidence.meaning.dtype} {format_shape(evidence.shape)})'
+        raise InputError(f"{described} cannot be read as {kind}. Choose another kind.", key=key)
+    return {"kind": kind, "because": "check.kinds says so", "settings": reading.settings}
+
+
+def _decide(evidence: Evidence) -> dict[str, object]:
+    readings = _best_readings(evidence)
+    if not readings:
+        return {"because": "nothing shows it to be more"}
+    kind, reading = next(iter(readings.items()))
+    if len(readings) == 1 and reading.support > Support.SUGGESTED:
+        return {"kind": kind, "because": reading.because, "settings": reading.settings}
+    options = " or ".join(f"{kind} ({reading.because})" for kind, reading in readings.items())
+    because = f"it may be {options}, which check.kinds can settle"
+    return {"because": because, "suspected": kind, "settings": reading.settings}
+
+
+def _best_readings(evidence: Evidence) -> dict[str, Reading]:
+    recognisers = _recognisers()
+    readings = {
+        kind: reading
+        for kind, recogniser in recognisers.items()
+        if (reading := recogniser.read(evidence)) and reading.support > Support.POSSIBLE
+    }
+    settled = [kind for kind, reading in readings.items() if reading.support > Support.SUGGESTED]
+    general = {other for kind in settled for other in recognisers[kind].refines}
+    readings = {kind: reading for kind, reading in readings.items() if kind not in general}
+    best = max((reading.support for reading in readings.values()), default=None)
+    return {kind: reading for kind, reading in readings.items() if reading.support == best}

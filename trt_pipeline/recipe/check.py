@@ -20,7 +20,7 @@ class CheckOptions(Options):
     detections: DetectionTolerance = DetectionTolerance()
     """When two detections count as the same."""
     kinds: dict[str, str] = {}
-    """What an output is, if the evidence does not decide: `classes`, `label_map`, `embedding`, `raw_head` or `tensor`."""
+    """What an output is, if the evidence does not decide, such as `classes`, `embedding` or `tensor`."""
     reference: RecipePath | None = None
     """The float ONNX model to compare with, for a source that someone else has quantised. By default, the
     source without the Q/DQ nodes of its activations."""

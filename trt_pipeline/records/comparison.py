@@ -75,6 +75,8 @@ class OutputKind(Record):
     """Such as `tensor`, `classes`, `label_map`, `embedding` or `raw_head`."""
     suspected: str | None = None
     """A kind that the evidence suggests for a plain tensor. It is judged as one, and never answered as one."""
+    part_of: str | None = None
+    """The output whose task answers for this one too. By itself it is judged as a plain tensor."""
     batch_axis: int | None = None
     """The axis that counts samples, if one does."""
     settings: dict[str, JsonValue] = {}
@@ -84,6 +86,10 @@ class OutputKind(Record):
     """The size of that axis."""
     column_scales: dict[int, float] = {}
     """The root mean square of each column that is on a smaller scale than the output as a whole."""
+
+    @property
+    def judged_as(self) -> str:
+        return "tensor" if self.part_of else self.suspected or self.kind
 
 
 class DetectionOutputs(Record):

@@ -35,7 +35,11 @@ def tasks_of(signature: Signature) -> list[Task]:
     """The tasks that read a model's answers. A later release's kind is handed over as a plain tensor."""
     plain = signature.judged_by(Criteria(default=Tolerance()))
     kinds = known_kinds()
-    singles = [kinds.get(found.kind, Tensor)(name, plain.default, found) for name, found in plain.kinds.items()]
+    singles = [
+        kinds.get(found.kind, Tensor)(name, plain.default, found)
+        for name, found in plain.kinds.items()
+        if not found.part_of
+    ]
     return [*declared_tasks(plain), *singles]
 
 
@@ -46,7 +50,7 @@ def tasks_for(criteria: Criteria, names: Iterable[str]) -> list[Task]:
     for name in names:
         if name not in taken and not is_mask(name):
             found = criteria.kinds.get(name) or OutputKind()
-            kind = known_kinds().get(found.suspected or found.kind, Tensor)
+            kind = known_kinds().get(found.judged_as, Tensor)
             tasks.append(kind(name, criteria.outputs.get(name, criteria.default), found))
     return tasks
 
@@ -54,7 +58,7 @@ def tasks_for(criteria: Criteria, names: Iterable[str]) -> list[Task]:
 def require_known_kinds(criteria: Criteria) -> None:
     """Judging a later release's kind as a plain tensor would pass what its own measures fail."""
     for name, found in criteria.kinds.items():
-        if (kind := found.suspected or found.kind) not in known_kinds():
+        if (kind := found.judged_as) not in known_kinds():
             raise InputError(f'this release cannot judge "{name}", which is of the kind {kind}. Upgrade trt-pipeline.')
 
 

@@ -40,6 +40,8 @@ class Reading:
     because: str = ""
     #: What the kind's task needs to know.
     settings: dict[str, JsonValue] = field(default_factory=dict)
+    #: Other outputs that the same task reads, and that give no answer of their own.
+    parts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Evidence:
     @cached_property
     def shape(self) -> Shape:
         """-1 where the examples differ. Without examples, as the graph declares it."""
-        shapes = [outputs[self.name].shape for outputs in self.observed.examples]
+        shapes = [batch.shape for batch in self.batches]
         if not shapes or len({len(shape) for shape in shapes}) > 1:
             return self.meaning.shape
         return tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes, strict=True))
@@ -121,7 +123,7 @@ class Evidence:
     @cached_property
     def rows(self) -> Array:
         """Those vectors, each once however often its sample fills a batch."""
-        rows = [outputs[self.name].reshape(-1, self.width) for outputs in self.observed.examples]
+        rows = [batch.reshape(-1, self.width) for batch in self.batches]
         table = np.concatenate([np.empty((0, self.width)), *rows], dtype=np.float64)
         return np.unique(table, axis=0)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,9 +25,18 @@ def read_outputs(observed: Observed, stated: Mapping[str, str]) -> Signature:
         if name in signature.outputs:
             message = f'"{name}" is compared as part of the detections, and has no kind of its own. Remove the key.'
         raise InputError(message, key=("check", "kinds", name))
+    outputs = dict(signature.outputs)
     with np.errstate(all="ignore"):  # NaN is for the comparison to report
-        found = {name: _read(Evidence(name, observed), stated.get(name)) for name in singles}
-    return with_detections_named(signature.model_copy(update={"outputs": signature.outputs | found}))
+        evidence = {name: Evidence(name, observed) for name in singles}
+        chosen = {
+            name: _as_stated(one, stated[name]) if name in stated else _decide(one) for name, one in evidence.items()
+        }
+        outputs |= {name: _meaning(evidence[name], *choice) for name, choice in chosen.items()}
+    for name, (kind, reading) in chosen.items():
+        for part in reading.parts if reading.support > Support.SUGGESTED else ():
+            update = {"kind": kind, "suspected": None, "part_of": name, "because": reading.because, "settings": {}}
+            outputs[part] = outputs[part].model_copy(update=update)
+    return with_detections_named(signature.model_copy(update={"outputs": outputs}))
 
 
 def with_detections_named(signature: Signature) -> Signature:
@@ -57,37 +67,43 @@ def _recognisers() -> dict[str, Recogniser]:
     return {recogniser.kind: recogniser for recogniser in defined("RECOGNISER", __package__)}
 
 
-def _read(evidence: Evidence, stated: str | None) -> OutputMeaning:
-    decision = _decide(evidence) if stated is None else _as_stated(evidence, stated)
+def _meaning(evidence: Evidence, kind: str, reading: Reading) -> OutputMeaning:
+    is_settled = reading.support > Support.SUGGESTED
     axis, scales = evidence.columns
-    columns = 0 if axis is None else evidence.batches[0].shape[axis]
-    undecided = {"kind": _PLAIN, "suspected": None, "settings": {}}
     return evidence.meaning.model_copy(
-        update=undecided | decision | {"column_axis": axis, "columns": columns, "column_scales": scales}
+        update={
+            "kind": kind if is_settled else _PLAIN,
+            "suspected": kind if reading.support == Support.SUGGESTED else None,
+            "because": reading.because,
+            "settings": reading.settings,
+            "column_axis": axis,
+            "columns": 0 if axis is None else evidence.batches[0].shape[axis],
+            "column_scales": scales,
+        }
     )
 
 
-def _as_stated(evidence: Evidence, kind: str) -> dict[str, object]:
+def _as_stated(evidence: Evidence, kind: str) -> tuple[str, Reading]:
     recognisers, key = _recognisers(), ("check", "kinds", evidence.name)
     if kind != _PLAIN and kind not in recognisers:
         raise InputError(f'unknown kind "{kind}". {suggest(kind, [*recognisers, _PLAIN])}', key=key)
-    reading = Reading(Support.RECIPE) if kind == _PLAIN else recognisers[kind].read(evidence)
+    reading = Reading(Support.POSSIBLE) if kind == _PLAIN else recognisers[kind].read(evidence)
     if reading is None:
         described = f'"{evidence.name}" ({evidence.meaning.dtype} {format_shape(evidence.shape)})'
         raise InputError(f"{described} cannot be read as {kind}. Choose another kind.", key=key)
-    return {"kind": kind, "because": "check.kinds says so", "settings": reading.settings}
+    return kind, replace(reading, support=Support.RECIPE, because="check.kinds says so")
 
 
-def _decide(evidence: Evidence) -> dict[str, object]:
+def _decide(evidence: Evidence) -> tuple[str, Reading]:
     readings = _best_readings(evidence)
     if not readings:
-        return {"because": "nothing shows it to be more"}
+        return _PLAIN, Reading(Support.POSSIBLE, "nothing shows it to be more")
     kind, reading = next(iter(readings.items()))
     if len(readings) == 1 and reading.support > Support.SUGGESTED:
-        return {"kind": kind, "because": reading.because, "settings": reading.settings}
+        return kind, reading
     options = " or ".join(f"{kind} ({reading.because})" for kind, reading in readings.items())
     because = f"it may be {options}, which check.kinds can settle"
-    return {"because": because, "suspected": kind, "settings": reading.settings}
+    return kind, replace(reading, support=Support.SUGGESTED, because=because)
 
 
 def _best_readings(evidence: Evidence) -> dict[str, Reading]:

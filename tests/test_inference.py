@@ -60,12 +60,12 @@ def test_each_kind_of_output_has_its_own_key(tmp_path):
     assert first["embedding"] == pytest.approx([0, 0.6, 0.8]) and first["outputs"]["other"][2] == [0, 12, 16]
 
 
-def test_a_vector_that_only_looks_like_logits_is_given_as_it_is_too(tmp_path):
+def test_a_vector_that_only_looks_like_logits_is_given_as_it_is(tmp_path):
     write(tmp_path / "m.onnx", "g (float[1,3] x) => (float[1,3] y) { y = Neg(x) }")
     np.savez(tmp_path / "in.npz", x=np.float32([[1, -3, 2]]))
     (tmp_path / "r.yaml").write_text("source: {onnx: m.onnx}\nprecision: fp32")
     [result] = infer(run(tmp_path / "r.yaml", tmp_path / "out", until="check"), tmp_path / "in.npz")
-    assert result["classes"][0]["class"] == 1 and result["outputs"] == {"y": [-1, 3, -2]}
+    assert "classes" not in result and result["outputs"] == {"y": [-1, 3, -2]}
 
 
 @pytest.mark.parametrize(

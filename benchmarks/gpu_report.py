@@ -14,7 +14,6 @@ import os
 import platform
 import re
 import shlex
-import subprocess
 import sys
 import tempfile
 import time
@@ -27,12 +26,11 @@ from trt_pipeline import __version__, host
 from trt_pipeline.bench.trtexec import find_trtexec
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.bundle.reader import open_bundle
+from trt_pipeline.child import supervise
 from trt_pipeline.cli.run import DEMO_RECIPE
-from trt_pipeline.crashes import last_line
 from trt_pipeline.engine.backends import preferred_backend
 from trt_pipeline.errors import HostError, PipelineError
-from trt_pipeline.export.child import find_interpreter
-from trt_pipeline.nightly.child import kill_group
+from trt_pipeline.export.interpreter import find_interpreter
 from trt_pipeline.nightly.markup import markdown_table
 from trt_pipeline.storage import write_text
 
@@ -166,15 +164,9 @@ def perform(step: Step, seconds_left: float) -> Result:
     limit, started = min(step.seconds, seconds_left), time.monotonic()
     with tempfile.NamedTemporaryFile() as file:
         log = Path(file.name)
-        streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
-        with subprocess.Popen(step.command, cwd=ROOT, start_new_session=True, **streams) as child:
-            try:
-                status = child.wait(limit)
-            except subprocess.TimeoutExpired:
-                status = None
-            finally:
-                kill_group(child.pid)
-        text, last = log.read_text(errors="replace"), last_line(log)
+        status = supervise(step.command, file, limit, cwd=ROOT)
+        text = log.read_text(errors="replace")
+    last = text.strip().rpartition("\n")[2]
     seconds = time.monotonic() - started
     if status is None:
         verdict = "failed" if limit == step.seconds else "cut short"  # only with all its own time has it hung

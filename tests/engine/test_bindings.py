@@ -96,7 +96,7 @@ def build(trace, folder, backend, text=GRAPH, **options):
         patch.setitem(sys.modules, "traced", trace.watch(builder_module()))
         patch.setattr(worker, "emit", lambda event, **fields: events.append(fields))
         patch.setattr(worker.ctypes, "CDLL", lambda path: Mock(spec=["getCreators"]))
-        worker.build(request | options)
+        worker.build(request | options, lambda **fields: events.append(fields))
     return events[-1]
 
 

@@ -1,6 +1,7 @@
 """These build real plans with TensorRT-RTX, which needs no GPU."""
 
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -125,7 +126,7 @@ def test_an_interrupt_kills_the_builder(build, tmp_path, monkeypatch):
 
     with pytest.raises(KeyboardInterrupt):
         build(on_progress=interrupt)
-    assert started[0].poll() == -9
+    assert started[0].poll() == -signal.SIGTERM
 
 
 def test_a_library_that_is_not_one(build, tmp_path):

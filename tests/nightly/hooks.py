@@ -14,7 +14,7 @@ def hook_path(folder, code):
     body = textwrap.indent(textwrap.dedent(code), "    ")
     (folder / "sitecustomize.py").write_text(
         "import os, sys, time\nif 'trt_pipeline.nightly.worker' in str(sys.orig_argv):\n"
-        f"    request = open(sys.orig_argv[-1]).read()\n{body}"
+        f"    request = open(sys.orig_argv[-2]).read()\n{body}"
     )
     return os.pathsep.join([str(folder), str(ROOT)])
 

@@ -55,7 +55,7 @@ def test_a_job_that_ignores_the_timeout_is_killed_with_all_that_it_started(tmp_p
         time.sleep(600)
         """
     monkeypatch.setenv("PYTHONPATH", hook_path(tmp_path / "hook", code))
-    monkeypatch.setattr(child, "GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("trt_pipeline.child.GRACE_SECONDS", 0.1)
     assert child.run_child("run", tmp_path, tmp_path, [], tmp_path / "log", timeout=2).status == "timeout"
     wait_for(lambda: is_gone((tmp_path / "pid").read_text()))
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from trt_pipeline import host
 from trt_pipeline.engine import kernels, targets
-from trt_pipeline.engine.child import OnProgress, Transcript, run_worker
 from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.engine.parsed import Observed, require_same_reading
+from trt_pipeline.engine.transcript import OnProgress, Transcript, run_worker
 from trt_pipeline.errors import HostError, InputError, PipelineError
 from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.records.engine import Backend, EngineRecord, Kernel, PluginLibrary, Work

@@ -1,6 +1,6 @@
 """The builder itself, run as a script in a child process so that a native abort cannot take the caller along.
 
-It reads one JSON request from stdin and writes events to stdout, each on a line that starts with `MARK`.
+It answers as `child.py` describes, and meanwhile prints events, each on a line that starts with `MARK`.
 It imports nothing of the package, which keeps it quick to start. Once the plan is built it goes on to count the
 kernels at given shapes, and whatever happens then, the plan stands.
 """
@@ -12,7 +12,7 @@ import json
 import os
 import re
 import sys
-import threading
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -205,7 +205,7 @@ def inspect_layers(trt: Any, logger: Any, plan: Any, request: dict[str, Any], pr
     return str(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
 
 
-def build(request: dict[str, Any]) -> None:
+def build(request: dict[str, Any], answer: Callable[..., object]) -> None:
     try:
         trt = import_module(request["module"])
         logger = make_logger(trt)
@@ -229,8 +229,7 @@ def build(request: dict[str, Any]) -> None:
             timings.write_bytes(config.get_timing_cache().serialize())
     except OSError as error:
         raise Refused(f"cannot write the plan: {error.strerror}.", host=True) from error
-    emit(
-        "built",
+    answer(
         version=trt.__version__,
         inputs=[describe(tensor) for tensor in inputs_of(network)],
         outputs=[describe(network.get_output(index)) for index in range(network.num_outputs)],
@@ -253,22 +252,17 @@ def build(request: dict[str, Any]) -> None:
                 emit("counted", inspector=None)
 
 
-def exit_with_parent() -> None:
-    """Stdin stays open for as long as the parent lives."""
-    while os.read(sys.stdin.fileno(), 1):
-        pass
-    os._exit(1)
+def main(request: Path, folder: Path) -> None:
+    def answer(**result: Any) -> None:
+        if not (folder / "result.json").exists():
+            (folder / "result.json").write_text(json.dumps(result))
 
-
-def main() -> None:
-    request = json.loads(sys.stdin.readline())
-    threading.Thread(target=exit_with_parent, daemon=True).start()
     try:
-        build(request)
+        build(json.loads(request.read_bytes()), answer)
     except Refused as refusal:
-        emit("refused", message=str(refusal), host=refusal.host)
+        answer(error=str(refusal), host=refusal.host)
     os._exit(0)  # the result is out, so nothing in TensorRT's teardown should be able to spoil it
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(Path, sys.argv[1:]))

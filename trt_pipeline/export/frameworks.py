@@ -9,8 +9,8 @@ from pathlib import Path
 
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.export import companions, hub, torch_files
-from trt_pipeline.export.child import Interpreter, find_interpreter, program_hash
 from trt_pipeline.export.exporter.job import Job
+from trt_pipeline.export.interpreter import Interpreter, find_interpreter, program_hash
 from trt_pipeline.export.locations import parse_factory
 from trt_pipeline.export.memo import digest, file_hash, recall, remember
 from trt_pipeline.export.options import (

@@ -2,32 +2,14 @@
 
 from __future__ import annotations
 
-import json
-import os
-import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from trt_pipeline.crashes import explain_crash, last_line
-from trt_pipeline.storage import write_text
-
-#: How long a job has to clean up after being told to stop.
-GRACE_SECONDS = 10
-#: Imports this very copy of the package. With `-m`, files in the user's working directory would hide modules.
-_START = """\
-import sys
-home = sys.argv.pop(1)
-sys.path[:] = [home] * (home not in sys.path) + list(filter(None, sys.path))
-from trt_pipeline.nightly.worker import main
-main()
-"""
+from trt_pipeline.child import run_program
 
 
 @dataclass(frozen=True)
@@ -52,48 +34,16 @@ def run_child(
     """Call the pipeline's `command` with these arguments and `options`, appending what it prints to `log`."""
     log.parent.mkdir(parents=True, exist_ok=True)
     started = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="trt-pipeline-") as scratch, log.open("ab") as log_file:
-        request, answer = Path(scratch, "request.json"), Path(scratch, "answer.json")
-        arguments = {"source": str(source), "output": str(output), "overrides": list(overrides), "options": options}
-        write_text(request, json.dumps({"command": command, "answer": str(answer), **arguments}))
-        # The child leaves when its stdin closes, as it does even if this process is killed outright.
-        with subprocess.Popen(
-            [sys.executable, "-c", _START, str(Path(__file__).parents[2]), str(request)],
-            stdin=subprocess.PIPE,
-            stdout=log_file,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        ) as child:
-            try:
-                child.wait(timeout)
-            except subprocess.TimeoutExpired:
-                return Outcome("timeout", None, f"it was stopped after its timeout of {timeout:g} s.", timeout)
-            finally:
-                _stop(child)
-        if answer.exists():
-            said = json.loads(answer.read_bytes())
-        else:
-            said = {"error": explain_crash("its process", child.returncode, last_output=last_line(log))}
-    seconds = time.monotonic() - started
-    if "error" in said:
-        return Outcome("error", None, said["error"], seconds)
-    return Outcome("bundle", Path(said["bundle"]), "", seconds)
-
-
-def kill_group(leader: int) -> None:
-    """Kill a job's process with all that it started."""
-    with suppress(ProcessLookupError, PermissionError):
-        if sys.platform == "win32":
-            os.kill(leader, signal.SIGTERM)
-        else:
-            os.killpg(leader, signal.SIGKILL)
-
-
-def _stop(child: subprocess.Popen[bytes]) -> None:
-    if child.poll() is None:
-        child.terminate()
-        try:
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(GRACE_SECONDS)
-        finally:
-            kill_group(child.pid)
+    arguments = {"source": str(source), "output": str(output), "overrides": list(overrides), "options": options}
+    with (
+        tempfile.TemporaryDirectory(prefix="trt-pipeline-") as scratch,
+        log.open("a", buffering=1, encoding="utf-8") as log_file,
+    ):
+        request = {"command": command, **arguments}
+        ended = run_program("trt_pipeline.nightly.worker", request, Path(scratch), log_file.write, timeout=timeout)
+    if ended.status is None:
+        return Outcome("timeout", None, f"it was stopped after its timeout of {timeout:g} s.", timeout)
+    seconds, result = time.monotonic() - started, ended.result or {"error": ended.explain("its process")}
+    if "error" in result:
+        return Outcome("error", None, result["error"], seconds)
+    return Outcome("bundle", Path(result["bundle"]), "", seconds)

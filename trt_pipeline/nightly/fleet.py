@@ -20,9 +20,10 @@ from typing import Any
 from trt_pipeline.bundle.manifest import STAGES
 from trt_pipeline.bundle.publish import own_files, publish, staging
 from trt_pipeline.bundle.reader import Bundle, open_bundle
+from trt_pipeline.child import GRACE_SECONDS
 from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.nightly.baselines import copy_files
-from trt_pipeline.nightly.child import GRACE_SECONDS, Outcome, run_child
+from trt_pipeline.nightly.child import Outcome, run_child
 from trt_pipeline.nightly.layout import Layout
 from trt_pipeline.nightly.local import Outcomes
 from trt_pipeline.nightly.suite_file import Suite, SuiteJob

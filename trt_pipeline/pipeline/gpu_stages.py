@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trt_pipeline import host, progress
 from trt_pipeline.bundle.compatibility import require_runnable
-from trt_pipeline.bundle.manifest import StageRecord
+from trt_pipeline.bundle.manifest import Manifest, StageRecord
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import HostError
 from trt_pipeline.gpu.driver import EngineFailed, require_driver
@@ -18,15 +18,10 @@ from trt_pipeline.records.evaluation import metric_label
 from trt_pipeline.storage import sha256_file
 
 
-def require_gpu_stack() -> None:
-    """Raise a `HostError` unless this host has a GPU and the packages that drive it."""
-    require_driver()
-
-
 def if_runnable(bundle: Bundle, work: Callable[[], Done[None]], *, required: bool) -> Done[None]:
     """What the host lacks, from a GPU to enough of its memory, is no reason to lose the plan."""
     try:
-        require_gpu_stack()
+        require_driver()
         require_runnable(bundle.engine)
         return work()
     except HostError as error:
@@ -54,6 +49,11 @@ def verify(bundle: Bundle, evidence: Path) -> Done[None]:
     return Done(StageRecord(status="failed", reason=reason), None, {"verify": record, **unscored}, files)
 
 
+def fault_files(manifest: Manifest) -> list[str]:
+    """The evidence that a failed `verify` left."""
+    return list(manifest.verify.fault.files) if manifest.verify and manifest.verify.fault else []
+
+
 def _scored(bundle: Bundle, record: CheckRecord, unscored: Mapping[str, object]) -> Done[None]:
     """An engine that agrees on the golden files must also keep the accuracy on labels, where those are at hand."""
     from trt_pipeline.pipeline.evaluate_stage import evaluate_engine
@@ -74,10 +74,7 @@ def _scored(bundle: Bundle, record: CheckRecord, unscored: Mapping[str, object])
 def bench(bundle: Bundle, options: BenchOptions) -> Done[None]:
     from trt_pipeline.bench.run import bench_engine
 
-    try:
-        record = bench_engine(bundle, options, progress.report)
-    except EngineFailed as error:
-        return Done(StageRecord(status="failed", reason=str(error)), None, {"bench": None})
+    record = bench_engine(bundle, options, progress.report)
     fastest = max(record.cases, key=lambda case: case.timings["compute"].throughput.value)
     compute = fastest.timings["compute"]
     summary = (

@@ -5,21 +5,22 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from trt_pipeline import progress
 from trt_pipeline.bundle.compatibility import require_runnable
 from trt_pipeline.bundle.manifest import Manifest, StageRecord
 from trt_pipeline.bundle.publish import exclusive
 from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
 from trt_pipeline.bundle.usage import known_keys
 from trt_pipeline.errors import HostError, InputError
+from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.pipeline import gpu_stages
 from trt_pipeline.pipeline.finalize import finalize
+from trt_pipeline.pipeline.gpu_stages import fault_files
 from trt_pipeline.pipeline.job import Done, Observer, StageFailed
+from trt_pipeline.pipeline.stage_log import StageLog
 from trt_pipeline.recipe.bench import BenchOptions
 from trt_pipeline.recipe.document import Document
 from trt_pipeline.storage import replacing
@@ -91,7 +92,7 @@ def _bench_options(bundle: Bundle, given: dict[str, object]) -> BenchOptions:
 
 def _perform(stage: GpuStage, bundle: Bundle, work: Callable[[Bundle, Path], Done[None]], observer: Observer) -> Bundle:
     try:
-        gpu_stages.require_gpu_stack()
+        require_driver()
         require_runnable(bundle.engine)
     except HostError as error:
         observer.stage_finished(stage, StageRecord(status="not_run", reason=str(error)))
@@ -103,18 +104,15 @@ def _perform(stage: GpuStage, bundle: Bundle, work: Callable[[Bundle, Path], Don
         if open_bundle(bundle.path, check_files=False) != bundle:  # written while we waited for the lock
             bundle = _open(bundle)
             require_runnable(bundle.engine)
-        observer.stage_started(stage)
-        started = time.perf_counter()
-        with progress.listening(observer.stage_progressed):
-            outcome = work(bundle, Path(scratch))
-        record = outcome.record.model_copy(update={"seconds": round(time.perf_counter() - started, 3)})
-        manifest = bundle.manifest.with_stage(stage, record, **outcome.sections)
+        log = StageLog(bundle.manifest, Path(scratch), [stage], observer)
+        with log.running():
+            log.perform(stage, lambda: work(bundle, Path(scratch)))
+        manifest = log.manifest
         if stage == "verify":
-            manifest = _swap_evidence(bundle, _refresh_bench_reason(manifest), dict(outcome.files), Path(scratch))
+            manifest = _swap_evidence(bundle, _refresh_bench_reason(manifest), Path(scratch))
         bundle = Bundle(bundle.path, manifest)
         finalize(bundle)
-    observer.stage_finished(stage, record)
-    if record.status == "failed":
+    if (record := manifest.stages[stage]).status == "failed":
         raise StageFailed(f"{record.reason}\nThe evidence is in {bundle.path}.", bundle.path)
     return bundle
 
@@ -126,11 +124,11 @@ def _refresh_bench_reason(manifest: Manifest) -> Manifest:
     return manifest.with_stage("bench", StageRecord(status="not_run", reason="only verify was asked for"))
 
 
-def _swap_evidence(bundle: Bundle, manifest: Manifest, files: dict[str, str], source: Path) -> Manifest:
+def _swap_evidence(bundle: Bundle, manifest: Manifest, source: Path) -> Manifest:
     """Replace an earlier failure's files. At no moment does the manifest on disk name a file that is changing."""
     earlier = bundle.manifest.verify
-    stale = earlier.fault.files if earlier and earlier.fault else []
-    kept = {name: digest for name, digest in manifest.files.items() if name not in stale}
+    stale, files = fault_files(bundle.manifest), {name: manifest.files[name] for name in fault_files(manifest)}
+    kept = {name: digest for name, digest in bundle.manifest.files.items() if name not in stale}
     if earlier and stale:
         disowned = {"files": kept, "verify": earlier.model_copy(update={"fault": None})}
         finalize(Bundle(bundle.path, bundle.manifest.model_copy(update=disowned)))

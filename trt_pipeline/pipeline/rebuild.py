@@ -16,11 +16,12 @@ from trt_pipeline.engine.backends import preferred_backend, require_backend
 from trt_pipeline.engine.build import LOG, PLAN
 from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.errors import InputError
+from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.ops import needs_plugin_library
-from trt_pipeline.pipeline import gpu_stages
 from trt_pipeline.pipeline.build_stage import Buildable
+from trt_pipeline.pipeline.gpu_stages import fault_files
 from trt_pipeline.pipeline.job import Job, Observer
 from trt_pipeline.pipeline.run import build_and_try, deliver
 from trt_pipeline.pipeline.stage_log import StageLog
@@ -55,7 +56,7 @@ def rebuild(
     if old in new.parents or new in old.parents:
         raise InputError(f"one of {path} and {destination} is inside the other. Choose another -o, or leave it out.")
     if require_gpu:
-        gpu_stages.require_gpu_stack()
+        require_driver()
     with staging(destination) as folder:
         # Read again, now that no other run can replace it. The old plan may be damaged, so it is not checked.
         source = open_bundle(path, check_files=False)
@@ -123,7 +124,7 @@ def _with_bundled_plugins(source: Bundle, recipe: Recipe, document: Document) ->
 def _carry_evidence(source: Bundle, folder: Path, recipe: Recipe) -> Manifest:
     """Copy what the stages before `build` made, and return the manifest of that much."""
     old = source.manifest
-    stale = {PLAN, LOG, *(old.verify.fault.files if old.verify and old.verify.fault else ())}
+    stale = {PLAN, LOG, *fault_files(old)}
     files = {name: sha for name, sha in old.files.items() if name not in stale and not name.startswith("plugins/")}
     for name in files:
         if (original := source.file(name)).is_file():

@@ -15,6 +15,7 @@ from trt_pipeline.bundle.publish import publish, staging
 from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
 from trt_pipeline.engine.backends import assumed_backend, require_backend
 from trt_pipeline.errors import InputError, quoted, suggest
+from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.pipeline import build_stage, gpu_stages, graph_stages
 from trt_pipeline.pipeline.build_stage import Buildable
 from trt_pipeline.pipeline.check_stage import check
@@ -74,7 +75,7 @@ def run(
 
     with blaming(document):
         if require_gpu:
-            gpu_stages.require_gpu_stack()
+            require_driver()
         backend = _prepare_build(recipe) if "build" in stages else assumed_backend(recipe.build.backend)
         with staging(destination) as folder:
             blank, further = _blank_manifest(recipe, planned, stages[-1]), _built_further(destination, stages[-1])

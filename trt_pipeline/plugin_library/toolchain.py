@@ -6,14 +6,13 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from trt_pipeline.child import supervise
 from trt_pipeline.errors import HostError
 from trt_pipeline.plugin_library.headers import Headers, Release, find_headers
 
@@ -121,20 +120,10 @@ def _version_of(program: str) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
-def _run(command: list[str], log: Path) -> int:
+def _run(command: list[str], log: Path) -> int | None:
     with log.open("a", encoding="utf-8") as output:
         print("$", shlex.join(command), file=output, flush=True)
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-        )
-        try:
-            return process.wait()
-        finally:
-            # After an interrupt, compilers would go on writing into a folder that is being removed.
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGTERM)
-                process.wait()
+        return supervise(command, output)
 
 
 def _excerpt(log: Path, count: int = 6) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from trt_pipeline.export.child import find_interpreter
+from trt_pipeline.export.interpreter import find_interpreter
 
 
 def _require(framework):

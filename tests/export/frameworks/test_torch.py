@@ -6,7 +6,7 @@ import pytest
 from tests.export.helpers import export, shapes, source
 from tests.graphs import run
 from trt_pipeline.errors import CheckFailed, InputError
-from trt_pipeline.export.child import Interpreter
+from trt_pipeline.export.interpreter import Interpreter
 from trt_pipeline.export.stage import fingerprint
 from trt_pipeline.graph.io import load_model
 

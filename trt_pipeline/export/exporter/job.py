@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-FORMAT_VERSION = 1
 #: The framework's section of the recipe, with `task`, `framework`, and the paths of what was fetched.
 Job = dict[str, Any]
 

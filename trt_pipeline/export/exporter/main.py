@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .job import FORMAT_VERSION, Job, Refusal, attempt
+from .job import Job, Refusal, attempt
 
 #: Each of these would otherwise install packages or report home.
 _ENVIRONMENT = {
@@ -24,8 +24,6 @@ _ENVIRONMENT = {
 
 def main(job_path: Path, folder: Path) -> None:
     job = json.loads(job_path.read_text(encoding="utf-8"))
-    if job["format_version"] != FORMAT_VERSION:
-        raise SystemExit(f"{job_path} is for another version of the exporter. Use the one beside it.")
     folder.mkdir(parents=True, exist_ok=True)
     os.environ.update(_ENVIRONMENT)
     try:

@@ -6,18 +6,15 @@ import json
 import os
 import shlex
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from trt_pipeline.crashes import explain_crash, last_line, was_killed
+from trt_pipeline.child import Exit, run_program
 from trt_pipeline.errors import HostError, InputError, PipelineError
-from trt_pipeline.export.exporter.job import FORMAT_VERSION, Job
+from trt_pipeline.export.exporter.job import Job
 from trt_pipeline.export.memo import digest
 from trt_pipeline.storage import cache_entry, sha256_file
 from trt_pipeline.urls import redact, redact_values
@@ -76,27 +73,17 @@ class Interpreter:
     def run(self, task: str, job: Job, kept: Path, scratch: Path) -> Job:
         """Do a job. Its description and log go into `kept`, and what it makes into `scratch`."""
         kept.mkdir(parents=True, exist_ok=True)
-        header = {"format_version": FORMAT_VERSION, "task": task, "framework": self.framework}
-        # Unbuffered, so that the log of a crash is whole and in order.
-        environment = {**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+        request, lines = {"task": task, "framework": self.framework, **job}, list[str]()
+        try:
+            ended = run_program(PROGRAM, request, scratch, lines.append, python=self.path)
+        except OSError as error:
+            raise HostError(f"cannot start {self.path}: {error.strerror}. Name a Python.") from error
         # A model's arguments and what it prints may hold signed URLs, so only redacted copies are kept.
-        with tempfile.TemporaryDirectory() as private, tempfile.TemporaryFile() as log:
-            Path(private, "job.json").write_text(json.dumps(header | job), encoding="utf-8")
-            command = [self.path, str(PROGRAM), str(Path(private, "job.json")), str(scratch)]
-            try:
-                status = subprocess.run(
-                    command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, check=False
-                ).returncode
-            except OSError as error:
-                raise HostError(f"cannot start {self.path}: {error.strerror}. Name a Python.") from error
-            log.seek(0)
-            (kept / "export.log").write_text(redact(log.read().decode(errors="replace")), encoding="utf-8")
-        (kept / "job.json").write_text(json.dumps(redact_values(header | job), indent=2) + "\n", encoding="utf-8")
-        result = _result(scratch)
-        # A framework that crashes while it shuts down has still done the job.
-        if result is not None and "error" not in result:
-            return dict(result)
-        raise self._failure(task, status, result, kept)
+        (kept / "export.log").write_text(redact("".join(lines)), encoding="utf-8")
+        (kept / "job.json").write_text(json.dumps(redact_values(request), indent=2) + "\n", encoding="utf-8")
+        if ended.result is None or "error" in ended.result:
+            raise self._failure(task, ended, kept)
+        return ended.result
 
     def leave_command(self, kept: Path) -> str:
         """Put the exporter beside its job, and give the command that runs it from the folder above."""
@@ -116,21 +103,18 @@ class Interpreter:
         log = folder / kept.name / "export.log"
         return f"\nThe log is {log}\nTo reproduce: cd {shlex.quote(str(folder))} && {command}"
 
-    def _failure(self, task: str, status: int, result: Job | None, kept: Path) -> PipelineError:
-        if status == -signal.SIGINT:
-            raise KeyboardInterrupt
-        last = last_line(kept / "export.log")
+    def _failure(self, task: str, ended: Exit, kept: Path) -> PipelineError:
         if task == "packages":
-            said = last.rstrip(".") or "it printed nothing"
+            said = ended.last_line.rstrip(".") or "it printed nothing"
             return HostError(f"{self.path} cannot run the exporter ({said}). Name a Python of 3.10 or later.")
         evidence = self.keep_evidence(kept)
-        if result is not None:
+        if (result := ended.result) is not None:
             key = ("source", self.framework, *filter(None, [result["key"]]))
             if result["host"]:
                 return HostError(f"{self.path}: {result['error']}{evidence}", key=key)
             return InputError(f"{result['error']}{evidence}", key=key)
-        message = explain_crash(f"the {self.framework} exporter", status, last_output=last) + evidence
-        return HostError(message) if was_killed(status) else InputError(message)
+        message = ended.explain(f"the {self.framework} exporter") + evidence
+        return HostError(message) if ended.killed else InputError(message)
 
     def _how_to_install(self, missing: list[str]) -> str:
         needs, packages = _NEEDS[self.framework], " ".join(missing)
@@ -167,10 +151,3 @@ def find_interpreter(framework: str, python: str | None) -> Interpreter:
 
 def program_hash() -> str:
     return digest({path.name: sha256_file(path) for path in PROGRAM.glob("*.py")})
-
-
-def _result(folder: Path) -> Any:
-    try:
-        return json.loads((folder / "result.json").read_bytes())
-    except (OSError, ValueError):
-        return None

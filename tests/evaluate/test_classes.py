@@ -2,7 +2,7 @@ import pytest
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate.classes import ModelClasses, first_conflict, match_categories, match_labels
-from trt_pipeline.evaluate.pairing import pair_by_name
+from trt_pipeline.evaluate.labels.pairing import pair_by_name
 
 NAMES = ["n01 tench", "Great white shark, man-eater", "n03 crane", "n04 crane"]
 COCO = {1: "person", 4: "motorcycle", 5: "airplane"}

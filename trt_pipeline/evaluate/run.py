@@ -13,7 +13,7 @@ from trt_pipeline import progress
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.evaluate.classes import model_classes
 from trt_pipeline.evaluate.data_set import DataSet, open_data_set
-from trt_pipeline.evaluate.labels import Labels
+from trt_pipeline.evaluate.labels.reader import Labels
 from trt_pipeline.evaluate.order import Confusion
 from trt_pipeline.inputs.feeder import Feeder
 from trt_pipeline.inputs.image.files import read_image

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,11 @@ from typing_extensions import NotRequired, TypedDict
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate.classes import ModelClasses, match_categories
-from trt_pipeline.evaluate.labels import Labels
-from trt_pipeline.evaluate.pairing import pair_by_name
+from trt_pipeline.evaluate.labels.pairing import pair_by_name
+from trt_pipeline.evaluate.labels.reader import LabelReader, Labels, photo_samples
+from trt_pipeline.inputs.image.files import list_images
 from trt_pipeline.inputs.source import Sample
+from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.storage import read_text
 from trt_pipeline.tasks.scoring import Truth
 from trt_pipeline.text import counted
@@ -47,7 +48,14 @@ class _File(TypedDict):
     categories: list[_Category]
 
 
-def read_coco(path: Path, photos: Sequence[Path], classes: ModelClasses) -> Labels:
+def _accepts(options: EvaluateOptions) -> bool:
+    path = options.labels
+    return bool(path and not path.is_dir() and (path.suffix.lower() == ".json" or read_text(path).lstrip()[:1] == "{"))
+
+
+def _read(options: EvaluateOptions, classes: ModelClasses) -> Labels:
+    assert options.images and options.labels
+    path, photos = options.labels, list_images(options.images, complete=True)
     data = _load(path)
     places = pair_by_name(photos, [image["file_name"] for image in data["images"]])
     if not places:
@@ -82,7 +90,7 @@ def read_coco(path: Path, photos: Sequence[Path], classes: ModelClasses) -> Labe
         )
         if count
     ]
-    scored = [photo for photo in photos if photo in images]
+    scored = photo_samples([photo for photo in photos if photo in images])
     return Labels(scored, truth, warnings, {index: names[category] for category, index in indices.items()})
 
 
@@ -102,3 +110,6 @@ def _complete(annotation: _Annotation, index: int) -> dict[str, Any]:
     box = list(annotation["bbox"])
     given = {key: value for key, value in annotation.items() if value not in ([], None)}
     return {"iscrowd": 0, "area": box[2] * box[3], **given, "bbox": box, "category_id": index}
+
+
+READER = LabelReader("a COCO JSON file", _accepts, _read)

@@ -11,9 +11,11 @@ import numpy as np
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate.classes import ModelClasses, first_conflict, read_classes
-from trt_pipeline.evaluate.labels import Labels
-from trt_pipeline.evaluate.pairing import mirrors, pair_by_name
+from trt_pipeline.evaluate.labels.pairing import mirrors, pair_by_name
+from trt_pipeline.evaluate.labels.reader import LabelReader, Labels, photo_samples
+from trt_pipeline.inputs.image.files import list_images
 from trt_pipeline.inputs.source import Sample
+from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.shapes import Array
 from trt_pipeline.storage import read_text
 from trt_pipeline.tasks.scoring import Truth
@@ -28,17 +30,23 @@ _MOST_OUTSIDE = 0.2
 LabelFormat = Literal["keypoints", "polygons"]
 
 
-def label_files(folder: Path) -> list[Path]:
+def _label_files(folder: Path) -> list[Path]:
     files = (path for path in folder.rglob("*") if path.suffix.lower() == ".txt" and not path.name.startswith("."))
     return sorted(filter(Path.is_file, files))
 
 
-def read_yolo(folder: Path, photos: Sequence[Path], classes: ModelClasses, stated: LabelFormat | None) -> Labels:
+def _accepts(options: EvaluateOptions) -> bool:
+    return bool(options.labels and options.labels.is_dir() and _label_files(options.labels))
+
+
+def _read_labels(options: EvaluateOptions, classes: ModelClasses) -> Labels:
     """A photo that has no file has no objects."""
-    files = label_files(folder)
+    assert options.images and options.labels
+    folder, photos = options.labels, list_images(options.images, complete=True)
+    files = _label_files(folder)
     paired = _pair(folder, files, photos)
     _require_the_models_order(folder / "classes.txt", classes)
-    label_format = stated or _find_format(paired.values())
+    label_format = options.label_format or _find_format(paired.values())
     for file in paired.values():  # now, and not after the model has run for an hour
         _read(file, label_format, classes.count)
 
@@ -52,7 +60,7 @@ def read_yolo(folder: Path, photos: Sequence[Path], classes: ModelClasses, state
         warnings.append(f"ignored {counted(len(stray), 'label file')} with no photo, such as {stray[0].name}.")
     if bare := [photo for photo in photos if photo not in paired]:
         warnings.append(f"took {counted(len(bare), 'photo')} with no label file, such as {bare[0].name}, as empty.")
-    return Labels(photos, truth, warnings)
+    return Labels(photo_samples(photos), truth, warnings)
 
 
 def _pair(folder: Path, files: Sequence[Path], photos: Sequence[Path]) -> dict[Path, Path]:
@@ -142,3 +150,6 @@ def _as_annotation(index: int, points: Array) -> dict[str, Any]:
     extent = np.ptp(points, axis=0)
     box = {"category_id": index, "bbox": [*points.min(axis=0), *extent], "area": extent.prod(), "iscrowd": 0}
     return box | ({"segmentation": [points.reshape(-1).tolist()]} if len(points) > 2 else {})
+
+
+READER = LabelReader("a folder of YOLO text files", _accepts, _read_labels, _label_files)

@@ -1,0 +1,1 @@
+"""The formats of labelled data: one reader to a file, listed in `registry`."""

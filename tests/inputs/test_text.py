@@ -7,7 +7,7 @@ from trt_pipeline.graph.lookups import specs
 from trt_pipeline.inputs.metadata import TEXT_KEY, TOKENIZER_KEY, TextConfig
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.inputs.sample_set import SampleSet
-from trt_pipeline.inputs.text.files import read_sentences
+from trt_pipeline.inputs.text.files import given_sentences, read_sentences
 from trt_pipeline.inputs.text.source import TextSource, Tokenizer
 from trt_pipeline.shapes import ShapeRange
 
@@ -73,6 +73,42 @@ def test_an_open_quote_in_a_tsv_does_not_swallow_the_next_rows(tmp_path):
 def test_a_bad_table_names_its_line(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         read_sentences(saved(tmp_path, name, content), labelled=True)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "expected"),
+    [
+        ("context,question,answer", "It rains.,Is it wet?,yes it is", ("Is it wet?", "It rains.")),
+        ("Query,Document,label", "rain,It rains.,1", ("rain", "It rains.")),
+        ("sentence_b,sentence_a", "two,one", ("one", "two")),
+        (
+            "text,label_text,user,date",
+            "It rains.,about the weather,Ann Lee,Mon Apr 06 22:19:45 2009",
+            ("It rains.", None),
+        ),
+        ("qid,question,views", "q1,Is it wet?,7", ("Is it wet?", None)),
+    ],
+)
+def test_usual_columns_are_read_as_one_text_or_a_pair(tmp_path, header, row, expected):
+    (sample,) = read_sentences(saved(tmp_path, "a.csv", f"{header}\n{row}\n"))
+    assert (sample.text, sample.pair) == expected
+
+
+@pytest.mark.parametrize(
+    "content", ["query,snippet\nrain,wet", "text,reply\nhi,今日は雨が降る", "query,document,passage\na,b,c"]
+)
+def test_a_second_text_is_not_dropped(tmp_path, content):
+    path, columns = saved(tmp_path, "a.csv", content), content.split("\n")[0].split(",")[:2]
+    with pytest.raises(InputError, match=rf"has the text columns .*\[{columns[0]}, {columns[1]}\] for pairs"):
+        read_sentences(path)
+    assert read_sentences(path, usual_column=columns)[0].pair
+    assert read_sentences(path, columns[0])[0].pair is None
+
+
+def test_a_callers_pairs():
+    assert [(one.text, one.pair) for one in given_sentences("q", ["a", "b"])] == [("q", "a"), ("q", "b")]
+    with pytest.raises(InputError, match="cannot pair 2 first texts with 3"):
+        given_sentences(["q", "r"], ["a", "b", "c"])
 
 
 def test_sentences_are_padded_and_truncated_to_the_shape(tmp_path):

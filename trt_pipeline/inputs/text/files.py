@@ -1,56 +1,53 @@
-"""Reading sentences, and their labels, from lines, a CSV or TSV file, or JSON Lines."""
+"""Reading sentences, and their labels, from lines or a table."""
 
 from __future__ import annotations
 
-import csv
-import io
 import itertools
-import json
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.inputs.source import Sample
-from trt_pipeline.storage import read_text
+from trt_pipeline.inputs.tables import DELIMITED, JSON_LINES, Table, fold, read_lines, read_table
 from trt_pipeline.text import printable
 
 _log = logging.getLogger(__name__)
 
-_PAIRS = [("text", "text_pair"), ("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2")]
-_PAIRS += [("question", "sentence"), ("query", "passage")]
-_SINGLES = ["text", "sentence", "content", "review", "comment", "tweet", "question", "query"]
-_LABELS = ["label", "labels", "class", "target", "category", "sentiment"]
-_TABLES, _JSON_LINES = (".csv", ".tsv", ".tab"), (".jsonl", ".ndjson", ".json")
-_SEPARATORS = "\t,;|"
-#: How far down a table's header may be, below titles and notes.
-_HEADER_LINES = 20
-
-#: A line's number, and its cells by their columns' folded names.
-_Row = tuple[int, dict[str, str]]
-
-
-@dataclass(frozen=True)
-class _Wanted:
-    path: Path
-    texts: list[tuple[str, ...]]
-    labels: list[str]
-
-    def text_columns(self, names: Sequence[str]) -> tuple[str, ...]:
-        return next((columns for columns in self.texts if set(columns) <= set(names)), ())
-
-    def no_text(self, line: int, names: Sequence[str]) -> InputError:
-        wanted = quoted(self.texts[0]) if len(self.texts) == 1 else '"text" or "sentence"'
-        return InputError(
-            f"{self.path}:{line}: there is no column {wanted}, only {quoted(name[:40] for name in names[:8])}. "
-            "Add a header, or name the column with text_column. Plain lines go in a .txt file."
-        )
+_QUESTIONS = ("question", "query")
+_PAIRS = [
+    *itertools.product(_QUESTIONS, ("context", "document", "doc", "passage", "paragraph", "sentence")),
+    *(
+        (stem + first, stem + second)
+        for stem in ("text", "sentence", "question")
+        for first, second in (("1", "2"), ("_1", "_2"), ("_a", "_b"))
+    ),
+    ("text", "text_pair"),
+    ("premise", "hypothesis"),
+]
+_SINGLES = ("text", "sentence", "content", "review", "comment", "tweet", *_QUESTIONS)
+_LABELS = ("label", "labels", "class", "target", "category", "sentiment")
+#: How many rows are looked at to tell a column of sentences from one of names, dates or numbers.
+_ROWS_LOOKED_AT = 200
 
 
 def is_sentence_file(path: Path) -> bool:
-    return path.suffix.lower() in (".txt", *_TABLES, *_JSON_LINES)
+    return path.suffix.lower() in (".txt", *DELIMITED, *JSON_LINES)
+
+
+def given_sentences(text: str | Iterable[str], pairs: str | Iterable[str] = ()) -> list[Sample]:
+    """Sentences from a caller. `pairs` has the second text of each, or several for a single first one."""
+    firsts, seconds = ([given] if isinstance(given, str) else list(given) for given in (text, pairs))
+    if not all(isinstance(one, str) for one in (*firsts, *seconds)):
+        raise InputError("each text must be a string. Give the second texts of pairs as text_pair.")
+    if not seconds:
+        return [Sample(first, text=first) for first in firsts]
+    if len(firsts) not in (1, len(seconds)):
+        raise InputError(
+            f"cannot pair {len(firsts)} first texts with {len(seconds)} second ones. Give as many, or one first text."
+        )
+    return [Sample(first, text=first, pair=second) for first, second in zip(itertools.cycle(firsts), seconds)]
 
 
 def read_sentences(
@@ -59,37 +56,90 @@ def read_sentences(
     label_column: str | None = None,
     *,
     labelled: bool = False,
+    usual_column: str | Sequence[str] | None = None,
 ) -> list[Sample]:
-    """A sample's id is the file's name and its line. `labelled` requires a label for each sentence."""
-    content = read_text(path)
-    if "\0" in content:
-        raise InputError(f"{path} is not UTF-8 text, as it has NUL bytes. Save it as UTF-8.")
-    named = [text_column] if isinstance(text_column, str) else text_column
-    texts = [tuple(map(_fold, named))] if named else [*_PAIRS, *((name,) for name in _SINGLES)]
-    wanted = _Wanted(path, texts, [_fold(label_column)] if label_column else _LABELS)
-    if path.suffix.lower() in _JSON_LINES:
-        rows = _json_rows(content, path)
-    elif content.strip() and (path.suffix.lower() in _TABLES or text_column or labelled):
-        rows = _table_rows(content, wanted)
+    """A sample's id is the file's name and its line. `labelled` requires a label for each sentence.
+
+    `usual_column` is the recipe's for its samples, and counts if this file has it too.
+    """
+    named, usual = _folded(text_column), _folded(usual_column)
+    labels = _folded(label_column) or _LABELS
+    if path.suffix.lower() in (*DELIMITED, *JSON_LINES) or named or labelled:
+        table = read_table(path, {*(named or (*usual, *_SINGLES, *itertools.chain(*_PAIRS))), *labels})
     else:
-        rows = ((number, {"text": line}) for number, line in enumerate(content.split("\n"), 1) if line.strip())
-    if samples := list(_samples(rows, wanted, labelled)):
-        return samples
+        table = Table(["text"], {at: {"text": line} for at, line in enumerate(read_lines(path), 1) if line.strip()})
+    if table.columns:
+        columns = named or (usual if usual and set(usual) <= set(table.columns) else _text_columns(path, table, labels))
+        if len(usual) == 2 and len(columns) == 1 and not named:
+            raise InputError(
+                f"{path} has one text in each row, and the recipe's samples are pairs. "
+                f"Give a table with the columns {quoted(usual)}."
+            )
+        if samples := list(_samples(path, table, columns, labels, labelled)):
+            return samples
     raise InputError(f"{path} has no sentences.")
 
 
-def _samples(rows: Iterator[_Row], wanted: _Wanted, labelled: bool) -> Iterator[Sample]:
-    path, empty = wanted.path, []
-    for line, cells in rows:
-        if not (columns := wanted.text_columns(list(cells))):
-            raise wanted.no_text(line, list(cells))
+def _folded(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(map(fold, [names] if isinstance(names, str) else names or ()))
+
+
+def _text_columns(path: Path, table: Table, labels: Sequence[str]) -> tuple[str, ...]:
+    """The one column or pair with a usual name, unless that would drop another text."""
+    pairs = [pair for pair in _PAIRS if set(pair) <= set(table.columns)]
+    if len(pairs) == 1:
+        return pairs[0]
+    singles = [name for name in _SINGLES if name in table.columns]
+    if not (singles or pairs):
+        raise _no_column(path, table.header_line, table.columns, '"text" or "sentence"')
+    # What a question is asked of may be only a word or two.
+    fewest_words = 1 if singles and singles[0] in _QUESTIONS else 3
+    others = [name for name in table.columns if name not in labels and not re.search(r"label|(^|_)q?id$", name)]
+    texts = [name for name in others if name in singles[:1] or _has_sentences(table, name, fewest_words)]
+    if len(texts := list(dict.fromkeys([*itertools.chain(*pairs), *texts]))) > 1:
+        raise InputError(
+            f"{path} has the text columns {quoted(texts)}, and a model takes one text or two. "
+            f"Set text_column, under samples or evaluate, to one of them, or to [{texts[0]}, {texts[1]}] for pairs."
+        )
+    return (singles[0],)
+
+
+def _has_sentences(table: Table, column: str, fewest_words: int) -> bool:
+    """Whether most cells are mostly letters, and that many words. Chinese and Japanese have a word to two signs."""
+    cells = [row.get(column, "") for row in itertools.islice(table.rows.values(), _ROWS_LOOKED_AT)]
+    sentences = [
+        cell
+        for cell in cells
+        if sum(map(str.isalpha, cell)) > 0.6 * len("".join(cell.split()))
+        and len(re.findall("[\u3040-\u9fff]{1,2}|[^\\s\u3040-\u9fff]+", cell)) >= fewest_words
+    ]
+    return 2 * len(sentences) > len(cells)
+
+
+def _no_column(path: Path, line: int, columns: Iterable[str], wanted: str) -> InputError:
+    found = quoted(name[:40] for name in itertools.islice(columns, 8))
+    return InputError(
+        f"{path}:{line}: there is no column {wanted}, only {found}. "
+        "Add a header, or name the column with text_column. Plain lines go in a .txt file."
+    )
+
+
+def _samples(
+    path: Path, table: Table, columns: Sequence[str], labels: Sequence[str], labelled: bool
+) -> Iterator[Sample]:
+    if not set(columns) <= set(table.columns):
+        raise _no_column(path, table.header_line, table.columns, quoted(columns))
+    empty = []
+    for line, cells in table.rows.items():
+        if not set(columns) <= set(cells):
+            raise _no_column(path, line, cells, quoted(columns))
         text, *pair = (cells[name].strip() for name in columns)
-        label = next((_label(cells[name]) for name in wanted.labels if name in cells), None)
+        label = next((_label(cells[name]) for name in labels if name in cells), None)
         if not text:
             empty.append(line)
             continue
         if labelled and label is None:
-            message = f'there is no column "{wanted.labels[0]}", only {quoted(cells)}. Name it with label_column.'
+            message = f'there is no column "{labels[0]}", only {quoted(cells)}. Name it with label_column.'
             raise InputError(f"{path}:{line}: {message}")
         if labelled and not label:
             raise InputError(f'{path}:{line}: "{text[:40]}" has no label. Give it one, or remove the line.')
@@ -102,78 +152,3 @@ def _label(cell: str) -> str:
     """Spreadsheets and pandas may write class 1 as `1.0`."""
     whole = re.fullmatch(r"\s*(-?\d{1,9})([.,]0+)?\s*", cell)
     return str(int(whole[1])) if whole else cell.strip()
-
-
-def _fold(name: str) -> str:
-    return "_".join(name.casefold().split())
-
-
-def _json_rows(content: str, path: Path) -> Iterator[_Row]:
-    for number, line in enumerate(content.split("\n"), 1):
-        if not line.strip():
-            continue
-        advice = 'Put one object on each line, as in {"text": "..."}.'
-        try:
-            value = json.loads(line)
-            json.dumps(value, ensure_ascii=False).encode()  # an escape may stand for half a character
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path}:{number}: this is not valid JSON ({error}). {advice}") from error
-        if not isinstance(value, dict | str):
-            raise InputError(f"{path}:{number}: this is not an object. {advice}")
-        fields = {"text": value} if isinstance(value, str) else value
-        scalars = {name: cell for name, cell in fields.items() if not isinstance(cell, list | dict)}
-        yield number, {_fold(name): "" if cell is None else str(cell) for name, cell in scalars.items()}
-
-
-def _table_rows(content: str, wanted: _Wanted) -> Iterator[_Row]:
-    lines = content.split("\n")
-    start, separator, names = _header(lines, wanted)
-    width = max(index for index, name in enumerate(names) if name) + 1
-    for name in (*wanted.text_columns(names), *wanted.labels):
-        if names.count(name) > 1:
-            raise InputError(f'{wanted.path}:{start}: there are two columns "{name}". Rename one.')
-    for line, cells in _cells(lines[start:], start, separator, wanted.path):
-        if not "".join(cells).strip() or list(map(_fold, cells)) == names:
-            continue
-        if "".join(cells[width:]).strip():
-            raise InputError(
-                f"{wanted.path}:{line}: the row has {len(cells)} cells and the header {width}. "
-                f"Put text that contains {separator!r} in double quotes."
-            )
-        yield line, dict(itertools.zip_longest(names[:width], cells[:width], fillvalue=""))
-
-
-def _header(lines: Sequence[str], wanted: _Wanted) -> tuple[int, str, list[str]]:
-    """Its line, the separator and the columns. A title may be a column's name too, so a wider row comes first."""
-    own = "," if wanted.path.suffix.lower() == ".csv" else "\t"
-    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()][:_HEADER_LINES]
-    readings = [
-        (
-            number,
-            separator,
-            list(map(_fold, next(csv.reader([line[:4096]], delimiter=separator, skipinitialspace=True)))),
-        )
-        for number, line in filled
-        for separator in dict.fromkeys(own + _SEPARATORS)
-    ]
-    if headers := [reading for reading in readings if wanted.text_columns(reading[2])]:
-        labelled = (header for header in headers if set(header[2]) & set(wanted.labels))
-        return next(labelled, headers[0])
-    number, _, names = max(readings[: len(_SEPARATORS)], key=lambda reading: len(reading[2]))
-    raise wanted.no_text(number, names)
-
-
-def _cells(lines: Sequence[str], above: int, separator: str, path: Path) -> list[tuple[int, list[str]]]:
-    """Spreadsheets quote the cells of a TSV file. Most data sets do not, and a quote there is part of the text."""
-    reader = csv.reader(io.StringIO("\n".join(lines)), delimiter=separator, skipinitialspace=True, strict=True)
-    rows, line = [], above + 1
-    try:
-        for cells in reader:
-            rows.append((line, cells))
-            line = above + reader.line_num + 1
-        if separator != "\t" or not any("\t" in cell and "\n" in cell for _, cells in rows for cell in cells):
-            return rows
-    except csv.Error as error:
-        if separator != "\t":
-            raise InputError(f'{path}:{line}: {error}. In a quoted cell, write " as "".') from error
-    return [(number, text.split("\t")) for number, text in enumerate(lines, above + 1)]

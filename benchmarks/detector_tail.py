@@ -59,8 +59,9 @@ def build(model: Path, photos: Path, nms: dict[str, Any] | None, folder: Path) -
         "build": {"backend": "rtx", "gpus": ["sm_89"]},
     }
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
-    engine = run(folder / "recipe.yaml", folder / "bundle", until="build").manifest.engine
-    fixed = resolve_profiles(engine.inputs, BatchRange(min=BATCH, opt=BATCH, max=BATCH), [])
+    bundle = run(folder / "recipe.yaml", folder / "bundle", until="build")
+    engine = bundle.engine
+    fixed = resolve_profiles(bundle.signature.inputs, BatchRange(min=BATCH, opt=BATCH, max=BATCH), [])
     options = BuildOptions(gpus=engine.gpus, plugins=[folder / "bundle" / library.path for library in engine.plugins])
     return [engine, build_engine(folder / GRAPH, folder / "fixed", find_backend("rtx"), fixed, options)]
 

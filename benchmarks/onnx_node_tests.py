@@ -53,13 +53,14 @@ from trt_pipeline.cli.init import init
 from trt_pipeline.engine import worker
 from trt_pipeline.engine.backends import import_tensorrt
 from trt_pipeline.graph.io import load_model
-from trt_pipeline.graph.lookups import is_random, specs
+from trt_pipeline.graph.lookups import is_random
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.proto import from_proto
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.recipe.profiles import resolve_profiles
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.shapes import POINTS
+from trt_pipeline.signature.reading import read_signature
 from trt_pipeline.surgery.limits.operands import SHAPE_OPERANDS
 from trt_pipeline.surgery.support import find_unsupported
 
@@ -195,7 +196,7 @@ def run_and_build(path: Path, overrides: list[str]) -> tuple[Model, list[tuple[i
     if refusals := find_unsupported(final, BACKEND):
         raise trt_pipeline.InputError(refusals[0].reason)
     trt, logger, builder = tensorrt()
-    profiles = resolve_profiles(specs(final.graph.inputs), recipe.batch, recipe.profiles)
+    profiles = resolve_profiles(read_signature(final).inputs, recipe.batch, recipe.profiles)
     request = recipe.build.model_dump(mode="json") | {
         "backend": "rtx",
         "compute_capabilities": ["SM89"],

@@ -30,8 +30,9 @@ from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.records.precision import TIMING_ONLY
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.storage import replacing
-from trt_pipeline.tasks.answers import Answer, ClassNames, rows_of
+from trt_pipeline.tasks.answers import Answer, ClassNames
 from trt_pipeline.tasks.drawing import draw
+from trt_pipeline.tasks.rows import rows_of
 
 _log = logging.getLogger(__name__)
 
@@ -108,7 +109,9 @@ def results(
             for batch in source.batches(feeder.profile):
                 progress.report("running the model", done, total)
                 done += len(batch.samples)
-                for sample, row in zip(batch.samples, rows_of(batch.feeds, run(batch.feeds)), strict=False):
+                for sample, row in zip(
+                    batch.samples, rows_of(batch.feeds, run(batch.feeds), opened.batch_axes), strict=False
+                ):
                     answers = {task.name: row.answer(task, sample.placement) for task in tasks}
                     result = Result(sample.path or file, sample, answers, names)
                     yield _drawn(result, pictures[sample.path], feeder) if sample.path in pictures else result

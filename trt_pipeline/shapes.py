@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -62,6 +62,33 @@ Profile = Mapping[str, ShapeRange]
 
 def shapes_at(profile: Profile, point: Point) -> dict[str, Shape]:
     return {name: bounds.at(point) for name, bounds in profile.items()}
+
+
+#: By tensor name, the axis that counts the samples of a batch. A tensor that is left out belongs to all of them.
+BatchAxes = Mapping[str, int]
+
+
+def batch_size(shapes: Mapping[str, Shape], batch_axes: BatchAxes) -> int:
+    """A model that has no batch axis takes one sample at a time."""
+    return next((shapes[name][axis] for name, axis in batch_axes.items() if name in shapes), 1)
+
+
+def sample_count(tensors: Tensors, batch_axes: BatchAxes) -> int:
+    return max(batch_size({name: values.shape for name, values in tensors.items()}, batch_axes), 1)
+
+
+def with_batch_size(shapes: Mapping[str, Shape], batch_axes: BatchAxes, size: int) -> dict[str, Shape]:
+    return {
+        name: tuple(size if axis == batch_axes.get(name) else own for axis, own in enumerate(shape))
+        for name, shape in shapes.items()
+    }
+
+
+def take_samples(tensors: Tensors, batch_axes: BatchAxes, slots: Sequence[int]) -> dict[str, Array]:
+    """The batch that holds only the samples in `slots`."""
+    return {
+        name: values.take(slots, batch_axes[name]) if name in batch_axes else values for name, values in tensors.items()
+    }
 
 
 def format_shape(shape: Iterable[int | str | None]) -> str:

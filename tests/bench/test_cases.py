@@ -16,7 +16,7 @@ PROFILE = {
 
 
 def plan(**options):
-    return plan_workloads([PROFILE], BenchOptions(**options))
+    return plan_workloads([PROFILE], {"ids": 0}, BenchOptions(**options))
 
 
 def test_only_inputs_with_the_batch_axis_follow_the_batch():
@@ -45,7 +45,7 @@ def test_wrong_shapes_point_at_their_key(shapes, message):
 def test_inputs_are_the_golden_samples_cut_or_repeated(built_bundle):
     bundle = open_bundle(built_bundle)
     golden = {case.name: read_case(bundle, case)[0]["x"] for case in bundle.manifest.golden}
-    repeated = real_inputs(bundle, Workload("", 0, {"x": (3, 4, 8)}))["x"]
+    repeated = real_inputs(bundle, Workload("", 0, {"x": (3, 4, 8)}, 3))["x"]
     np.testing.assert_array_equal(repeated, golden["profile0-opt"][[0, 1, 0]])
-    cut = real_inputs(bundle, Workload("", 1, {"x": (5, 20, 8)}))["x"]
+    cut = real_inputs(bundle, Workload("", 1, {"x": (5, 20, 8)}, 5))["x"]
     np.testing.assert_array_equal(cut, golden["profile1-max"][:5, :20])

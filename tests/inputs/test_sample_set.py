@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.graphs import parse
 from trt_pipeline.errors import InputError
-from trt_pipeline.inputs.cases import all_cases
+from trt_pipeline.inputs.cases import all_cases, corner_cases
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.shapes import ShapeRange
@@ -77,7 +77,7 @@ def test_cases_cover_every_corner_and_every_sample(from_arrays):
         {"x": ShapeRange(min=(1, 1), opt=(2, 1), max=(4, 1))},
         {"x": ShapeRange(min=(5, 1), opt=(5, 1), max=(6, 1))},
     ]
-    cases = all_cases(profiles, samples)
+    cases = all_cases(corner_cases(profiles, {"x": 0}), samples)
     assert [(case.profile, case.slots) for case in cases] == [(0, 2), (0, 1), (0, 4), (1, 5), (1, 6), (0, 2)]
     assert {value for case in cases for value in case.feeds(samples)["x"].ravel()} == set(range(20))
 

@@ -34,7 +34,7 @@ class Target:
         self.faults = PART_FAULTS if self.quantised else FAULTS
         self.feeds = [case.feeds(self.reference.samples) for case in self.reference.cases]
         self.batch = max(case.slots for case in self.reference.cases)
-        self.run = runner(lambda: self.model, None)
+        self.run = runner(lambda: self.model, None, {})
         self.clean = list(map(self.run, self.feeds))
         self.outputs = self.clean[0]
         detector = kind == "detector"
@@ -59,7 +59,7 @@ class Target:
         if fault(model, self, np.random.default_rng(seed)) is False:
             return None
         model.tidy()
-        run = runner(lambda: model, None)
+        run = runner(lambda: model, None, {})
         caught = not self.passes(model, run)
         faulty = list(map(run, self.feeds))
         assert all(list(outputs) == list(self.outputs) for outputs in faulty), "a graph that runs, not a broken one"

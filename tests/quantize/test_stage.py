@@ -108,9 +108,9 @@ def test_held_out_samples_that_calibration_did_not_prepare_for_calibrate_too(fol
 )
 def test_samples_are_held_out_only_if_enough_remain(count, largest, held_out):
     profiles = [{"x": ShapeRange(min=(1, 3), opt=(4, 3), max=(largest, 3))}]
-    corners = corner_cases(profiles)
-    cases = corners + [Case(f"{n}", 0, {"x": (4, 3)}, n) for n in range(5 + largest, count, 4)]
-    parts = split_samples(profiles, cases, count)
+    corners = corner_cases(profiles, {"x": 0})
+    cases = corners + [Case(f"{n}", 0, {"x": (4, 3)}, n, {"x": 0}) for n in range(5 + largest, count, 4)]
+    parts = split_samples(corners, cases, count)
     checked = {(case.start + slot) % count for case in parts.checked for slot in range(case.slots)}
     assert (len(parts.held_out), parts.checked[:3]) == (held_out, corners)
     assert parts.held_out == (checked if held_out else set())

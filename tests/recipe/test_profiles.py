@@ -5,23 +5,28 @@ import yaml
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.recipe.profiles import BatchRange, resolve_profiles
-from trt_pipeline.shapes import ShapeRange, TensorSpec
+from trt_pipeline.records.signature import InputMeaning
+from trt_pipeline.shapes import ShapeRange
 
 BATCH = BatchRange(min=1, opt=4, max=8)
 SIZES = ShapeRange(min=(1, 32), opt=(2, 64), max=(4, 128))
 
 
 def inputs(**shapes):
-    return [TensorSpec(name=name, dtype="float32", shape=shape) for name, shape in shapes.items()]
+    return {
+        name: InputMeaning(dtype="float32", shape=shape, batch_axis=1 if name == "state" else 0 if shape else None)
+        for name, shape in shapes.items()
+    }
 
 
 def test_each_input_takes_the_long_form_or_the_batch_or_its_fixed_shape():
-    (profile,) = resolve_profiles(inputs(a=(-1, -1), b=(-1, 3), c=(2,), d=()), BATCH, [{"a": SIZES}])
+    (profile,) = resolve_profiles(inputs(a=(-1, -1), b=(-1, 3), c=(2,), d=(), state=(2, -1, 9)), BATCH, [{"a": SIZES}])
     assert {name: (bounds.min, bounds.max) for name, bounds in profile.items()} == {
         "a": ((1, 32), (4, 128)),
         "b": ((1, 3), (8, 3)),
         "c": ((2,), (2,)),
         "d": ((), ()),
+        "state": ((2, 1, 9), (2, 8, 9)),
     }
 
 

@@ -15,6 +15,7 @@ from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.recipe.profiles import BatchRange, resolve_profiles
 from trt_pipeline.shapes import ShapeRange
+from trt_pipeline.signature.reading import read_signature
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import compose_reference, run_passes
 from trt_pipeline.surgery.registry import Step
@@ -77,5 +78,5 @@ def build(model, folder, shapes=None):
     save_model(model, folder / "model.onnx")
     fixed = {spec.name: shapes[spec.name] for spec in inputs if shapes and -1 in spec.shape[1:]}
     ranges = {name: ShapeRange(min=shape, opt=shape, max=shape) for name, shape in fixed.items()}
-    profiles = resolve_profiles(inputs, batch, [ranges] if ranges else [])
+    profiles = resolve_profiles(read_signature(model).inputs, batch, [ranges] if ranges else [])
     return build_engine(folder / "model.onnx", folder, rtx(), profiles, BuildOptions(gpus=["sm_89"]))

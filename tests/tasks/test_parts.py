@@ -42,7 +42,7 @@ def failures(expected, actual, cases, criteria=None):
 
 
 def sweep(count, batch=8):
-    return [Case(f"samples-{start}", 0, {"x": (batch, 8)}, start) for start in range(0, count, batch)]
+    return [Case(f"samples-{start}", 0, {"x": (batch, 8)}, start, {"x": 0}) for start in range(0, count, batch)]
 
 
 def logits_of(answers, classes):
@@ -53,7 +53,7 @@ def test_a_ruined_corner_is_not_averaged_away():
     expected = normal(256, 4, 6)
     actual = expected.copy()
     actual[:8] *= 0.28
-    cases = [*sweep(256)[1:], Case("profile0-max", 0, {"x": (8, 64)}, 0)]
+    cases = [*sweep(256)[1:], Case("profile0-max", 0, {"x": (8, 64)}, 0, {"x": 0})]
     [(part, problem)] = failures(expected, actual, cases).items()
     assert part == "profile0-max" and problem.startswith("relative error is 0.72,")
 
@@ -62,11 +62,15 @@ def test_a_ruined_corner_is_not_averaged_away():
 def test_a_corner_of_few_samples_fails_only_beyond_chance(slots, flipped, passes):
     expected = np.arange(256)
     actual = np.where(expected < flipped, -1, expected)
-    assert (not failures(expected, actual, [*sweep(256)[1:], Case("min", 0, {"x": (slots, 1)}, 0)])) == passes
+    assert (not failures(expected, actual, [*sweep(256)[1:], Case("min", 0, {"x": (slots, 1)}, 0, {"x": 0})])) == passes
 
 
 def test_small_corners_get_more_samples():
-    corners = [Case("opt", 0, {"x": (2,)}, 0), Case("min", 0, {"x": (1,)}, 2), Case("max", 0, {"x": (8,)}, 3)]
+    corners = [
+        Case("opt", 0, {"x": (2,)}, 0, {"x": 0}),
+        Case("min", 0, {"x": (1,)}, 2, {"x": 0}),
+        Case("max", 0, {"x": (8,)}, 3, {"x": 0}),
+    ]
     assert [(case.shapes["x"], case.start) for case in filled_corners(corners, 99)] == [((1,), n) for n in range(3, 10)]
     assert filled_corners(corners, 1) == []
 
@@ -94,7 +98,7 @@ def test_one_flipped_sample_is_chance_however_often_it_fills_a_batch():
     expected = logits_of(np.arange(16), 1000)
     actual = expected.copy()
     expected[3, 900], actual[3, 900] = 3.7, 4.3
-    assert not failures(expected, actual, [*sweep(16), Case("max", 0, {"x": (64, 8)}, 16)])
+    assert not failures(expected, actual, [*sweep(16), Case("max", 0, {"x": (64, 8)}, 16, {"x": 0})])
 
 
 @pytest.mark.parametrize("classes", [2, 10, 100, 1000])

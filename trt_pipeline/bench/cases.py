@@ -12,9 +12,18 @@ from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.gpu.feeds import choose_profile
-from trt_pipeline.inputs.cases import batch_size
 from trt_pipeline.recipe.bench import BenchOptions
-from trt_pipeline.shapes import Array, Profile, Shape, Tensors, shapes_at
+from trt_pipeline.shapes import (
+    POINTS,
+    Array,
+    BatchAxes,
+    Profile,
+    Shape,
+    Tensors,
+    batch_size,
+    shapes_at,
+    with_batch_size,
+)
 
 
 @dataclass(frozen=True)
@@ -22,24 +31,24 @@ class Workload:
     name: str
     profile: int
     shapes: dict[str, Shape]
-
-    @property
-    def batch(self) -> int:
-        return batch_size(self.shapes)
+    batch: int
 
 
-def plan_workloads(profiles: Sequence[Profile], options: BenchOptions) -> list[Workload]:
+def plan_workloads(profiles: Sequence[Profile], batch_axes: BatchAxes, options: BenchOptions) -> list[Workload]:
     """Needs no GPU, so a size that no profile admits can be refused on any host."""
+    ranges = [_batch_range(profile, batch_axes) for profile in profiles]
     workloads = [
-        Workload(f"profile{number}-batch{size}", number, _at_batch(profile, size))
+        Workload(
+            f"profile{number}-batch{size}", number, with_batch_size(shapes_at(profile, "opt"), batch_axes, size), size
+        )
         for number, profile in enumerate(profiles)
-        for size in _sizes(profile, options)
+        for size in _sizes(*ranges[number], options)
     ]
     for size in options.batch_sizes or ():
         if all(workload.batch != size for workload in workloads):
-            ranges = dict.fromkeys(f"{low} to {high}" for low, _, high in map(_batch_range, profiles))
+            taken = dict.fromkeys(f"{low} to {high}" for low, _, high in ranges)
             raise InputError(
-                f"the engine cannot be timed at batch {size}: it takes {' and '.join(ranges)}. "
+                f"the engine cannot be timed at batch {size}: it takes {' and '.join(taken)}. "
                 "Choose another size, or widen the recipe's range.",
                 key=("bench", "batch_sizes"),
             )
@@ -49,7 +58,7 @@ def plan_workloads(profiles: Sequence[Profile], options: BenchOptions) -> list[W
         except InputError as error:
             raise InputError(str(error), key=("bench", "shapes", index)) from error
         if not any((workload.profile, workload.shapes) == (number, filled) for workload in workloads):
-            workloads.append(Workload(f"profile{number}-shapes{index}", number, filled))
+            workloads.append(Workload(f"profile{number}-shapes{index}", number, filled, batch_size(filled, batch_axes)))
     return workloads
 
 
@@ -57,7 +66,8 @@ def real_inputs(bundle: Bundle, workload: Workload) -> dict[str, Array]:
     """The nearest golden samples, cut or repeated to size. Noise would give NMS and loops the wrong amount of work."""
 
     def likeness(feeds: Tensors) -> tuple[bool, bool, int]:
-        same_samples = all(feeds[name].shape[1:] == shape[1:] for name, shape in workload.shapes.items())
+        shapes = {name: values.shape for name, values in feeds.items()}
+        same_samples = with_batch_size(shapes, bundle.batch_axes, workload.batch) == workload.shapes
         sizes = [values.size for values in feeds.values()]
         return all(sizes), same_samples, sum(sizes)
 
@@ -75,29 +85,16 @@ def _fit(values: Array, shape: Shape) -> Array:
     return values
 
 
-def _batch_range(profile: Profile) -> tuple[int, int, int]:
-    return (
-        batch_size(shapes_at(profile, "min")),
-        batch_size(shapes_at(profile, "opt")),
-        batch_size(shapes_at(profile, "max")),
-    )
+def _batch_range(profile: Profile, batch_axes: BatchAxes) -> tuple[int, int, int]:
+    low, best, high = (batch_size(shapes_at(profile, point), batch_axes) for point in POINTS)
+    return low, best, high
 
 
-def _sizes(profile: Profile, options: BenchOptions) -> list[int]:
-    low, best, high = _batch_range(profile)
+def _sizes(low: int, best: int, high: int, options: BenchOptions) -> list[int]:
     sizes = {max(low, 1), best, high} if options.batch_sizes is None else set(options.batch_sizes)
     if options.batch_sizes is None and options.latency_budget_ms:  # more to choose the best from
         sizes.update(1 << power for power in range(high.bit_length()))
     return sorted(size for size in sizes if max(low, 1) <= size <= high)
-
-
-def _at_batch(profile: Profile, size: int) -> dict[str, Shape]:
-    """An input has the batch axis if its first axis has the batch's range."""
-    batch = _batch_range(profile)
-    return {
-        name: (size, *bounds.opt[1:]) if (*bounds.min[:1], *bounds.opt[:1], *bounds.max[:1]) == batch else bounds.opt
-        for name, bounds in profile.items()
-    }
 
 
 def _place(profiles: Sequence[Profile], shapes: Mapping[str, Shape]) -> tuple[int, dict[str, Shape]]:

@@ -25,7 +25,7 @@ _PROFILED_RUNS = 11
 
 
 def bench_engine(bundle: Bundle, options: BenchOptions, on_progress: Callable[[str, int, int], None]) -> BenchRecord:
-    workloads = plan_workloads(bundle.engine.profiles, options)
+    workloads = plan_workloads(bundle.engine.profiles, bundle.batch_axes, options)
     program = trtexec.find_trtexec(bundle.engine.backend) if options.trtexec else None
     cases = []
     on_progress("timing the first result", 0, len(workloads))

@@ -12,6 +12,8 @@ from trt_pipeline.bundle.manifest import FORMAT_VERSION, Manifest
 from trt_pipeline.bundle.upgrade import upgrade_fields, with_signature
 from trt_pipeline.errors import InputError
 from trt_pipeline.records.engine import EngineRecord
+from trt_pipeline.records.signature import Signature
+from trt_pipeline.shapes import BatchAxes
 from trt_pipeline.storage import sha256_file
 
 MANIFEST, REPORT, PLAN = "manifest.json", "report.html", "model.plan"
@@ -35,6 +37,15 @@ class Bundle:
             reason = self.manifest.stages["build"].reason
             raise InputError(f"{self.path} has no engine ({reason}). Run its recipe through the build stage.")
         return self.manifest.engine
+
+    @property
+    def signature(self) -> Signature:
+        """Empty until the graph has been checked."""
+        return self.manifest.signature or Signature()
+
+    @property
+    def batch_axes(self) -> BatchAxes:
+        return self.signature.batch_axes
 
     def file(self, name: str) -> Path:
         """A file that the manifest names, which must not lead out of the bundle."""

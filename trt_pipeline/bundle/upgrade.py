@@ -11,7 +11,7 @@ from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.errors import InputError
 from trt_pipeline.records.comparison import CANDIDATES, OutputKind
 from trt_pipeline.records.signature import InputMeaning, OutputMeaning, Signature
-from trt_pipeline.shapes import Tensors
+from trt_pipeline.shapes import Tensors, sample_count
 
 Json = dict[str, Any]
 
@@ -55,7 +55,6 @@ def _signature(manifest: Manifest, file: Callable[[str], Path]) -> Signature:
     """From the final graph and the golden files, as far as they are there, and from what the check had decided."""
     # Reading today's bundles needs neither ONNX nor the recognisers.
     from trt_pipeline.graph.io import load_model
-    from trt_pipeline.inputs.cases import sample_count
     from trt_pipeline.signature.outputs.evidence import Observed
     from trt_pipeline.signature.outputs.reading import read_outputs, with_first_axes
     from trt_pipeline.signature.reading import read_signature
@@ -70,7 +69,7 @@ def _signature(manifest: Manifest, file: Callable[[str], Path]) -> Signature:
     signature = _declared(manifest, read_signature(model) if model else Signature())
     examples = [outputs for _, outputs in cases]
     observed = Observed(
-        with_first_axes(signature, examples, [sample_count(feeds) for feeds, _ in cases]),
+        with_first_axes(signature, examples, [sample_count(feeds, signature.batch_axes) for feeds, _ in cases]),
         model,
         examples,
         [{name: values.shape for name, values in feeds.items()} for feeds, _ in cases],

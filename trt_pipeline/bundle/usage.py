@@ -55,7 +55,7 @@ def _signature(bundle: Bundle) -> tuple[Sequence[TensorSpec], Sequence[Profile]]
         return engine.inputs, engine.profiles
     inputs = specs(load_model(bundle.file(FINAL_GRAPH)).graph.inputs)
     recipe = Document(str(bundle.path), stored_ranges(bundle)).validate(Recipe, bundle.path)
-    return inputs, resolve_profiles(inputs, recipe.batch, recipe.profiles)
+    return inputs, resolve_profiles(bundle.signature.inputs, recipe.batch, recipe.profiles)
 
 
 def known_keys(bundle: Bundle, section: str, options: type[Options]) -> dict[str, Any]:

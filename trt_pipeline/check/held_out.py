@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from trt_pipeline.inputs.cases import Case, corner_cases, samples_per_batch
+from trt_pipeline.inputs.cases import Case
 from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.inputs.source import spread
-from trt_pipeline.shapes import Profile
+from trt_pipeline.shapes import Profile, batch_size, shapes_at, with_batch_size
 
 #: Samples are held out only if this many are then left to calibrate on, and this many to check on.
 _FEWEST_CALIBRATING, _FEWEST_HELD_OUT = 32, 8
@@ -27,32 +27,33 @@ class Split:
     held_out: frozenset[int]
 
 
-def split_samples(profiles: Sequence[Profile], cases: Sequence[Case], count: int) -> Split:
+def split_samples(corners: Sequence[Case], cases: Sequence[Case], count: int) -> Split:
     """`cases` are the corners and then the other batches of `count` samples."""
-    checked = corner_cases(profiles)
+    checked = list(corners)
     rest = cases[len(checked) :]
     wanted = min(_HELD_OUT_SHARE * count, count - _FEWEST_CALIBRATING) - len(_used(checked, count))
     if rest and (more := int(wanted // rest[0].slots)) > 0:
-        checked += [rest[(2 * turn + 1) * len(rest) // (2 * more)] for turn in range(more)]
+        checked += [rest[(2 * part + 1) * len(rest) // (2 * more)] for part in range(more)]
     held_out = _used(checked, count)
     if _FEWEST_HELD_OUT <= len(held_out) <= count - _FEWEST_CALIBRATING:
         return Split(checked, held_out)
     return Split(list(cases), frozenset())
 
 
-def calibration_cases(profiles: Sequence[Profile], samples: SampleSet, *, thorough: bool) -> list[list[Case]]:
+def calibration_cases(
+    corners: Sequence[Case], profiles: Sequence[Profile], samples: SampleSet, *, thorough: bool
+) -> list[list[Case]]:
     """For each size of sample that a corner has, the batches to calibrate on. The optimal size is first.
 
     It takes all the samples and the others a spread, in the smallest batches. If `thorough`, every size takes all,
     and so do larger batches, whose ranges differ if the model sums along its first axis.
     """
-    corners = corner_cases(profiles)
     sizes = [_smallest_batch(corner, profiles[corner.profile]) for corner in corners]
     sizes += [corner for corner in corners if thorough and corner.elements <= _MOST_ELEMENTS]
     groups: list[list[Case]] = []
     for size in sizes:
         if all(size.shapes != group[0].shapes for group in groups):
-            step = samples_per_batch(size.shapes, samples)
+            step = size.sample_count(samples)
             cases = [replace(size, start=start) for start in range(0, len(samples), step)]
             count = len(cases) if thorough or not groups else -(-_CORNER_SAMPLES // step)
             groups.append([cases[index] for index in spread(len(cases), count)])
@@ -60,11 +61,8 @@ def calibration_cases(profiles: Sequence[Profile], samples: SampleSet, *, thorou
 
 
 def _smallest_batch(corner: Case, profile: Profile) -> Case:
-    shapes = {
-        name: (max(profile[name].min[0], 1), *shape[1:]) if len(shape) > 1 else shape
-        for name, shape in corner.shapes.items()
-    }
-    return replace(corner, shapes=shapes)
+    size = max(batch_size(shapes_at(profile, "min"), corner.batch_axes), 1)
+    return replace(corner, shapes=with_batch_size(corner.shapes, corner.batch_axes, size))
 
 
 def _used(cases: Sequence[Case], count: int) -> frozenset[int]:

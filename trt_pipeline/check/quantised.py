@@ -24,7 +24,7 @@ _LARGEST_FACTOR = 4.0
 
 
 def split(reference: Reference) -> Split:
-    return split_samples(reference.profiles, reference.cases, len(reference.samples))
+    return split_samples(reference.corners, reference.cases, len(reference.samples))
 
 
 def limit_factor(recipe: Recipe) -> float:
@@ -63,7 +63,7 @@ def own_answers(reference: Reference, final: Subject) -> Golden:
         return {name: known[name] for name in context if name in known} | dict(final.run(feeds))
 
     other = with_ties_moved(final.model)
-    moved = runner(lambda: other, reference.recipe.check.threads)
+    moved = runner(lambda: other, reference.recipe.check.threads, reference.edits.signature.batch_axes)
     loose, comparisons = reference.quantised_defaults, list[Comparison]()
     for case in progress.track(reference.golden_cases, "measuring the effect of ties"):
         feeds = case.feeds(reference.samples)

@@ -31,7 +31,7 @@ from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Profile, Tensors, TensorSpec, format_shape
 from trt_pipeline.signature.outputs.evidence import Observed
-from trt_pipeline.signature.outputs.reading import read_outputs, with_first_axes
+from trt_pipeline.signature.outputs.reading import read_outputs
 from trt_pipeline.surgery.driver import compose_reference
 from trt_pipeline.tasks.outputs import context_names, missing_evidence, tasks_for
 from trt_pipeline.tasks.padding import with_masks
@@ -73,14 +73,14 @@ class Reference:
 
     @cached_property
     def profiles(self) -> Sequence[Profile]:
-        return resolve_profiles(self.edits.inputs, self.recipe.batch, self.recipe.profiles)
+        return resolve_profiles(self.edits.signature.inputs, self.recipe.batch, self.recipe.profiles)
 
     @cached_property
     def signature(self) -> Signature:
         """The edited graph's, with what the samples' values add. The manifest stores this one."""
         check, examples = self.recipe.check, self._examples(self.expected)
         observed = Observed(
-            with_first_axes(self.edits.signature, examples, [case.slots for case in self.cheap_cases]),
+            self.edits.signature,
             self.load_edited(),
             examples,
             [case.shapes for case in self.cheap_cases],
@@ -95,8 +95,12 @@ class Reference:
         return SampleSet(self.recipe.samples, self.load_edited(), self.edits.signature.pixel_inputs)
 
     @cached_property
+    def corners(self) -> list[Case]:
+        return corner_cases(self.profiles, self.edits.signature.batch_axes)
+
+    @cached_property
     def cases(self) -> list[Case]:
-        return all_cases(self.profiles, self.samples)
+        return all_cases(self.corners, self.samples)
 
     @cached_property
     def cheap_cases(self) -> list[Case]:
@@ -104,7 +108,7 @@ class Reference:
 
         A large corner is left out if it is only a bigger batch of an earlier one, which seldom shows anything new.
         """
-        corners = corner_cases(self.profiles)
+        corners = self.corners
         rest = self.cases[len(corners) :]
         kept = [
             case
@@ -117,7 +121,7 @@ class Reference:
     @cached_property
     def golden_cases(self) -> list[Case]:
         """Those that the engine is tried on. One of them at least has something to agree on, such as a detection."""
-        corners = corner_cases(self.profiles)
+        corners = self.corners
         first = [case for case in self.cases if case in corners or case.start < _GOLDEN_SAMPLES]
         quantised, reason = self.recipe.precision.is_quantised or self.edits.quantised, ""
         for case in progress.track(self.cases, "running the reference"):
@@ -199,7 +203,7 @@ class Reference:
             wanted = {name: values[name] for name in (*self.outputs, *context) if name in values}
             return with_masks(feeds, wanted, besides=(*self.edits.signature.grouped_outputs, *context))
 
-        return Memo(run)
+        return Memo(run, self.edits.signature.batch_axes)
 
     def _examples(self, run: Memo) -> list[Tensors]:
         found: list[Tensors] = []

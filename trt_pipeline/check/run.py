@@ -14,13 +14,13 @@ from trt_pipeline.check.reference import Reference, blaming_shapes
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.flow import why_unrepeatable
 from trt_pipeline.graph.model import Model
-from trt_pipeline.inputs.cases import Case, corner_cases
+from trt_pipeline.inputs.cases import Case
 from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.oracle.float64 import without_float64
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
-from trt_pipeline.shapes import Array, Shape, Tensors, format_shape
+from trt_pipeline.shapes import Array, BatchAxes, Shape, Tensors, format_shape
 from trt_pipeline.tasks.outputs import compare_outputs, excess, tasks_for
 from trt_pipeline.tasks.parts import ALL_SAMPLES, HELD_OUT, filled_corners, pool_parts
 from trt_pipeline.tasks.summary import empty_output_warnings
@@ -64,10 +64,10 @@ class Findings:
     tried: dict[str, list[tuple[Case, list[Comparison]]]] = field(default_factory=dict)
 
 
-def runner(load: Callable[[], Model], threads: int | None) -> Memo:
+def runner(load: Callable[[], Model], threads: int | None, batch_axes: BatchAxes) -> Memo:
     """A graph, for feeds in the types that it had before the precision stage. It is loaded when first run."""
     session = functools.cache(lambda: Session(without_float64(load()), threads=threads))
-    return Memo(lambda feeds: session().run(adapt(feeds, load())))
+    return Memo(lambda feeds: session().run(adapt(feeds, load())), batch_axes)
 
 
 def adapt(feeds: Tensors, model: Model) -> dict[str, Array]:
@@ -76,7 +76,7 @@ def adapt(feeds: Tensors, model: Model) -> dict[str, Array]:
 
 def check_graphs(reference: Reference, subjects: Sequence[Subject], golden: Golden, folder: Path) -> Findings:
     """Try the cases on the subjects, and write the golden ones to `folder/golden`."""
-    samples, corners, found = reference.samples, corner_cases(reference.profiles), Findings()
+    samples, corners, found = reference.samples, reference.corners, Findings()
     warned: dict[str, list[str]] = {}
     ranks: dict[str, tuple[Case, Shape]] = {}
     pooled = [subject for subject in subjects if subject.criteria.pooled]

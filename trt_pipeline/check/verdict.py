@@ -91,7 +91,7 @@ def _subjects(reference: Reference, final: Model, run: Memo, holds_out: bool) ->
         limits = quantised_limits(reference)
         subjects = [Subject("quantised", final, run, reference.float_model, limits, held_out=held_out)]
         if recipe.surgery:  # on every sample, as the quantised graph's limits would hide a small fault
-            edited = runner(reference.load_edited, recipe.check.threads)
+            edited = runner(reference.load_edited, recipe.check.threads, reference.edits.signature.batch_axes)
             subjects.insert(0, Subject("surgery", reference.load_edited(), edited, expected, exact))
         return subjects
     if any(record.requantised for record in edits.passes):  # ties have moved, so no float limit holds
@@ -99,7 +99,8 @@ def _subjects(reference: Reference, final: Model, run: Memo, holds_out: bool) ->
     if not narrowed:
         subjects = [Subject("surgery", final, run, expected, exact)]
     elif recipe.surgery:  # the final graph has all its rewrites too, and runs on every sample
-        edited, cases = runner(reference.load_edited, recipe.check.threads), {c.name for c in reference.cheap_cases}
+        edited = runner(reference.load_edited, recipe.check.threads, reference.edits.signature.batch_axes)
+        cases = {case.name for case in reference.cheap_cases}
         subjects.insert(0, Subject("surgery", reference.load_edited(), edited, expected, exact, cases))
     if reference.float_model is not expected:
         # legalize may have turned a source's Q/DQ nodes into float arithmetic, which rounds as they did.

@@ -101,11 +101,12 @@ def _parse_taps(taps: Sequence[str], aliases: Mapping[str, str]) -> dict[str, st
 def _compare(feeds: Tensors, results: Tensors, saved: Tensors, path: Path, check: CheckOptions, model: Path) -> None:
     from trt_pipeline.check.criteria import float_criteria
     from trt_pipeline.graph.io import load_model
-    from trt_pipeline.inputs.cases import sample_count
     from trt_pipeline.oracle.rounding import narrow_type
     from trt_pipeline.records.signature import OutputMeaning, Signature
+    from trt_pipeline.shapes import sample_count
     from trt_pipeline.signature.outputs.evidence import Observed
     from trt_pipeline.signature.outputs.reading import read_outputs, with_first_axes
+    from trt_pipeline.signature.reading import read_signature
     from trt_pipeline.tasks.outputs import compare_outputs
     from trt_pipeline.tasks.padding import with_masks
 
@@ -114,9 +115,10 @@ def _compare(feeds: Tensors, results: Tensors, saved: Tensors, path: Path, check
     own = check.model_copy(update={"outputs": {k: v for k, v in check.outputs.items() if k in results}})
     expected = with_masks(feeds, results)
     graph = load_model(model)
+    batch_axes = read_signature(graph).batch_axes
     meanings = {name: OutputMeaning(dtype=values.dtype.name, shape=values.shape) for name, values in results.items()}
     observed = Observed(
-        with_first_axes(Signature(outputs=meanings), [expected], [sample_count(feeds)]),
+        with_first_axes(Signature(outputs=meanings), [expected], [sample_count(feeds, batch_axes)]),
         graph,
         [expected],
         [{name: values.shape for name, values in feeds.items()}],

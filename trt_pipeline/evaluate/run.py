@@ -21,8 +21,9 @@ from trt_pipeline.inputs.source import Sample
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.records.evaluation import ChangedSample, ClassScore, Evaluation, metric_label
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.tasks.answers import Answer, Row, class_name
+from trt_pipeline.tasks.answers import Answer, class_name
 from trt_pipeline.tasks.drawing import draw
+from trt_pipeline.tasks.rows import Row
 from trt_pipeline.tasks.scoring import Scorer
 from trt_pipeline.tasks.task import Task
 

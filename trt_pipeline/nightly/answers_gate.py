@@ -11,12 +11,11 @@ from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.bundle.usage import FINAL_GRAPH
 from trt_pipeline.check.run import adapt
 from trt_pipeline.graph.io import load_model
-from trt_pipeline.inputs.cases import sample_count
 from trt_pipeline.nightly.findings import Finding, Verdict
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.check import CheckRecord
 from trt_pipeline.records.comparison import Comparison, Criteria, Tolerance
-from trt_pipeline.shapes import Tensors
+from trt_pipeline.shapes import Tensors, sample_count
 from trt_pipeline.tasks.outputs import compare_outputs, pool, require_known_kinds
 
 
@@ -67,7 +66,7 @@ def _compare(
     except OracleError as error:
         yield finding("", "inconclusive", f"the other bundle cannot take them: {error}")
         return
-    sizes = [sample_count(feeds) for feeds, _ in batches]
+    sizes = [sample_count(feeds, holder.batch_axes) for feeds, _ in batches]
     references = [expected for _, expected in batches]
     finals = [
         reference | {name: np.load(holder.file(file)) for name, file in case.actual.items()}

@@ -60,7 +60,7 @@ def _from_graph(bundle: Bundle) -> _Contract | None:
     batch = BatchRange.model_validate(recipe["batch"]) if recipe.get("batch") else None
     written = TypeAdapter(list[dict[str, ShapeRange]]).validate_python(recipe.get("profiles", []))
     inputs = specs(graph.inputs)
-    return _Contract(inputs, specs(graph.outputs), resolve_profiles(inputs, batch, written))
+    return _Contract(inputs, specs(graph.outputs), resolve_profiles(bundle.signature.inputs, batch, written))
 
 
 def _tensor_changes(role: str, before: Sequence[TensorSpec], after: Sequence[TensorSpec]) -> Iterator[tuple[str, str]]:

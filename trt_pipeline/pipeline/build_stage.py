@@ -18,8 +18,9 @@ from trt_pipeline.pipeline.job import Done, Job, graph_path, passed
 from trt_pipeline.pipeline.saving import with_saving
 from trt_pipeline.recipe.profiles import resolve_profiles
 from trt_pipeline.records.engine import Backend, EngineRecord
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.schema import Record
-from trt_pipeline.shapes import Tensors, TensorSpec
+from trt_pipeline.shapes import Tensors
 from trt_pipeline.storage import sha256_file
 from trt_pipeline.text import counted, format_bytes
 
@@ -33,7 +34,7 @@ class Buildable:
 
     #: The hashes of its files.
     files: Mapping[str, str]
-    inputs: list[TensorSpec]
+    signature: Signature
     needs_plugin_library: bool
 
 
@@ -44,8 +45,9 @@ class _Observations(Record):
 def build(job: Job, graph: Buildable, manifest: Manifest) -> Done[None]:
     recipe, backend = job.recipe, job.backend
     assert backend
-    profiles = resolve_profiles(graph.inputs, recipe.batch, recipe.profiles)
-    plan_workloads(profiles, recipe.bench)  # a wrong bench section is a mistake on a host with no GPU too
+    profiles = resolve_profiles(graph.signature.inputs, recipe.batch, recipe.profiles)
+    # A wrong bench section is a mistake on a host with no GPU too.
+    plan_workloads(profiles, graph.signature.batch_axes, recipe.bench)
     libraries = [plugin_library(backend)] if graph.needs_plugin_library else []
     plugins = {f"plugins/{path.name}": sha256_file(path) for path in (*libraries, *recipe.build.plugins)}
     observed = _observe(job, graph, manifest)

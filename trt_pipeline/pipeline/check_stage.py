@@ -28,7 +28,8 @@ class Checked:
 
 
 def check(job: Job, edited: Edited, final: Graph, *, last_try: bool = False) -> Done[Checked]:
-    inputs, run = edited.reference_inputs(), runner(final.load, job.recipe.check.threads)
+    inputs = edited.reference_inputs()
+    run = runner(final.load, job.recipe.check.threads, edited.record.signature.batch_axes)
 
     def produce(folder: Path) -> _Result:
         found = check_final_graph(edited.reference, final.load(), run, folder, holds_out=not last_try)

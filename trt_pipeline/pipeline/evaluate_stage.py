@@ -27,7 +27,7 @@ from trt_pipeline.recipe.document import Document
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.records.evaluation import Evaluation
 from trt_pipeline.schema import Record
-from trt_pipeline.tasks.answers import rows_of
+from trt_pipeline.tasks.rows import rows_of
 
 
 class _Result(Record):
@@ -97,13 +97,13 @@ def evaluate_engine(bundle: Bundle) -> Evaluation | str:
     except InputError as error:  # an earlier release took a guess
         return f"the labels cannot be read: {str(error).rstrip('.')}"
     with open_engine(bundle.path, bundle.engine) as engine, closing(Execution(engine)) as execution:
-        scorer = evaluator.score(lambda feeds: rows_of(feeds, execution.infer(feeds, 0)))
+        scorer = evaluator.score(lambda feeds: rows_of(feeds, execution.infer(feeds, 0), bundle.batch_axes))
     evaluation, metrics, interval = manifest.evaluation, scorer.metrics(), None
     assert evaluation
     if evaluation.max_drop is None and evaluation.exceeds_limit(metrics):
         # An interval needs the FP32 answer for each sample, which is slow to get, so only a suspect engine has one.
         in_fp32 = Session(graph := load_model(bundle.file("graphs/surgery.onnx")))
-        before = evaluator.score(lambda feeds: rows_of(feeds, in_fp32.run(adapt(feeds, graph))))
+        before = evaluator.score(lambda feeds: rows_of(feeds, in_fp32.run(adapt(feeds, graph)), bundle.batch_axes))
         interval = scoring.drop_interval(before, scorer, evaluation.samples)
     return evaluation.model_copy(update={"engine": metrics, "engine_drop_interval": interval})
 

@@ -66,7 +66,8 @@ def benchmark(
         "trtexec": trtexec,
     }
     options = _bench_options(opened, {key: value for key, value in given.items() if value is not None})
-    plan_workloads(opened.engine.profiles, options)  # a wrong argument comes before what the host lacks
+    # A wrong argument comes before what the host lacks.
+    plan_workloads(opened.engine.profiles, opened.batch_axes, options)
     return _perform("bench", opened, lambda bundle, _: gpu_stages.bench(bundle, options), watcher)
 
 

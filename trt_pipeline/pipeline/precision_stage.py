@@ -11,7 +11,7 @@ from trt_pipeline.check.reference import Reference, blaming_shapes
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import save_model
 from trt_pipeline.graph.model import Model
-from trt_pipeline.inputs.cases import Batches, Case, corner_cases
+from trt_pipeline.inputs.cases import Batches, Case
 from trt_pipeline.inputs.hashes import hash_every_image
 from trt_pipeline.inputs.source import spread
 from trt_pipeline.ops import with_tensorrt_hints
@@ -114,8 +114,8 @@ def _quantise(job: Job, edited: Edited, inputs: Mapping[str, str], every_case: b
     reference, samples = edited.reference, edited.reference.samples
     held_out = frozenset[int]() if every_case else split(reference).held_out
     seen = samples.only([number for at, number in enumerate(samples.numbers(0, len(samples))) if at not in held_out])
-    sizes = calibration_cases(reference.profiles, seen, thorough=every_case)
-    calibration, corners = [case for cases in sizes for case in cases], corner_cases(reference.profiles)
+    sizes = calibration_cases(reference.corners, reference.profiles, seen, thorough=every_case)
+    calibration, corners = [case for cases in sizes for case in cases], reference.corners
     if every_case:
         trials = Batches([*reference.cases, *filled_corners(corners, len(samples))], samples)
     else:
@@ -153,7 +153,7 @@ def _float_goal(reference: Reference, cases: Sequence[Case], covered: Sequence[C
         criteria=reference.criteria,
         exact_outputs=reference.edits.signature.exact_outputs,
         unsampled=() if is_noise else samples.seeded,
-        screening=None if is_noise else Screening(samples, corner_cases(reference.profiles), covered),
+        screening=None if is_noise else Screening(samples, reference.corners, covered),
         expected=reference.expected,
         threads=reference.recipe.check.threads,
     )

@@ -18,7 +18,6 @@ from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.errors import InputError
 from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.graph.io import load_model
-from trt_pipeline.graph.lookups import specs
 from trt_pipeline.ops import needs_plugin_library
 from trt_pipeline.pipeline.build_stage import Buildable
 from trt_pipeline.pipeline.gpu_stages import fault_files
@@ -164,4 +163,4 @@ def _describe_graph(job: Job, source: Bundle) -> Buildable:
             "Rebuild it with the backend that it was made for, or run its recipe on this host."
         )
     files = {name: digest for name, digest in source.manifest.files.items() if name.startswith(FINAL_GRAPH)}
-    return Buildable(files, specs(model.graph.inputs), needs_plugin_library(model))
+    return Buildable(files, source.signature, needs_plugin_library(model))

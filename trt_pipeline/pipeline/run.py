@@ -141,7 +141,7 @@ def _make_graph(job: Job, log: StageLog) -> Buildable:
 
         bundle = Bundle(job.folder, log.manifest)
         log.perform("evaluate", lambda: evaluate(job, edited, bundle, checked.final))
-    return Buildable(final.files, edited.record.inputs, edited.record.needs_plugin_library)
+    return Buildable(final.files, edited.record.signature, edited.record.needs_plugin_library)
 
 
 def build_and_try(job: Job, log: StageLog, graph: Buildable, require_gpu: bool) -> None:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trt_pipeline.inputs.cases import Case, samples_per_batch
+from trt_pipeline.inputs.cases import Case
 from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.ranges import RangeMeter
 from trt_pipeline.progress import track
-from trt_pipeline.shapes import Tensors
+from trt_pipeline.shapes import Tensors, take_samples
 
 #: Ranges that agree this closely are the same, but for the order of a sum.
 _SAME = 1e-2
@@ -43,7 +43,7 @@ def screen(meter: RangeMeter, screening: Screening, narrow: Format, data: Collec
         covered = {n for case in screening.covered if size(case) == key for n in case.numbers(samples)}
         covered |= _only_padded(screening, corner, _room(meter, narrow))
         rest = samples.only([number for number in range(samples.given) if number not in covered])
-        starts = range(0, len(rest), samples_per_batch(corner.shapes, samples))
+        starts = range(0, len(rest), corner.sample_count(samples))
         batches = (rest.batch(corner.shapes, n) for n in track(starts, f"measuring every sample at {corner.name}"))
         for feeds in _without_runs(batches):
             before = _alarms(meter, narrow)
@@ -71,8 +71,7 @@ def _mixes_samples(meter: RangeMeter, screening: Screening, data: Collection[str
     feeds = whole.feeds(screening.samples)
 
     def rows(start: int) -> Tensors:
-        cut = slice(start, start + part.slots)
-        return {name: each if each.shape == part.shapes[name] else each[cut] for name, each in feeds.items()}
+        return take_samples(feeds, whole.batch_axes, range(start, start + part.slots))
 
     starts = {min(start, whole.slots - part.slots) for start in range(0, whole.slots, part.slots)}
     apart = np.max([meter.peaks_on(rows(start), data) for start in starts], axis=0)

@@ -10,7 +10,7 @@ from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.opset import raise_opset
-from trt_pipeline.inputs.cases import Batches, sample_count
+from trt_pipeline.inputs.cases import Batches
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.precision.coverage import measure_coverage
 from trt_pipeline.precision.judge import Goal
@@ -65,7 +65,7 @@ def quantise(model: Model, options: PrecisionOptions, goal: Goal, request: Reque
     work = measure_work(source, feeds, goal.threads)
     # A front end is no part of the network whose share `min_share` is about.
     network = {name: one for name, one in work.items() if name not in candidates.front_end}
-    costs = Costs(source, candidates.sites, network, sample_count(feeds))
+    costs = Costs(source, candidates.sites, network, request.batches.cases[0].slots)
     _require_enough_layers(candidates, costs, work, options)
 
     quantiser = _Quantiser(source, half, candidates, costs, work, options, goal, request)

@@ -7,7 +7,7 @@ from pydantic import JsonValue
 from trt_pipeline.records.comparison import Criteria, DetectionOutputs, OutputKind
 from trt_pipeline.records.surgery import PixelInput
 from trt_pipeline.schema import Record
-from trt_pipeline.shapes import Shape
+from trt_pipeline.shapes import BatchAxes, Shape
 
 
 class TensorMeaning(Record):
@@ -19,10 +19,19 @@ class TensorMeaning(Record):
     """What it holds. A plain `tensor` is handed over untouched."""
     batch_axis: int | None = None
     """The axis that counts samples, if one does."""
+    axes: tuple[str | None, ...] = ()
+    """A name for each dynamic axis whose size is understood. Axes of one name have one size."""
+    axes_because: str = ""
+    """The evidence for the batch axis, in a few words."""
     because: str = ""
     """The evidence for the kind, in a few words."""
     settings: dict[str, JsonValue] = {}
     """What that kind needs to know."""
+
+    @property
+    def batch_name(self) -> str | None:
+        """The name of the batch axis, if it is dynamic."""
+        return self.axes[self.batch_axis] if self.axes and self.batch_axis is not None else None
 
 
 class InputMeaning(TensorMeaning):
@@ -42,6 +51,22 @@ class Signature(Record):
     outputs: dict[str, OutputMeaning] = {}
     detections: DetectionOutputs | None = None
     """The outputs that together hold detections."""
+    sums: dict[str, list[str | int]] = {}
+    """Axes whose size is the sum of others, as a decoder's mask covers its past and its new tokens."""
+
+    @property
+    def batch_axes(self) -> BatchAxes:
+        """The inputs and outputs that hold one row for each sample.
+
+        A model may have a second batch, as CLIP has prompts beside images. That one goes whole with every sample.
+        """
+        batched = [meaning for meaning in self.inputs.values() if meaning.batch_axis is not None]
+        main = max(batched, key=lambda meaning: len(meaning.shape), default=None)
+        return {
+            name: meaning.batch_axis
+            for name, meaning in (self.inputs | self.outputs).items()
+            if main and meaning.batch_axis is not None and meaning.batch_name == main.batch_name
+        }
 
     @property
     def exact_outputs(self) -> list[str]:

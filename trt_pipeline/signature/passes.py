@@ -12,6 +12,7 @@ from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.signature import InputMeaning, OutputMeaning, Signature, TensorMeaning
 from trt_pipeline.records.surgery import Outcome
 from trt_pipeline.shapes import TensorSpec
+from trt_pipeline.signature.axes.declared import with_declared_axes
 
 MeaningT = TypeVar("MeaningT", bound=TensorMeaning)
 
@@ -30,7 +31,8 @@ def after_pass(before: Signature, outcome: Outcome, model: Model) -> Signature:
     for name in outputs.keys() & outcome.exact_outputs:
         outputs[name] = outputs[name].model_copy(update={"exact": True})
     detections = outcome.detections or _renamed_detections(before.detections, outcome.renamed)
-    return Signature(inputs=inputs, outputs=outputs, detections=_remaining(detections, outputs))
+    carried = Signature(inputs=inputs, outputs=outputs, detections=_remaining(detections, outputs))
+    return with_declared_axes(carried, model)
 
 
 def _carried(

@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
-from trt_pipeline.inputs.cases import sample_count
-from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.shapes import Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from trt_pipeline.inputs.image import Placement
-    from trt_pipeline.tasks.task import Task
 
 ClassNames = Sequence[str]
 
@@ -55,24 +53,6 @@ class Answer(ABC):
     def change(self, other: Answer) -> float:
         """How much another answer of the same kind differs, to rank samples by. 0 is not at all."""
         return 0.0
-
-
-@dataclass(frozen=True)
-class Row:
-    """One sample's place in the outputs of a batch."""
-
-    outputs: Tensors
-    slot: int
-    slots: int
-
-    def answer(self, task: Task, placement: Placement | None) -> Answer:
-        answer = task.answers(self.outputs, self.slots)[self.slot]
-        return answer.placed(placement) if placement else answer
-
-
-def rows_of(feeds: Tensors, outputs: Tensors) -> list[Row]:
-    slots = sample_count(feeds)
-    return [Row(outputs, slot, slots) for slot in range(slots)]
 
 
 def class_name(index: int, names: ClassNames) -> str:

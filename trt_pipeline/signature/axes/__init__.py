@@ -1,0 +1,1 @@
+"""Which axis of each tensor counts samples, and which axes belong together."""

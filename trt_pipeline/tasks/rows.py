@@ -1,0 +1,26 @@
+"""One sample's place in the outputs of a batch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trt_pipeline.inputs.image import Placement
+from trt_pipeline.shapes import BatchAxes, Tensors, sample_count
+from trt_pipeline.tasks.answers import Answer
+from trt_pipeline.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Row:
+    outputs: Tensors
+    slot: int
+    slots: int
+
+    def answer(self, task: Task, placement: Placement | None) -> Answer:
+        answer = task.answers(self.outputs, self.slots)[self.slot]
+        return answer.placed(placement) if placement else answer
+
+
+def rows_of(feeds: Tensors, outputs: Tensors, batch_axes: BatchAxes) -> list[Row]:
+    slots = sample_count(feeds, batch_axes)
+    return [Row(outputs, slot, slots) for slot in range(slots)]

@@ -14,8 +14,25 @@ using detail::in_quotes;
 using detail::Measure;
 using detail::Measured;
 
+// Judging a later release's kind as a plain tensor would pass what its own measures fail.
+void require_known_kinds(const Criteria& criteria) {
+  static const std::set<std::string> kKnown{"angles",    "classes",   "detections",
+                                            "embedding", "keypoints", "label_map",
+                                            "masks",     "raw_head",  "tensor"};
+  const auto require = [](const std::string& name, const std::string& kind) {
+    if (kKnown.count(kind)) return;
+    throw InputError(concat("this library cannot judge ", in_quotes(name),
+                            ", which is of the kind ", kind,
+                            ". Upgrade the library, or use \"trt-pipeline verify\"."));
+  };
+  for (const auto& [name, found] : criteria.kinds) require(name, found.kind);
+  if (!criteria.detections) return;
+  for (const auto& [kind, name] : criteria.detections->extras) require(name, kind);
+}
+
 std::vector<Measured> measure_outputs(const Golden& expected, const Tensors& actual,
                                       const Criteria& criteria) {
+  require_known_kinds(criteria);
   std::vector<Measured> results;
   for (const auto& output : expected.outputs) {
     if (!actual.count(output.first)) results.push_back({output.first, "it is missing"});

@@ -180,8 +180,15 @@ void read(const Node& node, Tolerance& tolerance) {
   read(node["each_class"], tolerance.each_class);
 }
 
+void read(const Node& node, Meaning& meaning) {
+  read(node["kind"], meaning.kind);
+  read(node["batch_axis"], meaning.batch_axis);
+  read_if_present(node["because"], meaning.because);
+}
+
 void read(const Node& node, OutputKind& found) {
-  read(node["kind"], found.kind);
+  if (node["part_of"].value.is_null()) read(node["kind"], found.kind);
+  if (found.kind == "tensor") read_if_present(node["suspected"], found.kind);
   read(node["column_axis"], found.column_axis);
   read_if_present(node["columns"], found.columns);
   read_if_present(node["column_scales"], found.column_scales);
@@ -267,6 +274,17 @@ void require_servable(Manifest& manifest, bool has_engine, const std::string& na
   }
 }
 
+// A bundle from before signatures says what its outputs are among its criteria.
+void read_signature(const Node& node, Manifest& manifest) {
+  if (node.value.is_null()) return;
+  read(node["inputs"], manifest.signature.inputs);
+  read(node["outputs"], manifest.signature.outputs);
+  manifest.criteria.kinds.clear();
+  manifest.criteria.detections.reset();
+  read(node["outputs"], manifest.criteria.kinds);
+  read(node["detections"], manifest.criteria.detections);
+}
+
 Manifest read_manifest(const Node& root, const std::string& name) {
   Manifest manifest{};
   read(root["name"], manifest.name);
@@ -279,6 +297,7 @@ Manifest read_manifest(const Node& root, const std::string& name) {
     throw InputError(concat(name, ": ", error.what(), " Cast them in the model."));
   }
   read(root["check"]["criteria"], manifest.criteria);
+  read_signature(root["signature"], manifest);
   read_if_present(root["golden"], manifest.golden);
   read_if_present(root["preprocessing"], manifest.preprocessing);
   read_if_present(root["class_names"], manifest.class_names);

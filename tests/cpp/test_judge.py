@@ -27,7 +27,8 @@ def kind(problem):
 def store(bundle, outputs, criteria):
     """Make each of `outputs` a golden case of the bundle."""
     with editing(bundle) as manifest:
-        manifest["check"]["criteria"] = criteria.model_dump(mode="json")
+        manifest["check"]["criteria"] = stored = criteria.model_dump(mode="json")
+        manifest["signature"] |= {"outputs": stored.pop("kinds"), "detections": stored.pop("detections")}
         inputs, manifest["golden"] = manifest["golden"][0]["inputs"], []
         for number, tensors in enumerate(outputs):
             files = {name: f"golden/{number}-{index}.npy" for index, name in enumerate(tensors)}
@@ -227,7 +228,12 @@ KINDS = {
         np.s_[:, 2],
         "worst column",
     ),
-    "a later release's": (lambda rng: rng.normal(size=(4, 5)), OutputKind(kind="audio"), np.s_[:], "relative"),
+    "suspected classes": (
+        near_tie,
+        OutputKind(suspected="classes", settings={"probabilities": False, "lead": 3.5, "classes": 200}),
+        np.s_[:, :2],
+        "top classes",
+    ),
     "classes": (
         near_tie,
         OutputKind(kind="classes", settings={"probabilities": False, "lead": 3.5, "classes": 200}),
@@ -250,6 +256,15 @@ def test_each_kind_of_output(judge_both, make, found, part, complaint):
         pairs.append(({"y": expected}, {"y": actual}))
     problems = judge_both(pairs, Criteria(default=Tolerance(relative=0.01), kinds={"y": found}))
     assert "" in problems and any(complaint in problem for problem in problems)
+
+
+def test_a_kind_of_a_later_release_is_not_judged_as_a_plain_tensor(programs, bundle):
+    store(
+        bundle,
+        [{"y": np.ones(3, np.float32)}] * 2,
+        Criteria(default=Tolerance(), kinds={"y": OutputKind(kind="smell")}),
+    )
+    assert 'cannot judge "y", which is of the kind smell' in programs.probe("judge", bundle, exits=2)
 
 
 def padded(rng, expected, actual):

@@ -29,8 +29,9 @@ from trt_pipeline.tasks.summary import empty_output_warnings, summarise
 
 def verify_engine(bundle: Bundle, evidence: Path) -> CheckRecord:
     """Run every golden case in its own profile. After a failure, `evidence/fault` gets what shows its start."""
+    assert bundle.manifest.signature
+    require_known_kinds(bundle.manifest.signature)
     criteria, golden = bundle.manifest.criteria, bundle.manifest.golden
-    require_known_kinds(criteria)
     with open_engine(bundle.path, bundle.engine) as engine, closing(Execution(engine, specialised=True)) as execution:
         trials = [_try_case(execution, bundle, case, criteria) for case in golden]
     failed = [pair for pair in zip(golden, trials, strict=True) if not pair[1].passed]

@@ -57,7 +57,7 @@ def _compare(
 
     assert holder.manifest.signature
     criteria, cases = holder.manifest.signature.judged_by(limits), holder.manifest.golden
-    require_known_kinds(criteria)
+    require_known_kinds(holder.manifest.signature)
     batches = [read_case(holder, case) for case in cases]
     try:
         model = load_model(runner.file(graph))

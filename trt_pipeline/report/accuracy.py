@@ -47,8 +47,9 @@ def error_chart(record: CheckRecord) -> Markup:
     ]
     overflowed = any(error.relative is None for error in errors)
     limit = None if declared_tasks(record.criteria) else record.criteria.default.relative
+    title = "Relative error of each tensor against FP32"
     return line_chart(
-        "Relative error of each tensor against FP32" + "; those not finite are at the top" * overflowed,
+        f"{title}; those not finite are at the top" if overflowed else title,
         [Series("error", points)],
         "tensors in execution order",
         log=True,

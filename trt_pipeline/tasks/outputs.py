@@ -55,10 +55,10 @@ def tasks_for(criteria: Criteria, names: Iterable[str]) -> list[Task]:
     return tasks
 
 
-def require_known_kinds(criteria: Criteria) -> None:
+def require_known_kinds(signature: Signature) -> None:
     """Judging a later release's kind as a plain tensor would pass what its own measures fail."""
-    for name, found in criteria.kinds.items():
-        if (kind := found.judged_as) not in known_kinds():
+    for name, meaning in signature.outputs.items():
+        for kind in {meaning.kind, meaning.judged_as} - {DetectionsTask.kind, *known_kinds()}:
             raise InputError(f'this release cannot judge "{name}", which is of the kind {kind}. Upgrade trt-pipeline.')
 
 

@@ -30,6 +30,7 @@ struct Comparison {
 };
 
 // Detections are compared as sets, since rounding may reorder them. NaN never passes.
+// Throws InputError for a kind of output that this library does not know.
 std::vector<Comparison> compare_outputs(const Golden& expected, const Tensors& actual,
                                         const Criteria& criteria);
 

@@ -104,9 +104,20 @@ struct DetectionOutputs {
   bool y_first = false;  // boxes are y1, x1, y2, x2
 };
 
-// What an output is for, which decides how it is compared.
+// What an input or an output holds.
+struct Meaning {
+  std::string kind;                       // such as "image", "classes", or a plain "tensor"
+  std::optional<std::size_t> batch_axis;  // the axis that counts samples, if one does
+  std::string because;                    // the evidence, in a few words
+};
+
+struct Signature {
+  std::map<std::string, Meaning> inputs, outputs;
+};
+
+// How an output is compared.
 struct OutputKind {
-  std::string kind;  // "classes", "label_map", "embedding" or "raw_head", or else a tensor
+  std::string kind = "tensor";  // its own, or the one that a plain tensor is suspected to have
   std::optional<std::size_t> column_axis;
   std::size_t columns = 0;
   std::map<std::string, double> column_scales;  // by the column's number
@@ -148,7 +159,8 @@ struct Manifest {
   std::map<std::string, StageRecord> stages;
   std::map<std::string, std::string> files;  // SHA-256 by path
   EngineInfo engine;
-  Criteria criteria;
+  Signature signature;  // empty in a bundle from before signatures
+  Criteria criteria;    // the check's limits, on the outputs as the signature reads them
   std::vector<GoldenCase> golden;
   std::map<std::string, Preprocessing> preprocessing;  // by input, for those that take images
   std::vector<std::string> class_names;                // empty if the model has none

@@ -264,7 +264,7 @@ def test_a_kind_of_a_later_release_is_not_judged_as_a_plain_tensor(programs, bun
         [{"y": np.ones(3, np.float32)}] * 2,
         Criteria(default=Tolerance(), kinds={"y": OutputKind(kind="smell")}),
     )
-    assert 'cannot judge "y", which is of the kind smell' in programs.probe("judge", bundle, exits=2)
+    assert 'cannot judge "y", which is of the kind smell' in programs.probe("judge", bundle, expect=2)
 
 
 def padded(rng, expected, actual):

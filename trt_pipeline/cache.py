@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from trt_pipeline.storage import cache_entry, cache_root, sha256_file, writing_to
+from trt_pipeline.storage import cache_entry, cache_root, copy_file, sha256_file, writing_to
 
 RecordT = TypeVar("RecordT", bound=BaseModel)
 _INDEX = "entry.json"
@@ -35,7 +35,7 @@ _ENTRIES = {
 
 
 @dataclass(frozen=True)
-class Result(Generic[RecordT]):
+class CachedStage(Generic[RecordT]):
     record: RecordT
     #: The SHA-256 of each file that the stage wrote, by its path in the bundle.
     files: dict[str, str]
@@ -43,7 +43,7 @@ class Result(Generic[RecordT]):
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     path: Path
     size_bytes: int
     last_used: float
@@ -57,12 +57,12 @@ def cached_stage(
     bundle: Path,
     *,
     force: bool = False,
-) -> Result[RecordT]:
+) -> CachedStage[RecordT]:
     """Copy a stage's files into `bundle`, first calling `produce` on an empty folder if the cache lacks them.
 
     An entry that is missing a file, or has a changed one, counts as absent.
     """
-    entry = cache_entry("stages", stage, _digest([key, _source_digest()]))
+    entry = cache_entry("stages", stage, digest([key, _source_digest()]))
     entry.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):
         result = None if force else _read(entry, record_type)
@@ -70,26 +70,24 @@ def cached_stage(
             result = result or _write(entry, produce)
         os.utime(entry)
         for name in result.files:
-            (bundle / name).parent.mkdir(parents=True, exist_ok=True)
-            with writing_to(bundle / name):
-                shutil.copyfile(entry / "files" / name, bundle / name)
+            copy_file(entry / "files" / name, bundle / name)
     return result
 
 
-def list_entries() -> list[Entry]:
+def list_entries() -> list[CacheEntry]:
     """Stage results, downloads, built libraries, timings, compiled kernels and logs, most recently used first."""
     entries = []
     for path in (path for area in _ENTRIES for path in cache_root().glob(f"{area}/*")):
         if re.fullmatch(_ENTRIES[path.parent.name], path.name) and not path.is_symlink():
             try:
                 size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
-                entries.append(Entry(path, size, path.stat().st_mtime))
+                entries.append(CacheEntry(path, size, path.stat().st_mtime))
             except FileNotFoundError:  # another run replaced it meanwhile
                 continue
     return sorted(entries, key=lambda entry: -entry.last_used)
 
 
-def trim(max_bytes: int) -> list[Entry]:
+def trim(max_bytes: int) -> list[CacheEntry]:
     """Remove the least recently used entries until the rest fit, and return them. Those in use stay."""
     entries, removed = list_entries(), []
     excess = sum(entry.size_bytes for entry in entries) - max_bytes
@@ -106,19 +104,19 @@ def trim(max_bytes: int) -> list[Entry]:
     return removed
 
 
-def _read(entry: Path, record_type: type[RecordT]) -> Result[RecordT] | None:
+def _read(entry: Path, record_type: type[RecordT]) -> CachedStage[RecordT] | None:
     try:
         index = json.loads((entry / _INDEX).read_bytes())
         record, files = index["record"], index["files"]
-        intact = index["digest"] == _digest([record, files]) and all(
-            sha256_file(entry / "files" / name) == digest for name, digest in files.items()
+        intact = index["digest"] == digest([record, files]) and all(
+            sha256_file(entry / "files" / name) == sha256 for name, sha256 in files.items()
         )
-        return Result(record_type.model_validate(record), files, cached=True) if intact else None
+        return CachedStage(record_type.model_validate(record), files, cached=True) if intact else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
-def _write(entry: Path, produce: Callable[[Path], RecordT]) -> Result[RecordT]:
+def _write(entry: Path, produce: Callable[[Path], RecordT]) -> CachedStage[RecordT]:
     shutil.rmtree(entry, ignore_errors=True)
     folder = entry / "files"
     folder.mkdir(parents=True, exist_ok=True)
@@ -128,21 +126,19 @@ def _write(entry: Path, produce: Callable[[Path], RecordT]) -> Result[RecordT]:
         files = {path.relative_to(folder).as_posix(): sha256_file(path) for path in paths}
         # The index comes last and vouches for itself, so a killed run leaves an entry that reads as absent.
         stored = json.loads(record.model_dump_json())
-        (entry / _INDEX).write_text(json.dumps({"record": stored, "files": files, "digest": _digest([stored, files])}))
+        (entry / _INDEX).write_text(json.dumps({"record": stored, "files": files, "digest": digest([stored, files])}))
     except BaseException:
         shutil.rmtree(entry, ignore_errors=True)
         raise
-    return Result(record, files, cached=False)
+    return CachedStage(record, files, cached=False)
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
+    """The SHA-256 of records, options and anything that JSON can hold."""
     return hashlib.sha256(json.dumps(to_jsonable_python(value), sort_keys=True).encode()).hexdigest()
 
 
 @functools.cache
 def _source_digest() -> str:
     """Installs from git share a version number, so the code itself is part of every key."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py"))))).hexdigest()

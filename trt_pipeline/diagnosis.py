@@ -22,14 +22,14 @@ from trt_pipeline.storage import cache_root
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     subject: str
     ok: bool
     #: What is there, or what is missing and how to get it.
     detail: str
 
 
-def diagnose() -> list[Finding]:
+def diagnose() -> list[Diagnosis]:
     probes: dict[str, Callable[[], str]] = {
         "oracle": _oracle,
         "TensorRT-RTX": partial(_builder, "rtx"),
@@ -42,9 +42,9 @@ def diagnose() -> list[Finding]:
     findings = []
     for subject, probe in probes.items():
         try:
-            findings.append(Finding(subject, True, probe()))
+            findings.append(Diagnosis(subject, True, probe()))
         except PipelineError as error:
-            findings.append(Finding(subject, False, " ".join(str(error).split())))
+            findings.append(Diagnosis(subject, False, " ".join(str(error).split())))
     return findings
 
 

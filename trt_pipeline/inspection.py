@@ -14,7 +14,7 @@ from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import Outcome, Refusal
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import TensorSpec
-from trt_pipeline.surgery.passes import fuse_attention, fuse_layer_norm
+from trt_pipeline.surgery.fusion.rewriting import dry_run
 from trt_pipeline.surgery.support import find_unsupported
 
 
@@ -48,7 +48,7 @@ def describe_model(path: Path, backend: Backend | None) -> ModelInfo:
         parameters=sum(values.size for values in weights),
         weight_bytes=sum(values.nbytes for values in weights),
         metadata=model.metadata,
-        fusions={"fuse_layer_norm": fuse_layer_norm.survey(model), "fuse_attention": fuse_attention.survey(model)},
+        fusions={name: dry_run(name, model) for name in ("fuse_layer_norm", "fuse_attention")},
         backend=backend,
         unsupported=find_unsupported(model, backend) if backend else [],
     )

@@ -20,8 +20,8 @@ def require_replaceable(paths: Iterable[Path]) -> None:
     receipts: dict[Path, set[bytes]] = {}
     for path in filter(os.path.lexists, paths):
         if path.parent not in receipts:
-            book = _receipt_file(path.parent)
-            receipts[path.parent] = set(book.read_bytes().split()) if book.is_file() else set()
+            receipt_file = _receipt_file(path.parent)
+            receipts[path.parent] = set(receipt_file.read_bytes().split()) if receipt_file.is_file() else set()
         if path.is_symlink() or not path.is_file() or _receipt(path) not in receipts[path.parent]:
             raise InputError(
                 f"this would overwrite {path}, which trt-pipeline has no record of writing, or which has changed "
@@ -32,9 +32,9 @@ def require_replaceable(paths: Iterable[Path]) -> None:
 def record_written(paths: Iterable[Path]) -> None:
     for path in paths:
         with suppress(OSError):  # the next command then refuses the file, which loses nothing
-            book = _receipt_file(path.parent)
-            book.parent.mkdir(parents=True, exist_ok=True)
-            with book.open("ab") as file:
+            receipt_file = _receipt_file(path.parent)
+            receipt_file.parent.mkdir(parents=True, exist_ok=True)
+            with receipt_file.open("ab") as file:
                 file.write(_receipt(path) + b"\n")
 
 

@@ -72,3 +72,7 @@ RecipePath = Annotated[Path, AfterValidator(resolve_path)]
 
 #: Annotate a `Literal` with this to take `FP16` for `fp16`.
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+#: Annotate a list with this to take one item for a list of it.
+OneOrMore = BeforeValidator(lambda value: value if value is None or isinstance(value, list | tuple) else [value])

@@ -8,7 +8,7 @@ from tests.graphs import write
 from trt_pipeline.engine import backends
 from trt_pipeline.engine.build import build_engine
 from trt_pipeline.engine.options import BuildOptions
-from trt_pipeline.engine.parsed import Observed, observe, require_same_reading
+from trt_pipeline.engine.parsed import ObservedShapes, observe, require_same_reading
 from trt_pipeline.errors import InputError
 from trt_pipeline.shapes import ShapeRange, TensorSpec
 
@@ -80,7 +80,7 @@ def test_an_old_opset_can_be_observed(tmp_path):
     [("int64", "int32", False), ("float32", "float16", False), ("uint8", "int32", True), ("float64", "float32", True)],
 )
 def test_a_type_may_only_change_where_nothing_unchecked_is_lost(ours, theirs, same):
-    observed = Observed(inputs={}, tensors=[TensorSpec(name="t", dtype=ours, shape=(3,))], labels={"t": '"t"'})
+    observed = ObservedShapes(inputs={}, tensors=[TensorSpec(name="t", dtype=ours, shape=(3,))], labels={"t": '"t"'})
     parsed = [TensorSpec(name="t", dtype=theirs, shape=(-1,))]
     if same:
         require_same_reading(observed, parsed)

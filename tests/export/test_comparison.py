@@ -6,7 +6,7 @@ import pytest
 from tests.graphs import parse, run
 from trt_pipeline.errors import CheckFailed
 from trt_pipeline.export.comparison import compare_with_framework
-from trt_pipeline.export.exporter.job import Refusal
+from trt_pipeline.export.exporter.job import ExportError
 from trt_pipeline.export.exporter.signature import Input, axis_sizes, cases, record, with_options
 from trt_pipeline.records.comparison import Tolerance
 
@@ -75,7 +75,7 @@ def test_cases_vary_every_dynamic_axis_and_pad_masks():
 
 
 def test_unknown_names_are_refused():
-    with pytest.raises(Refusal, match=r'no input "y". It has "x"'):
+    with pytest.raises(ExportError, match=r'no input "y". It has "x"'):
         with_options([Input("x", (1,))], {"inputs": {"y": {}}})
-    with pytest.raises(Refusal, match=r'no dynamic axis "width". It has "batch"'):
+    with pytest.raises(ExportError, match=r'no dynamic axis "width". It has "batch"'):
         axis_sizes([Input("x", ("batch",))], {"sizes": {"width": [1, 2]}})

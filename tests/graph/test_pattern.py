@@ -3,7 +3,7 @@ import pytest
 
 from tests.graphs import parse
 from trt_pipeline.graph.facts import Facts
-from trt_pipeline.graph.pattern import Matcher, Miss, op, scalar, tensor
+from trt_pipeline.graph.pattern import Matcher, NearMiss, op, scalar, tensor
 
 x, y = tensor("x"), tensor("y")
 
@@ -61,7 +61,7 @@ def test_only_nodes_that_pass_a_value_on_are_skipped(between, matches):
 
 def test_a_miss_says_how_far_it_got():
     matcher, result = matcher_for("n = Relu(a) m = Neg(n) out = Abs(m)")
-    miss = Miss()
+    miss = NearMiss()
     assert not list(matcher.matches(op("Abs", -op("Exp", x)), result, miss))
     assert [node.op for node in miss.partial.nodes] == ["Abs", "Neg"]
     assert miss.reason == 'it takes Relu "Relu_0" where Exp would be'

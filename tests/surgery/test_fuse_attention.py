@@ -4,7 +4,7 @@ import pytest
 from tests.graphs import ops, parse
 from tests.surgery.fusion.checks import BEYOND_OLD_ORACLE, TARGETS, fuse, nodes_of, normal
 from trt_pipeline.graph.proto import to_proto
-from trt_pipeline.surgery.passes.fuse_attention import survey
+from trt_pipeline.surgery.fusion.rewriting import dry_run
 
 LOWEST = float(np.finfo(np.float32).min)
 NUMBERS = {"zero": 0, "one": 1, "c": 0.3, "low": LOWEST, "never": -np.inf, "old": -1e4, "mild": -2, "minus": -0.5}
@@ -319,8 +319,8 @@ def test_what_no_bias_can_do_is_native_only(body, reason):
 def test_only_the_plugin_limits_the_head_size():
     model = graph(PLAIN, QKV.replace(",8]", ",129]"))
     before = to_proto(model)
-    assert len(survey(model).rewrote) == 1
-    assert "head size is 129" in survey(model, "plugin").declined[0].reason
+    assert len(dry_run("fuse_attention", model).rewrote) == 1
+    assert "head size is 129" in dry_run("fuse_attention", model, "plugin").declined[0].reason
     assert to_proto(model) == before
 
 
@@ -330,5 +330,5 @@ def test_an_old_softmax_over_several_axes_is_declined():
 
 @pytest.mark.parametrize("tail", ["y = Softmax(s)", "w = Softmax(s) y = MatMul(w, learned)"])
 def test_a_classifier_is_not_mentioned(tail):
-    outcome = survey(graph(f"s = MatMul(x, learned) {tail}", "float[B,8] x", "float[B,8] y"))
+    outcome = dry_run("fuse_attention", graph(f"s = MatMul(x, learned) {tail}", "float[B,8] x", "float[B,8] y"))
     assert (outcome.rewrote, outcome.declined) == ([], [])

@@ -13,7 +13,7 @@ from trt_pipeline.graph.proto import to_proto
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import run_passes
-from trt_pipeline.surgery.passes.fuse_layer_norm import survey
+from trt_pipeline.surgery.fusion.rewriting import dry_run
 from trt_pipeline.surgery.registry import Step
 
 NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "half": 0.5, "minus_half": -0.5, "eps": 0.25, "eight": 8}
@@ -244,14 +244,14 @@ def test_old_opsets_are_raised_no_further_than_needed(target, opset):
 def test_an_opset_that_cannot_be_raised_is_a_refusal():
     resize = 'z = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn">(y, none, scales)'
     text = f"g (float[B,4,8] x) => (float[B,4,16] z) {{ {TEXTBOOK} {resize} }}"
-    outcome = survey(parse(text, 11, **WEIGHTS, none=np.float32([]), scales=np.float32([1, 1, 2])))
+    outcome = dry_run("fuse_layer_norm", parse(text, 11, **WEIGHTS, none=np.float32([]), scales=np.float32([1, 1, 2])))
     assert "needs opset 17" in outcome.declined[0].reason
 
 
 def test_survey_leaves_the_model_alone():
     model = graph(TEXTBOOK)
     before = to_proto(model)
-    assert len(survey(model).rewrote) == 1
+    assert len(dry_run("fuse_layer_norm", model).rewrote) == 1
     assert to_proto(model) == before
 
 

@@ -15,7 +15,7 @@ Sampler = Callable[[int], list[float]]
 
 
 @dataclass(frozen=True)
-class Lane:
+class Launcher:
     """A bound execution, and the way to launch it: directly, or as a CUDA graph."""
 
     execution: Execution
@@ -38,55 +38,55 @@ class Lane:
         event.record(self.execution.stream)
 
 
-def samplers(lanes: Sequence[Lane]) -> dict[Mode, Sampler]:
-    lane = lanes[0]
+def samplers(launchers: Sequence[Launcher]) -> dict[Mode, Sampler]:
+    launcher = launchers[0]
     modes: dict[Mode, Sampler] = {
-        "compute": partial(_back_to_back, lane, lane.launch),
-        "transfer": partial(_back_to_back, lane, lane.transfer),
-        "end_to_end": partial(_one_at_a_time, lane),
+        "compute": partial(_back_to_back, launcher, launcher.launch),
+        "transfer": partial(_back_to_back, launcher, launcher.transfer),
+        "end_to_end": partial(_one_at_a_time, launcher),
     }
-    if len(lanes) > 1:
-        modes["overlapped"] = partial(_overlapped, lanes)
+    if len(launchers) > 1:
+        modes["overlapped"] = partial(_overlapped, launchers)
     return modes
 
 
-def _back_to_back(lane: Lane, step: Callable[[], None], count: int) -> list[float]:
+def _back_to_back(launcher: Launcher, step: Callable[[], None], count: int) -> list[float]:
     """The host runs ahead, so the GPU never waits for it unless launching is what limits the engine."""
-    events = lane.events(count + 1)
+    events = launcher.events(count + 1)
     for event in events:  # the first step is not timed: it fills the queue
         step()
-        lane.mark(event)
-    lane.execution.stream.synchronize()
+        launcher.mark(event)
+    launcher.execution.stream.synchronize()
     return [start.time_till(end) for start, end in pairwise(events)]
 
 
-def _one_at_a_time(lane: Lane, count: int) -> list[float]:
+def _one_at_a_time(launcher: Launcher, count: int) -> list[float]:
     """Each batch finds the GPU idle, as a request does."""
-    start, end = lane.events(2)
+    start, end = launcher.events(2)
     times = []
     for _ in range(count):
-        lane.mark(start)
-        lane.serve()
-        lane.mark(end)
-        lane.execution.stream.synchronize()
+        launcher.mark(start)
+        launcher.serve()
+        launcher.mark(end)
+        launcher.execution.stream.synchronize()
         times.append(start.time_till(end))
     return times
 
 
-def _overlapped(lanes: Sequence[Lane], count: int) -> list[float]:
-    """The time from one finished batch to the next, averaged over one turn of the lanes."""
-    [origin] = lanes[0].events(1)
-    # One more turn at either end, for the pipeline to fill and to drain.
-    turns = [lanes[0].events(len(lanes)) for _ in range(count + 2)]
-    lanes[0].mark(origin)
+def _overlapped(launchers: Sequence[Launcher], count: int) -> list[float]:
+    """The time from one finished batch to the next, averaged over one cycle of the launchers."""
+    [origin] = launchers[0].events(1)
+    # One more cycle at either end, for the pipeline to fill and to drain.
+    cycles = [launchers[0].events(len(launchers)) for _ in range(count + 2)]
+    launchers[0].mark(origin)
     origin.synchronize()
-    for turn in turns:
-        for lane, event in zip(lanes, turn, strict=True):
-            lane.serve()
-            lane.mark(event)
-    for lane in lanes:
-        lane.execution.stream.synchronize()
-    # Sorted, because streams need not take fair turns.
-    finished = sorted(origin.time_till(event) for turn in turns for event in turn)
-    ends = finished[len(lanes) - 1 :: len(lanes)][:-1]
-    return [(end - start) / len(lanes) for start, end in pairwise(ends)]
+    for cycle in cycles:
+        for launcher, event in zip(launchers, cycle, strict=True):
+            launcher.serve()
+            launcher.mark(event)
+    for launcher in launchers:
+        launcher.execution.stream.synchronize()
+    # Sorted, because streams need not finish in order.
+    finished = sorted(origin.time_till(event) for cycle in cycles for event in cycle)
+    ends = finished[len(launchers) - 1 :: len(launchers)][:-1]
+    return [(end - start) / len(launchers) for start, end in pairwise(ends)]

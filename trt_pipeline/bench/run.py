@@ -10,7 +10,7 @@ from trt_pipeline import host
 from trt_pipeline.bench import trtexec
 from trt_pipeline.bench.cases import Workload, plan_workloads, real_inputs
 from trt_pipeline.bench.first_result import time_first_result
-from trt_pipeline.bench.modes import Lane, samplers
+from trt_pipeline.bench.modes import Launcher, samplers
 from trt_pipeline.bench.rounds import measure
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.gpu.cuda_graph import NotCapturable, captured
@@ -20,6 +20,7 @@ from trt_pipeline.gpu.telemetry import Monitor
 from trt_pipeline.recipe.bench import BenchOptions
 from trt_pipeline.records.bench import BenchCase, BenchRecord, BestBatch, LayerTime, Telemetry
 from trt_pipeline.shapes import Tensors
+from trt_pipeline.text import counted
 
 _PROFILED_RUNS = 11
 
@@ -69,13 +70,13 @@ def _time(engine: Engine, workload: Workload, feeds: Tensors, options: BenchOpti
             stack.enter_context(_primed(engine, workload, feeds, cuda_graph=options.cuda_graph))
             for _ in range(options.streams)
         ]
-        lanes, fallback = [Lane(execution, execution.enqueue) for execution in executions], None
+        launchers, fallback = [Launcher(execution, execution.enqueue) for execution in executions], None
         if options.cuda_graph:
             try:
-                lanes = [Lane(execution, stack.enter_context(captured(execution))) for execution in executions]
+                launchers = [Launcher(execution, stack.enter_context(captured(execution))) for execution in executions]
             except NotCapturable as reason:
                 fallback = str(reason)
-        timings = measure(samplers(lanes), workload.batch, options, monitor.read)
+        timings = measure(samplers(launchers), workload.batch, options, monitor.read)
     return BenchCase(
         name=workload.name,
         profile=workload.profile,
@@ -123,4 +124,4 @@ def _gpu_warnings(telemetry: Telemetry | None, unavailable: str) -> Iterator[str
     if telemetry.throttling:
         yield f"the GPU was throttled while it was timed ({', '.join(telemetry.throttling)})."
     if others := telemetry.other_processes:
-        yield f"{others} other process{'es' if others > 1 else ''} used the GPU while it was timed."
+        yield f"{counted(others, 'other process', 'other processes')} used the GPU while it was timed."

@@ -17,11 +17,12 @@ from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import Model, subgraphs
+from trt_pipeline.oracle.constants import Constants
 from trt_pipeline.oracle.rounding import REARRANGING_OPS
-from trt_pipeline.surgery.legalize.constants import Constants
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.driver import RULES, modernise
 from trt_pipeline.surgery.legalize.quantised import stored_type, zero_point
-from trt_pipeline.surgery.legalize.rule import Declined, Site
+from trt_pipeline.surgery.legalize.rule import Site
 
 #: Quantisers leave these between a Q and its DQ, since they do the same to levels as to values.
 _ON_LEVELS = REARRANGING_OPS | {"Gather", "MaxPool", "Resize", "Slice", "Split"}

@@ -49,7 +49,7 @@ class StageDisplay(Observer):
     def stage_progressed(self, phase: str, done: int, total: int) -> None:
         self.progress.update(self._task, description=phase[:48], completed=done, total=total or None)
         if not self.console.is_terminal and time.monotonic() - self._last_line > _QUIET_SECONDS:
-            self._print(Text(f"{'':<10}{phase}{f', {done} of {total}' * bool(total)}"))
+            self._print(Text(f"{'':<10}{phase}" + (f", {done} of {total}" if total else "")))
 
     def stage_finished(self, stage: Stage, record: StageRecord) -> None:
         self._print(stage_line(stage, record))

@@ -12,13 +12,13 @@ from pathlib import Path
 from trt_pipeline import host
 from trt_pipeline.engine import kernels, targets
 from trt_pipeline.engine.options import BuildOptions
-from trt_pipeline.engine.parsed import Observed, require_same_reading
+from trt_pipeline.engine.parsed import ObservedShapes, require_same_reading
 from trt_pipeline.engine.transcript import OnProgress, Transcript, run_worker
 from trt_pipeline.errors import HostError, InputError, PipelineError
 from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.records.engine import Backend, EngineRecord, Kernel, PluginLibrary, Work
 from trt_pipeline.shapes import Profile, ShapeRange, TensorSpec, shapes_at
-from trt_pipeline.storage import cache_entry, replacing, sha256_file
+from trt_pipeline.storage import cache_entry, copy_file, replacing, sha256_file
 
 PLAN, LOG = "model.plan", "build.log"
 _TEST_GRAPH = '<ir_version: 8, opset_import: ["": 17]> test (float[4] x) => (float[4] y) { y = Relu(x) }'
@@ -32,7 +32,7 @@ def build_engine(
     options: BuildOptions,
     *,
     libraries: Sequence[Path] = (),
-    observed: Sequence[Observed] = (),
+    observed: Sequence[ObservedShapes] = (),
     count: bool = False,
     on_progress: OnProgress | None = None,
 ) -> EngineRecord:
@@ -166,8 +166,7 @@ def _copy_libraries(libraries: Sequence[Path], folder: Path, embedded: bool) -> 
         record = PluginLibrary(path=f"plugins/{library.name}", sha256=sha256_file(library), embedded=embedded)
         if copied.setdefault(record.path, record) != record:
             raise InputError(f'two plugin libraries are called "{library.name}". Rename one.', key=("build", "plugins"))
-        (folder / "plugins").mkdir(exist_ok=True)
-        shutil.copyfile(library, folder / record.path)
+        copy_file(library, folder / record.path)
     return list(copied.values())
 
 

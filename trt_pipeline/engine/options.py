@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ByteSize, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, field_validator
 
 from trt_pipeline.records.engine import BackendName, HardwareCompatibility
-from trt_pipeline.schema import AnyCase, Options, RecipePath
+from trt_pipeline.schema import AnyCase, OneOrMore, Options, RecipePath
 
 
 def _architecture(value: Any) -> str:
@@ -18,6 +18,7 @@ def _architecture(value: Any) -> str:
 
 
 Architecture = Annotated[str, BeforeValidator(_architecture, json_schema_input_type=str | float)]
+_Distinct = AfterValidator(lambda items: list(dict.fromkeys(items)))
 
 
 class BuildOptions(Options):
@@ -29,14 +30,14 @@ class BuildOptions(Options):
     """Higher levels try more kernels and build more slowly. TensorRT's default is 3."""
     timing_cache: bool | RecipePath = True
     """Reuse kernel timings between builds of classic TensorRT: in our cache, in this file, or not at all."""
-    gpus: list[Architecture] = []
+    gpus: Annotated[list[Architecture], OneOrMore, _Distinct] = []
     """The architectures to build for, such as `sm_89`. By default, TensorRT-RTX's own and this host's.
     Classic TensorRT builds for the GPU that it runs on."""
     hardware_compatibility: Annotated[HardwareCompatibility, AnyCase] = "none"
     """Let a classic plan run on other GPUs, at some cost in speed."""
     tf32: bool = False
     """Let FP32 matrix products round to TF32. `check` cannot model that, so only `verify` sees its effect."""
-    plugins: list[RecipePath] = []
+    plugins: Annotated[list[RecipePath], OneOrMore, _Distinct] = []
     """Plugin libraries of your own. They are loaded for the build and copied into the bundle."""
     embed_plugins: bool = False
     """Put the plugin libraries into the plan as well."""
@@ -47,8 +48,3 @@ class BuildOptions(Options):
         if size is not None and 0 < size < 1 << 20:
             raise ValueError(f"{size} bytes is too little to be meant. Add a unit, as in {size}MiB")
         return size
-
-    @field_validator("gpus", "plugins", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return list(dict.fromkeys(map(str, value))) if isinstance(value, list | tuple) else [value]

@@ -16,14 +16,14 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.io import load_model
-from trt_pipeline.graph.lookups import computed_from
+from trt_pipeline.graph.lookups import computed_from, holds_sequence
 from trt_pipeline.graph.model import Model, dependencies
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Shape, Tensors, TensorSpec, format_shape
 
 
-class Observed(Record):
+class ObservedShapes(Record):
     """The graph's tensors under the oracle, for one batch."""
 
     inputs: dict[str, Shape]
@@ -33,7 +33,7 @@ class Observed(Record):
     """What to call each tensor in a message."""
 
 
-def observe(graph: Path, batches: Iterable[Tensors]) -> list[Observed]:
+def observe(graph: Path, batches: Iterable[Tensors]) -> list[ObservedShapes]:
     """The type and shape of every input, and of every tensor that is computed from them and then used."""
     model = load_model(graph)
     infer_shapes(model)
@@ -47,17 +47,17 @@ def observe(graph: Path, batches: Iterable[Tensors]) -> list[Observed]:
     # Literal, so that each tensor is freed as soon as its shape has been read.
     session = Session(model, literal=True)
 
-    def run(feeds: Tensors) -> Observed:
+    def run(feeds: Tensors) -> ObservedShapes:
         specs = [
             TensorSpec(name=tensor.name, dtype=np.dtype(tensor.dtype).name, shape=tuple(shape.tolist()))
             for tensor, shape in zip(tensors, session.run(feeds).values(), strict=True)
         ]
-        return Observed(inputs={t.name: feeds[t.name].shape for t in inputs}, tensors=specs, labels=labels)
+        return ObservedShapes(inputs={t.name: feeds[t.name].shape for t in inputs}, tensors=specs, labels=labels)
 
     return [run(feeds) for feeds in batches]
 
 
-def require_same_reading(observed: Observed, parsed: Iterable[TensorSpec]) -> None:
+def require_same_reading(observed: ObservedShapes, parsed: Iterable[TensorSpec]) -> None:
     """Raise at the first tensor that differs. TensorRT's parser keeps the names of those that it does not fold."""
     theirs = {spec.name: spec for spec in parsed}
     for ours in observed.tensors:
@@ -88,7 +88,7 @@ def _varying_tensors(model: Model) -> list[gs.Variable]:
 
 def _has_shape_operator(tensor: gs.Variable) -> bool:
     """ONNX Runtime has none for FP8 or 4 bits. Such a tensor's shape shows in that of its DequantizeLinear."""
-    if tensor.dtype is None or isinstance(tensor.type, bytes):  # the latter for a sequence
+    if tensor.dtype is None or holds_sequence(tensor):
         return False
     dtype: np.dtype[np.generic] = np.dtype(tensor.dtype)
     return dtype.type.__module__ != "ml_dtypes" or dtype.name == "bfloat16"

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from trt_pipeline.cache import digest
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.export import companions, hub, torch_files
 from trt_pipeline.export.exporter.job import Job
 from trt_pipeline.export.interpreter import Interpreter, find_interpreter, program_hash
 from trt_pipeline.export.locations import parse_factory
-from trt_pipeline.export.memo import digest, file_hash, recall, remember
+from trt_pipeline.export.memo import file_hash, recall, remember
 from trt_pipeline.export.options import (
     Framework,
     HuggingFaceOptions,

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from trt_pipeline.cache import digest
 from trt_pipeline.child import Exit, run_program
 from trt_pipeline.errors import HostError, InputError, PipelineError
 from trt_pipeline.export.exporter.job import Job
-from trt_pipeline.export.memo import digest
 from trt_pipeline.storage import cache_entry, sha256_file
 from trt_pipeline.urls import redact, redact_values
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from trt_pipeline.cache import digest
 from trt_pipeline.errors import InputError
 from trt_pipeline.storage import cache_entry, sha256_file, write_text
 
@@ -20,11 +20,6 @@ _LARGE_BYTES = 16 << 20
 _SETTLED_SECONDS = 2.0
 
 T = TypeVar("T")
-
-
-def digest(value: Any) -> str:
-    """The SHA-256 of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def recall(question: Any) -> Any:

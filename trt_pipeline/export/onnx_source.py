@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, urljoin
 
+from trt_pipeline.cache import digest
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.export import hub
 from trt_pipeline.export.companions import PATTERNS, Companions, beside, depends_on_them
 from trt_pipeline.export.download import download, verify
 from trt_pipeline.export.locations import HubFile, Url, parse_location, stays_inside
-from trt_pipeline.export.memo import about_file, digest, file_hash
+from trt_pipeline.export.memo import about_file, file_hash
 from trt_pipeline.export.options import SourceOptions
 from trt_pipeline.graph.io import load_model, weight_files
 from trt_pipeline.storage import cache_entry

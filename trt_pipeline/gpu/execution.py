@@ -12,7 +12,7 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.gpu.buffer import Buffer
 from trt_pipeline.gpu.driver import EngineFailed
 from trt_pipeline.gpu.engine import Engine
-from trt_pipeline.gpu.feeds import Request, ShapeKey, make_request
+from trt_pipeline.gpu.feeds import FeedBatch, ShapeKey, make_request
 from trt_pipeline.gpu.memory import Memory
 from trt_pipeline.shapes import Array, Shape, format_shape
 
@@ -58,7 +58,7 @@ class Execution:
     def infer(self, feeds: Mapping[str, ArrayLike], profile: int | None = None) -> dict[str, Array]:
         return self.serve(make_request(feeds, self.engine.inputs, self.engine.record.profiles, profile), self.enqueue)
 
-    def serve(self, request: Request, launch: Callable[[], None]) -> dict[str, Array]:
+    def serve(self, request: FeedBatch, launch: Callable[[], None]) -> dict[str, Array]:
         """One batch from host memory to host memory. `launch` is `enqueue`, or a CUDA graph of it."""
         self.bind_request(request)
         self.upload()
@@ -70,7 +70,7 @@ class Execution:
     def bind(self, feeds: Mapping[str, ArrayLike], profile: int | None = None) -> None:
         self.bind_request(make_request(feeds, self.engine.inputs, self.engine.record.profiles, profile))
 
-    def bind_request(self, request: Request) -> None:
+    def bind_request(self, request: FeedBatch) -> None:
         """Put the batch into pinned memory, and give TensorRT the profile, the shapes and every address."""
         self.stream.synchronize()  # an interrupted call may have left work that reads what changes here
         if reshaped := request.key != self._key:

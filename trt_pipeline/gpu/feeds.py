@@ -25,7 +25,7 @@ ShapeKey = tuple[int, tuple[Shape, ...]]
 
 
 @dataclass(frozen=True)
-class Request:
+class FeedBatch:
     """One batch in the engine's types and order, with a profile that admits it."""
 
     arrays: dict[str, Array]
@@ -38,9 +38,9 @@ class Request:
 
 def make_request(
     feeds: Mapping[str, ArrayLike], inputs: Sequence[TensorSpec], profiles: Sequence[Profile], profile: int | None
-) -> Request:
+) -> FeedBatch:
     arrays = conform(feeds, inputs)
-    return Request(arrays, choose_profile(profiles, {name: values.shape for name, values in arrays.items()}, profile))
+    return FeedBatch(arrays, choose_profile(profiles, {name: values.shape for name, values in arrays.items()}, profile))
 
 
 def numpy_dtype(spec: TensorSpec) -> np.dtype[Any]:

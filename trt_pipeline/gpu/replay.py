@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from trt_pipeline.errors import HostError
 from trt_pipeline.gpu.cuda_graph import NotCapturable, captured
 from trt_pipeline.gpu.execution import Execution
-from trt_pipeline.gpu.feeds import Request, ShapeKey, make_request
+from trt_pipeline.gpu.feeds import FeedBatch, ShapeKey, make_request
 from trt_pipeline.shapes import Array
 
 #: How many shapes that came only once are remembered.
@@ -60,7 +60,7 @@ class Replayer:
             self._addresses = self._execution.memory.addresses
             self.close()
 
-    def _capture(self, request: Request) -> None:
+    def _capture(self, request: FeedBatch) -> None:
         """`request` has just run, so its inputs are on the GPU."""
         try:
             with ExitStack() as stack:

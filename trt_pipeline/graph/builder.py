@@ -14,10 +14,10 @@ from numpy.typing import DTypeLike
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.operators import INT64_MAX
 from trt_pipeline.shapes import Array
 
 MIN_OPSET = 11
-_END = np.iinfo(np.int64).max
 
 Operand = Union["Value", Array, float, Sequence[float]]
 
@@ -65,7 +65,7 @@ class Value:
             if isinstance(part, slice) and part != slice(None)
         }
         starts = [cut.start or 0 for cut in cuts.values()]
-        ends = [_END if cut.stop is None else cut.stop for cut in cuts.values()]
+        ends = [INT64_MAX if cut.stop is None else cut.stop for cut in cuts.values()]
         return self.builder.op("Slice", self, *map(self.builder.ints, (starts, ends, list(cuts))))
 
     def astype(self, dtype: DTypeLike) -> Value:
@@ -208,10 +208,10 @@ class Builder:
     def minimum(self, x: Value, y: Operand) -> Value:
         return self.op("Min", x, self.like(y, x))
 
-    def top_k(self, x: Value, k: int, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
+    def top_k(self, x: Value, k: int, largest: bool = True) -> tuple[Value, Value]:
         """Sorted values and their indices. Of equal values, the lower index comes first."""
         values, indices = self.node(
-            "TopK", [x, self.ints([k])], [x.dtype, np.int64], axis=axis, largest=int(largest), sorted=1
+            "TopK", [x, self.ints([k])], [x.dtype, np.int64], axis=-1, largest=int(largest), sorted=1
         )
         return values, indices
 

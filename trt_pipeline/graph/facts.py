@@ -17,7 +17,7 @@ import onnx_graphsurgeon as gs
 from onnx import helper
 
 from trt_pipeline.graph import sizes, small_values
-from trt_pipeline.graph.lookups import producer
+from trt_pipeline.graph.lookups import producer, shape_window
 from trt_pipeline.graph.model import Model, subgraphs
 from trt_pipeline.graph.shape_rules import SHAPE_RULES, Fact, ShapeRule
 from trt_pipeline.graph.sizes import Dim, Dims, Size
@@ -188,13 +188,14 @@ def _result_type(node: gs.Node, inputs: Sequence[Fact]) -> Any:
         return small_values.fill_value(node).dtype
     if node.op == "Shape" or node.op in _COMPARISONS:
         return np.dtype(np.int64 if node.op == "Shape" else np.bool_)
-    return inputs[node.op in ("CastLike", "Where")].dtype
+    return inputs[1 if node.op in ("CastLike", "Where") else 0].dtype
 
 
 def _value(node: gs.Node, inputs: Sequence[Fact], result: Fact) -> Array | None:
     if node.op == "Shape" and inputs[0].shape is not None:
-        dims = inputs[0].shape[node.attrs.get("start") : node.attrs.get("end")]
-        return small_values.settle(np.array(dims, object), np.int64)
+        return small_values.settle(np.array(inputs[0].shape[shape_window(node)], object), np.int64)
+    if node.op == "Size" and (fixed := _fixed(inputs[0].shape)) is not None:
+        return np.array(math.prod(fixed), np.int64)
     values = [fact.value for fact in (inputs[:1] if node.op == "CastLike" else inputs)]
     small = [value for value in values if value is not None and value.size <= small_values.MAX_ELEMENTS]
     shape = _fixed(result.shape)

@@ -39,11 +39,41 @@ def computed_from(graph: gs.Graph, names: Iterable[str], through: Through = lamb
     return reached
 
 
+def is_square(node: gs.Node) -> bool:
+    if node.op == "Pow":
+        exponent = constant_value(node.inputs[1])
+        return exponent is not None and bool((exponent == 2).all())
+    return bool(node.op == "Mul" and node.inputs[0] is node.inputs[1])
+
+
 def is_random(node: gs.Node) -> bool:
     if node.op == "Dropout" and len(node.inputs) > 2 and node.inputs[2].name:
         training = constant_value(node.inputs[2])
         return training is None or bool(training.item())
     return str(node.op).startswith(("Random", "Bernoulli", "Multinomial"))
+
+
+def operand(node: gs.Node, position: int) -> gs.Tensor | None:
+    """An optional input, if the node has it."""
+    return node.inputs[position] if position < len(node.inputs) and node.inputs[position].name else None
+
+
+def shape_window(node: gs.Node) -> slice:
+    """The axes that a `Shape` node reports."""
+    return slice(node.attrs.get("start"), node.attrs.get("end"))
+
+
+def holds_sequence(tensor: gs.Tensor) -> bool:
+    """Or an optional, or a map: the model keeps such types as they were serialised."""
+    return isinstance(getattr(tensor, "type", None), bytes)
+
+
+def type_name(tensor: gs.Tensor) -> str:
+    return "" if tensor.dtype is None else np.dtype(tensor.dtype).name
+
+
+def rank(tensor: gs.Tensor) -> int | None:
+    return None if tensor.shape is None else len(tensor.shape)
 
 
 def static_size(tensor: gs.Tensor, axis: int) -> int | None:
@@ -58,7 +88,7 @@ def specs(tensors: Iterable[gs.Tensor]) -> list[TensorSpec]:
     return [
         TensorSpec(
             name=tensor.name,
-            dtype="unknown" if tensor.dtype is None else np.dtype(tensor.dtype).name,
+            dtype=type_name(tensor) or "unknown",
             shape=tuple(size if isinstance(size, int) else -1 for size in tensor.shape or ()),
         )
         for tensor in tensors

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 import onnx
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.errors import InputError, RecipeKey, suggest
 from trt_pipeline.graph.walk import reachable
 
 
@@ -51,6 +51,12 @@ class Model:
         if name not in tensors:
             raise InputError(f'the graph has no tensor "{name}". {suggest(name, tensors)}')
         return tensors[name]
+
+    def input(self, name: str, key: RecipeKey = ()) -> gs.Variable:
+        inputs = {tensor.name: tensor for tensor in self.graph.inputs}
+        if name not in inputs:
+            raise InputError(f'the graph has no input "{name}". {suggest(name, inputs)}', key=key)
+        return inputs[name]
 
     def fresh_name(self, wanted: str) -> str:
         """Reserve `wanted` for a new node or tensor, with a suffix if it is taken."""

@@ -17,6 +17,7 @@ from trt_pipeline.graph.builder import MIN_OPSET, Builder
 from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.lookups import constant_value, static_size
 from trt_pipeline.graph.model import Model, all_graphs
+from trt_pipeline.graph.operators import REDUCE_OPS
 
 #: The range over which `_CHANGES` is complete.
 OLDEST, NEWEST = 7, 23
@@ -143,7 +144,6 @@ def _has_more_outputs(node: gs.Node) -> bool:
     return any(tensor.name for tensor in node.outputs[1:])
 
 
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 _CHANGES = (
     _Change(
         9,
@@ -178,7 +178,7 @@ _CHANGES = (
         ("RoiAlign",),
         lambda g, node: node.attrs.update(coordinate_transformation_mode="output_half_pixel"),
     ),
-    _Change(18, tuple(f"Reduce{kind}" for kind in _REDUCTIONS), _to_inputs("axes")),
+    _Change(18, tuple(REDUCE_OPS - {"ReduceSum"}), _to_inputs("axes")),
     _Change(18, ("Split",), _count_splits),
     _Change(20, ("DFT",), _dft),
     _Change(20, ("GridSample",), _grid_sample),

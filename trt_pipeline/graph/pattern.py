@@ -92,7 +92,7 @@ class Match:
 
 
 @dataclass
-class Miss:
+class NearMiss:
     """The furthest that a failed match got, and what stopped it."""
 
     partial: Match = field(default_factory=Match)
@@ -111,9 +111,9 @@ class Matcher:
     def home(self, node: gs.Node) -> gs.Graph:
         return self._homes[id(node)]
 
-    def matches(self, pattern: Pattern, result: gs.Tensor, miss: Miss | None = None) -> Iterator[Match]:
+    def matches(self, pattern: Pattern, result: gs.Tensor, miss: NearMiss | None = None) -> Iterator[Match]:
         """Every way in which `pattern` computes `result`. Ask `obstacle` before replacing one."""
-        return self._match(pattern, result, Match(), miss or Miss())
+        return self._match(pattern, result, Match(), miss or NearMiss())
 
     def first(self, pattern: Pattern, result: gs.Tensor) -> Match | None:
         return next(self.matches(pattern, result), None)
@@ -179,7 +179,7 @@ class Matcher:
             result = node.inputs[0]
         return result
 
-    def _match(self, pattern: Pattern, result: gs.Tensor, state: Match, miss: Miss) -> Iterator[Match]:
+    def _match(self, pattern: Pattern, result: gs.Tensor, state: Match, miss: NearMiss) -> Iterator[Match]:
         if pattern.options:
             if pattern.name:
                 notes = (*state.notes, (pattern.name, self.upstream(result)[0]))
@@ -203,7 +203,7 @@ class Matcher:
                 yield from self._match_all(pattern.inputs, list(node.inputs)[::-1], state, miss)
 
     def _match_all(
-        self, patterns: Sequence[Pattern], results: Sequence[gs.Tensor], state: Match, miss: Miss
+        self, patterns: Sequence[Pattern], results: Sequence[gs.Tensor], state: Match, miss: NearMiss
     ) -> Iterator[Match]:
         if not patterns:
             yield state
@@ -211,7 +211,7 @@ class Matcher:
         for extended in self._match(patterns[0], results[0], state, miss):
             yield from self._match_all(patterns[1:], results[1:], extended, miss)
 
-    def _match_leaf(self, pattern: Pattern, result: gs.Tensor, state: Match, miss: Miss) -> Iterator[Match]:
+    def _match_leaf(self, pattern: Pattern, result: gs.Tensor, state: Match, miss: NearMiss) -> Iterator[Match]:
         if pattern.number is not None:
             value = self.facts.scalar(result)
             if value is None or not (np.isnan(pattern.number) or value == pattern.number):
@@ -232,7 +232,7 @@ def describe(node: gs.Node) -> str:
     return f'{node.op} "{node.name}"'
 
 
-def _note_miss(miss: Miss, state: Match, problem: str, leaf: bool = False) -> None:
+def _note_miss(miss: NearMiss, state: Match, problem: str, leaf: bool = False) -> None:
     """Of two misses that got equally far, a wrong number says more than a wrong operator."""
     if state.nodes and len(state.nodes) + leaf > len(miss.partial.nodes):
         miss.partial, miss.reason = state, f"it {problem}"

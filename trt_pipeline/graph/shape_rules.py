@@ -10,11 +10,11 @@ from typing import Any
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph import sizes
+from trt_pipeline.graph.lookups import shape_window
+from trt_pipeline.graph.operators import INT32_MAX
 from trt_pipeline.graph.sizes import Dim, Dims
 from trt_pipeline.graph.small_values import ELEMENTWISE
 from trt_pipeline.shapes import Array
-
-_TO_THE_END = (1 << 31) - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +66,10 @@ def _einsum(node: gs.Node, inputs: Sequence[Fact]) -> Dims | None:
 def einsum_labels(node: gs.Node, ranks: Sequence[int]) -> list[str] | None:
     """One character for each axis of each input of an `Einsum` or a `MatMul`, and then of its output."""
     equation = "...ij,...jk->...ik" if node.op == "MatMul" else node.attrs["equation"].replace(" ", "")
+    if "->" not in equation:  # the result then has the letters that occur once, in order
+        equation += "->..." + "".join(sorted(each for each in equation if each.isalpha() and equation.count(each) == 1))
     terms = equation.replace("->", ",").split(",")
-    if "->" not in equation or len(terms) != len(ranks) + 1:
+    if len(terms) != len(ranks) + 1:
         return None
     spares = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=False)]
     if min(spares) < 0:
@@ -148,7 +150,7 @@ def _sliced(dim: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
         return len(range(dim)[start:end:step])
     if start == 0 and step == 1 and not isinstance(end, int):
         return sizes.at_most(end, dim)
-    if start == 0 and step == 1 and isinstance(end, int) and end >= _TO_THE_END:
+    if start == 0 and step == 1 and isinstance(end, int) and end >= INT32_MAX:
         return dim
     return sizes.opaque("slice", dim, start, end, step)
 
@@ -166,7 +168,7 @@ def _convolution(node: gs.Node, inputs: Sequence[Fact]) -> Dims | None:
 
 def _shape(node: gs.Node, inputs: Sequence[Fact]) -> Dims | None:
     shape = inputs[0].shape
-    return None if shape is None else (len(shape[node.attrs.get("start") : node.attrs.get("end")]),)
+    return None if shape is None else (len(shape[shape_window(node)]),)
 
 
 SHAPE_RULES: dict[str, ShapeRule] = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from trt_pipeline.bundle.publish import own_files, publish, staging
 from trt_pipeline.bundle.reader import Bundle, open_bundle
 from trt_pipeline.nightly.results import JobResult
+from trt_pipeline.storage import copy_file
 
 
 def is_named(job: str, patterns: Sequence[str]) -> bool:
@@ -31,5 +31,4 @@ def promote_bundle(source: Path, baseline: Path) -> None:
 
 def copy_files(bundle: Bundle, folder: Path) -> None:
     for name in own_files(bundle.path):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(bundle.file(name), folder / name)
+        copy_file(bundle.file(name), folder / name)

@@ -72,7 +72,8 @@ def _passes(manifest: Manifest) -> Facts | None:
         while name in facts:
             name += " again"
         choice = record.details.get("method") or record.details.get("target")
-        facts[name] = f"{len(record.rewrote)} rewritten, {len(record.declined)} declined" + f", {choice}" * bool(choice)
+        counts = f"{len(record.rewrote)} rewritten, {len(record.declined)} declined"
+        facts[name] = f"{counts}, {choice}" if choice else counts
     return facts
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from trt_pipeline.schema import Options
+from trt_pipeline.schema import OneOrMore, Options
 
 Gate = Literal[
     "contract",
@@ -55,7 +55,7 @@ class Thresholds(Options):
     """Growth of the number of kernels, which is how fusions that TensorRT lost show."""
     coverage: Share = 0.01
     """Loss, in percentage points, of the weights or the nodes that are FP16 or BF16."""
-    ignore: Annotated[list[Gate], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
+    ignore: Annotated[list[Gate], OneOrMore] = []
     """Gates to leave out."""
     strict: bool = False
     """Fail also if a gate is inconclusive or could not run."""

@@ -62,7 +62,7 @@ def job_table(result: SuiteResult) -> list[tuple[str, ...]]:
     rows = [
         (
             job.name,
-            job.status.replace("_", " ") + ", promoted" * job.promoted,
+            job.status.replace("_", " ") + (", promoted" if job.promoted else ""),
             accuracy(job.figures),
             "" if job.figures.error is None else format_number(job.figures.error),
             format_bytes(job.figures.plan_bytes) if job.figures.plan_bytes else "",

@@ -55,8 +55,10 @@ def compare_benches(baseline: BenchRecord, candidate: BenchRecord, thresholds: T
         shift, verdict, note = (_by_median if gate == "latency" else _by_mean)(*rounds, limit, risk)
         if verdict == "inconclusive":
             note = "too noisy to tell"
-        elif doubt := _disturbance(shift, limit, baseline.telemetry or Telemetry(), candidate.telemetry or Telemetry()):
-            verdict, note = "inconclusive", doubt
+        elif disturbance := _disturbance(
+            shift, limit, baseline.telemetry or Telemetry(), candidate.telemetry or Telemetry()
+        ):
+            verdict, note = "inconclusive", disturbance
         findings.append(_finding(gate, subject, verdict, shift, case.batch, getattr(thresholds, gate), note))
     return findings or _undecided("the baseline's benchmark has no cases")
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from trt_pipeline.errors import InputError, quoted, suggest
 from trt_pipeline.graph.io import load_model
-from trt_pipeline.graph.lookups import specs
+from trt_pipeline.graph.lookups import holds_sequence, specs
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.shapes import Array, TensorSpec, format_shape
@@ -132,7 +132,7 @@ def _choose_tensors(
         if chosen.setdefault(alias, name) != name:
             raise InputError(f'the alias "{alias}" is also the name of an output. Choose another.')
     tensors = model.tensors()
-    if other := [name for name in chosen.values() if isinstance(tensors[name].type, bytes)]:
+    if other := [name for name in chosen.values() if holds_sequence(tensors[name])]:
         raise InputError(f'"{other[0]}" is a sequence, a map or an optional. Choose outputs and taps that are tensors.')
     if not chosen:
         raise InputError("there is nothing to compute. Name an output or a tap.")

@@ -11,6 +11,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.flow import BLIND_OPS
 from trt_pipeline.graph.inference import forget_shapes, infer_shapes
+from trt_pipeline.graph.lookups import holds_sequence
 from trt_pipeline.graph.model import Model, dependencies
 from trt_pipeline.graph.walk import reachable
 from trt_pipeline.oracle.metrics import relative_error
@@ -57,7 +58,7 @@ def computed_tensors(model: Model) -> dict[str, gs.Node]:
         tensor.name: node
         for node in model.graph.nodes
         for tensor in node.outputs
-        if tensor.name and not isinstance(tensor.type, bytes) and tensor.dtype != np.dtype(object)
+        if tensor.name and not holds_sequence(tensor) and tensor.dtype != np.dtype(object)
     }
 
 

@@ -7,6 +7,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import quoted
 from trt_pipeline.graph.functions import inline_functions
+from trt_pipeline.graph.lookups import type_name
 from trt_pipeline.graph.model import Model, all_graphs, all_nodes
 from trt_pipeline.oracle.rounding import cast_node, twin, type_code
 
@@ -68,10 +69,6 @@ def _doubles(model: Model) -> list[gs.Tensor]:
     return found
 
 
-def _is_double(tensor: gs.Tensor) -> bool:
-    return tensor.dtype is not None and np.dtype(tensor.dtype) == np.float64
-
-
 def _names_double(key: str, value: object) -> bool:
     return key in ("to", "dtype", "output_datatype") and value == type_code(np.float64)
 
@@ -80,3 +77,7 @@ def _narrowed(tensor: gs.Constant) -> gs.Constant:
     """The parser clamps what float32 cannot hold."""
     values = np.where(np.isinf(tensor.values), tensor.values, np.clip(tensor.values, -_LARGEST, _LARGEST))
     return gs.Constant(tensor.name, values.astype(np.float32))
+
+
+def _is_double(tensor: gs.Tensor) -> bool:
+    return type_name(tensor) == "float64"

@@ -13,7 +13,7 @@ from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.engine.build import build_engine
-from trt_pipeline.engine.parsed import Observed, observe
+from trt_pipeline.engine.parsed import ObservedShapes, observe
 from trt_pipeline.pipeline.job import Done, Job, graph_path, passed
 from trt_pipeline.pipeline.saving import with_saving
 from trt_pipeline.recipe.profiles import resolve_profiles
@@ -39,7 +39,7 @@ class Buildable:
 
 
 class _Observations(Record):
-    batches: list[Observed]
+    batches: list[ObservedShapes]
 
 
 def build(job: Job, graph: Buildable, manifest: Manifest) -> Done[None]:
@@ -80,7 +80,7 @@ def build(job: Job, graph: Buildable, manifest: Manifest) -> Done[None]:
     return Done(passed(result, _summary(backend, engine)), None, {"engine": engine}, result.files, plugins)
 
 
-def _observe(job: Job, graph: Buildable, manifest: Manifest) -> list[Observed]:
+def _observe(job: Job, graph: Buildable, manifest: Manifest) -> list[ObservedShapes]:
     """Cached apart from the plan, so that other samples cost no build unless they give other shapes."""
 
     def produce(_: Path) -> _Observations:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from trt_pipeline.bundle.manifest import Stage, StageRecord
-from trt_pipeline.cache import RecordT, Result, cached_stage
+from trt_pipeline.cache import CachedStage, RecordT, cached_stage
 from trt_pipeline.errors import CheckFailed
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.model import Model
@@ -49,7 +49,7 @@ class Job:
 
     def cached(
         self, stage: Stage, key: Mapping[str, object], record_type: type[RecordT], produce: Callable[[Path], RecordT]
-    ) -> Result[RecordT]:
+    ) -> CachedStage[RecordT]:
         """Put a stage's files into the bundle."""
         return cached_stage(stage, {**key, "tools": self.tools}, record_type, produce, self.folder, force=self.force)
 
@@ -90,5 +90,5 @@ def graph_path(folder: Path, stage: Stage) -> Path:
     return folder / "graphs" / f"{stage}.onnx"
 
 
-def passed(result: Result[RecordT], summary: str) -> StageRecord:
+def passed(result: CachedStage[RecordT], summary: str) -> StageRecord:
     return StageRecord(status="passed", cached=result.cached, summary=summary)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterable
 from datetime import datetime, timezone
 from pathlib import Path
@@ -30,7 +29,7 @@ from trt_pipeline.recipe.load import blaming
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.overrides import apply_override
 from trt_pipeline.records.surgery import by_reason
-from trt_pipeline.storage import sha256_file
+from trt_pipeline.storage import copy_file, sha256_file
 from trt_pipeline.surgery.support import find_unsupported
 
 _REPEATED = STAGES[STAGES.index("build") :]
@@ -127,8 +126,7 @@ def _carry_evidence(source: Bundle, folder: Path, recipe: Recipe) -> Manifest:
     files = {name: sha for name, sha in old.files.items() if name not in stale and not name.startswith("plugins/")}
     for name in files:
         if (original := source.file(name)).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original, folder / name)
+            copy_file(original, folder / name)
         _checked(source, name, folder / name)
     stored: dict[str, Any] = old.recipe
     changed = recipe.model_dump(mode="json", by_alias=True, include={"build", "bench"})

@@ -39,12 +39,12 @@ def ensure_library(tensorrt_version: str, backend: str) -> Path:
 
 def build_library(runtime: Release | None, *, force: bool = False) -> Path:
     """The cached library for `runtime`, built if need be. With no runtime, the headers found decide."""
-    shelf = cache_entry("plugins", "library", _fingerprint())
-    if runtime and not force and (cached := _find_cached(shelf, runtime)):
+    entry = cache_entry("plugins", "library", _fingerprint())
+    if runtime and not force and (cached := _find_cached(entry, runtime)):
         return cached
     toolchain = find_toolchain(runtime)
     release = toolchain.headers.release
-    library = shelf / f"{release.backend}-{release.major}.{release.minor}" / LIBRARY_NAME
+    library = entry / f"{release.backend}-{release.major}.{release.minor}" / LIBRARY_NAME
     try:
         library.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(library.with_name("lock")):
@@ -98,11 +98,11 @@ def _checked_prebuilt(library: Path, runtime: Release) -> Path:
     return library
 
 
-def _find_cached(shelf: Path, runtime: Release) -> Path | None:
+def _find_cached(entry: Path, runtime: Release) -> Path | None:
     """Needs neither compiler nor headers. The latest build wins, so that a forced one takes effect."""
     fitting = [
         library
-        for library in shelf.glob(f"*-*.*/{LIBRARY_NAME}")
+        for library in entry.glob(f"*-*.*/{LIBRARY_NAME}")
         if serves(Release.parse(*library.parent.name.split("-")), runtime) and _is_intact(library)
     ]
     return max(fitting, key=lambda library: library.stat().st_mtime_ns, default=None)

@@ -14,12 +14,12 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.flow import Flow
-from trt_pipeline.graph.lookups import constant_value, producer
+from trt_pipeline.graph.lookups import constant_value, is_square, producer
 from trt_pipeline.graph.walk import skip_back
 from trt_pipeline.oracle.rounding import MOVING_OPS, REARRANGING_OPS
 from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.operators import EXPONENTIAL_OPS, LAYER_OPS, data_inputs, is_fp32
-from trt_pipeline.precision.structure import Pin, Roles, is_square
+from trt_pipeline.precision.structure import Pin, Roles
 from trt_pipeline.shapes import Array
 
 _FLOORING_OPS = ("Add", "Clip", "Max", "Sum", "Where")
@@ -32,7 +32,7 @@ _SUMMING_OPS |= {"ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin",
 _SIGNED_OPS = ("DFT", "Neg", "STFT", "Sub")
 _MAGNITUDE_OPS = (*EXPONENTIAL_OPS, "Abs", "ReduceL1", "ReduceL2", "ReduceSumSquare", "Relu")
 #: A trained layer shows a negative weight among this many, which spares reading them all.
-_TELLING = 256
+_WEIGHTS_TO_READ = 256
 
 
 def floor_pins(roles: Roles, narrow: Format) -> Iterator[Pin]:
@@ -164,7 +164,7 @@ def _may_cancel(node: gs.Node) -> bool:
     if node.op not in LAYER_OPS:
         return node.op in _SIGNED_OPS
     weights = [values for values in map(_elements, node.inputs[:2]) if values is not None]
-    return not any((values.flat[:_TELLING] >= 0).all() and (values >= 0).all() for values in weights)
+    return not any((values.flat[:_WEIGHTS_TO_READ] >= 0).all() and (values >= 0).all() for values in weights)
 
 
 def _power(node: gs.Node) -> float:
@@ -179,7 +179,10 @@ def _fixed_factor(node: gs.Node) -> float | None:
     """The most that a `Mul` or a `Div` by a constant multiplies by."""
     if node.op not in ("Div", "Mul"):
         return None
-    values = next((each for each in map(_elements, node.inputs[node.op == "Div" :]) if each is not None), None)
+    values = next(
+        (each for each in map(_elements, node.inputs[1:] if node.op == "Div" else node.inputs) if each is not None),
+        None,
+    )
     if values is None or not values.any():
         return None
     sizes = np.abs(values[values != 0])

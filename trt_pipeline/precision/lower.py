@@ -19,7 +19,7 @@ from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.judge import Goal, Judge, Miss
 from trt_pipeline.precision.operators import LAYER_OPS, obstacle, operands
 from trt_pipeline.precision.options import NARROWING_KEYS, PrecisionOptions
-from trt_pipeline.precision.plan import Plan, make_plan
+from trt_pipeline.precision.plan import PrecisionPlan, make_plan
 from trt_pipeline.precision.search import find_promotions
 from trt_pipeline.records.comparison import NEAR_TIE_AGREEMENT
 from trt_pipeline.records.precision import KeptNode, PrecisionRecord
@@ -80,7 +80,7 @@ def _judge_fairly(judge: Judge, model: Model, result: Model, goal: Goal) -> tupl
     return judge, miss, [f"{fault} The result was compared with that graph's outputs instead."]
 
 
-def _coverage_warnings(plan: Plan, kept: list[KeptNode], narrow: Format) -> list[str]:
+def _coverage_warnings(plan: PrecisionPlan, kept: list[KeptNode], narrow: Format) -> list[str]:
     layers = [node for node in kept if node.node in plan.layer_sizes]
     wide, total = sum(plan.layer_sizes[node.node] for node in layers), sum(plan.layer_sizes.values())
     if wide <= total / 2:
@@ -126,7 +126,7 @@ def _raise_opset_if_useful(model: Model, narrow: Format) -> None:
     infer_shapes(model)
 
 
-def _without_narrow_nodes(plan: Plan, narrow: Format) -> tuple[Model, PrecisionRecord]:
+def _without_narrow_nodes(plan: PrecisionPlan, narrow: Format) -> tuple[Model, PrecisionRecord]:
     """Pure post-processing or a fully quantised graph is reported as FP32. Anything else is a failure."""
     kept = _kept(plan, set(), [])
     if avoidable := [node for node in kept if node.node in plan.pins and node.node not in plan.inevitable]:
@@ -141,7 +141,7 @@ def _without_narrow_nodes(plan: Plan, narrow: Format) -> tuple[Model, PrecisionR
     return plan.converter.convert(()), record
 
 
-def _kept(plan: Plan, chosen: set[str], promoted: list[str]) -> list[KeptNode]:
+def _kept(plan: PrecisionPlan, chosen: set[str], promoted: list[str]) -> list[KeptNode]:
     reasons = plan.pins | dict.fromkeys(promoted, "the outputs miss their tolerance otherwise")
     return [
         KeptNode(node=node.name, op=node.op, reason=reasons.get(node.name, "that saves Casts"))

@@ -25,7 +25,7 @@ _COMBINING_OPS = ("Add", "Sum", "Where")
 
 
 @dataclass
-class Masks:
+class AttentionMasks:
     #: What a tensor's finite values are raised to when it is narrowed, by name.
     floors: dict[str, float] = field(default_factory=dict)
     #: The names of nodes, each with that of a mask or of masked scores that it may take or give narrow.
@@ -34,14 +34,14 @@ class Masks:
     pins: list[Pin] = field(default_factory=list)
 
 
-def find_masks(magnitudes: Magnitudes) -> Masks:
+def find_masks(magnitudes: Magnitudes) -> AttentionMasks:
     flow, lowest = magnitudes.roles.flow, -_SHARE * magnitudes.narrow.largest
     products = flow.downstream(
         (node.outputs[0] for node in flow.find(*LAYER_OPS)), lambda node: is_fp32(node.outputs[0])
     )
     # An additive mask that is fed from outside can hold anything, whatever it held in the samples.
     fed = flow.downstream(filter(is_fp32, flow.model.graph.inputs)) - products
-    masks = Masks()
+    masks = AttentionMasks()
 
     def is_mask(tensor: gs.Tensor) -> bool:
         suspect = tensor.name in magnitudes.large or tensor.name in fed

@@ -32,7 +32,7 @@ from trt_pipeline.progress import track
 
 
 @dataclass(frozen=True)
-class Plan:
+class PrecisionPlan:
     """All sets and keys are names of nodes, except `narrow_ends`."""
 
     #: Still FP32 throughout, but with its layers rescaled.
@@ -58,7 +58,7 @@ class Plan:
         return choose_narrow(self.model, wide, {*self.anchors, *self.followers}, self.narrow_ends)
 
 
-def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge) -> Plan:
+def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge) -> PrecisionPlan:
     """`model` must have its types inferred, and is edited."""
     narrow = Format(options.type, options.headroom)
     roles = Roles(Flow(model))
@@ -87,7 +87,7 @@ def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge)
     nodes = [node for node in roles.flow.nodes if operands(node) and node.name not in pins]
     # Without layers there is nothing to gather round, and the fewest Casts would mean converting nothing.
     anchors = [node for node in nodes if _is_anchor(node)] or [n for n in nodes if n.op not in MOVING_OPS] or nodes
-    return Plan(
+    return PrecisionPlan(
         model=model,
         converter=Converter(model, narrow, masks.floors, narrow_ends),
         pins=pins,

@@ -19,7 +19,7 @@ from trt_pipeline import progress
 from trt_pipeline.graph.model import all_nodes
 from trt_pipeline.oracle.rounding import REARRANGING_OPS
 from trt_pipeline.precision.judge import Judge
-from trt_pipeline.precision.plan import Plan
+from trt_pipeline.precision.plan import PrecisionPlan
 
 _MOST_SPLITS = 32
 #: How many steps the stretch of first layers takes to use up the budget.
@@ -41,13 +41,13 @@ class _Group:
 _Groups = tuple[_Group, ...]
 
 
-def find_promotions(plan: Plan, judge: Judge, budget: float) -> list[str] | None:
+def find_promotions(plan: PrecisionPlan, judge: Judge, budget: float) -> list[str] | None:
     """The nodes to promote, which hold at most `budget` of the narrow layers' weights, or `None`."""
     return _Search(plan, judge, budget).run()
 
 
 class _Search:
-    def __init__(self, plan: Plan, judge: Judge, budget: float) -> None:
+    def __init__(self, plan: PrecisionPlan, judge: Judge, budget: float) -> None:
         self._plan, self._judge, self._budget = plan, judge, budget
         narrow = plan.narrow_nodes()
         # Nodes that only rearrange follow their neighbours, since that saves Casts.

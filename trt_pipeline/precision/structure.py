@@ -9,7 +9,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.flow import BLIND_OPS, Flow, reads
-from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.graph.lookups import constant_value, is_square
 from trt_pipeline.ops.batched_nms import takes_logits
 from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.operators import ATTENTION_OPS, LAYER_OPS, NMS_OPS, is_fp32, setting_inputs
@@ -18,7 +18,7 @@ from trt_pipeline.precision.operators import ATTENTION_OPS, LAYER_OPS, NMS_OPS, 
 Pin = tuple[gs.Node, str]
 
 #: This many weights show whether they were trained, without reading them all.
-_TELLING = 256
+_WEIGHTS_TO_READ = 256
 _SUMS = ("ReduceMean", "ReduceSum", "GlobalAveragePool")
 
 
@@ -182,13 +182,6 @@ def _is_integer(tensor: gs.Tensor) -> bool:
     return tensor.dtype is not None and np.dtype(tensor.dtype).kind in "iu" and np.dtype(tensor.dtype).itemsize > 1
 
 
-def is_square(node: gs.Node) -> bool:
-    if node.op == "Pow":
-        exponent = constant_value(node.inputs[1])
-        return exponent is not None and bool((exponent == 2).all())
-    return bool(node.op == "Mul" and node.inputs[0] is node.inputs[1])
-
-
 def _is_matrix(tensor: gs.Tensor) -> bool:
     return tensor.shape is None or sum(size != 1 for size in tensor.shape) > 1
 
@@ -204,6 +197,6 @@ def _looks_trained(weights: gs.Constant) -> bool:
     """Zeros and ones select or count, and 0, 1, 2... is how YOLOv8 turns a distribution into a distance."""
     if np.dtype(weights.dtype).kind in "biu":
         return False
-    start = weights.values.flat[:_TELLING].astype(np.float64)
+    start = weights.values.flat[:_WEIGHTS_TO_READ].astype(np.float64)
     is_ramp = start.size > 2 and start[1] > 0 and np.allclose(start, start[1] * np.arange(start.size), rtol=1e-3)
     return not is_ramp and not (np.isin(start, (0, 1)).all() and np.isin(weights.values, (0, 1)).all())

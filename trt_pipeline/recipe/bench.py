@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from trt_pipeline.schema import Options
+from trt_pipeline.schema import OneOrMore, Options
 
 Rounds = Annotated[int, Field(ge=3, le=1000)]
 
 
 class BenchOptions(Options):
-    batch_sizes: list[PositiveInt] | None = None
+    batch_sizes: Annotated[list[PositiveInt] | None, OneOrMore] = None
     """The batch sizes to time, with other axes at their optimum. By default each profile's min, opt and max."""
-    shapes: list[dict[str, tuple[NonNegativeInt, ...]]] = []
+    shapes: Annotated[list[dict[str, tuple[NonNegativeInt, ...]]], OneOrMore] = []
     """Further cases, each with shapes by input name. An input that is left out has its optimal shape."""
     latency_budget_ms: PositiveFloat | None = None
     """Name the batch with the highest throughput whose end-to-end p99 is within this."""
@@ -42,11 +34,6 @@ class BenchOptions(Options):
     """The most, if the median does not settle."""
     stable_within: Annotated[float, Field(gt=0, lt=1)] = 0.01
     """Rounds stop once the median's 95% interval reaches no further than this share of it to either side."""
-
-    @field_validator("batch_sizes", "shapes", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return [value] if isinstance(value, int | dict) else value
 
     @model_validator(mode="after")
     def _consistent(self) -> BenchOptions:

@@ -17,7 +17,7 @@ from trt_pipeline.recipe.check import CheckOptions
 from trt_pipeline.recipe.class_names import ClassNames
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.recipe.profiles import BatchRange
-from trt_pipeline.schema import Options
+from trt_pipeline.schema import OneOrMore, Options
 from trt_pipeline.shapes import POINTS, ShapeRange
 from trt_pipeline.surgery.registry import PASS_NAMES, Step, find_pass
 
@@ -59,7 +59,7 @@ class Recipe(Options):
     """Where the model comes from."""
     batch: BatchRange | None = None
     """The range of every input's first axis, where that axis is dynamic."""
-    profiles: list[dict[str, InputRange]] = []
+    profiles: Annotated[list[dict[str, InputRange]], OneOrMore] = []
     """Ranges by input name, for other dynamic axes and for several profiles."""
     samples: SampleOptions = SampleOptions()
     """Real inputs to calibrate and check on. Below FP32 they are needed, or `noise` for timing only."""
@@ -89,11 +89,6 @@ class Recipe(Options):
         if not isinstance(data, dict):
             return {} if data is None else data
         return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
-
-    @field_validator("profiles", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return [value] if isinstance(value, dict) else value
 
     @field_validator("name")
     @classmethod

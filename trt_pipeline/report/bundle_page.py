@@ -109,11 +109,11 @@ def _tiles(manifest: Manifest) -> dict[str, str]:
 
 
 def _kernel_charts(breakdown: work.Breakdown) -> list[Markup]:
-    def chart(title: str, height: Callable[[work.Row], float]) -> Markup:
+    def chart(title: str, height: Callable[[work.KernelRow], float]) -> Markup:
         bars = [Bar(height(row), int(row.kernel.only_copies), note(row)) for row in breakdown.rows]
         return bar_chart(title, bars, ("computes", "only copies"), "kernels, in the order of execution")
 
-    def note(row: work.Row) -> str:
+    def note(row: work.KernelRow) -> str:
         time = "" if row.milliseconds is None else f", {format_number(row.milliseconds)} ms"
         return f"{row.number}. {row.title}: {row.size}{time}\n{row.place}"
 

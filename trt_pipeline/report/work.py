@@ -20,7 +20,7 @@ COUNTING = (
 
 
 @dataclass(frozen=True)
-class Row:
+class KernelRow:
     #: Its place in the order of execution, from 1.
     number: int
     kernel: Kernel
@@ -43,7 +43,7 @@ class Breakdown:
     """One profile's kernels."""
 
     work: Work
-    rows: list[Row]
+    rows: list[KernelRow]
     #: Whole sentences on where the figures come from.
     notes: list[str]
 
@@ -60,7 +60,7 @@ class Breakdown:
         return any(row.milliseconds is not None for row in self.rows)
 
     @property
-    def copies(self) -> list[Row]:
+    def copies(self) -> list[KernelRow]:
         """The kernels that only copy, largest first."""
         return sorted((row for row in self.rows if row.kernel.only_copies), key=lambda r: -(r.kernel.bytes_moved or 0))
 
@@ -128,7 +128,9 @@ def _breakdown(work: Work, engine: EngineRecord, manifest: Manifest) -> Breakdow
             f"The kernels that have a row here took {share:.0%} of that time."
         )
     placed = zip(work.kernels, _places(work.kernels), strict=True)
-    return Breakdown(work, [Row(n + 1, kernel, place, times.get(n)) for n, (kernel, place) in enumerate(placed)], notes)
+    return Breakdown(
+        work, [KernelRow(n + 1, kernel, place, times.get(n)) for n, (kernel, place) in enumerate(placed)], notes
+    )
 
 
 def _places(kernels: Sequence[Kernel]) -> Iterator[str]:

@@ -15,6 +15,10 @@ from trt_pipeline.surgery.contract import Evaluate
 Sizes = list[int | str | None]
 
 
+class Declined(Exception):
+    """Why a rewrite cannot be made, which becomes a `Refusal`. With no text, the place is not of the rule's kind."""
+
+
 def rewire(old: gs.Tensor, new: gs.Tensor, consumers: Iterable[gs.Node] | None = None) -> None:
     """Make `consumers`, by default all of those that read `old`, read `new`."""
     for node in list(old.outputs if consumers is None else consumers):

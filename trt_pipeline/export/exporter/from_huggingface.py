@@ -13,7 +13,7 @@ os.environ.update(HF_HUB_OFFLINE="1", TORCH_FORCE_WEIGHTS_ONLY_LOAD="1")
 import torch
 import transformers
 
-from .job import Job, Refusal, attempt, unknown
+from .job import ExportError, Job, attempt, unknown
 from .processors import optional, save_probe
 from .signature import BATCH, Arrays, Input, axis_sizes, example, running, with_options
 from .torch_onnx import export_module, flatten, parameters, tensors
@@ -36,10 +36,10 @@ def export(job: Job, folder: Path) -> Job:
 
     feeds = example(inputs, axis_sizes(inputs, job, _SIZES))
     results = _forward(model, feeds)
-    spoilt = _spoilt_by(untrained, model, feeds, results)
-    outputs = job["outputs"] or _usual_outputs(results, spoilt)
-    if spoilt.intersection(outputs):
-        raise Refusal(
+    affected = _affected_by(untrained, model, feeds, results)
+    outputs = job["outputs"] or _usual_outputs(results, affected)
+    if affected.intersection(outputs):
+        raise ExportError(
             f"the checkpoint lacks {len(untrained)} of the weights of {type(model).__name__}, such as "
             f'"{untrained[0]}", which would stay random. Choose the architecture that it was trained as.',
             "architecture",
@@ -148,7 +148,7 @@ def _forward(model: Any, feeds: Arrays) -> Any:
         return model.eval()(**dict(zip(feeds, tensors(feeds), strict=True)))
 
 
-def _spoilt_by(untrained: list[str], model: Any, feeds: Arrays, results: Any) -> set[str]:
+def _affected_by(untrained: list[str], model: Any, feeds: Arrays, results: Any) -> set[str]:
     """The outputs that change when these weights are NaN. Checkpoints often lack some that only training reads."""
     if not untrained:
         return set()
@@ -160,9 +160,9 @@ def _spoilt_by(untrained: list[str], model: Any, feeds: Arrays, results: Any) ->
     return {name for name, values in flatten(results).items() if not torch.equal(values, poisoned[name])}
 
 
-def _usual_outputs(results: Any, spoilt: set[str]) -> list[str]:
+def _usual_outputs(results: Any, affected: set[str]) -> list[str]:
     """A head's own outputs, without the hidden states that it was computed from, or a pooler that was never trained."""
-    names = [name for name in flatten(results) if name in results and name not in spoilt & {"pooler_output"}]
+    names = [name for name in flatten(results) if name in results and name not in affected & {"pooler_output"}]
     if any("logits" in name for name in names):
         return [name for name in names if "hidden_state" not in name]
     return names

@@ -12,7 +12,7 @@ from typing import Any
 import paddle
 from paddle2onnx import command
 
-from .job import Job, Refusal, attempt, unknown
+from .job import ExportError, Job, attempt, unknown
 from .signature import Arrays, Input, Sizes, axis_sizes, cases, named_axes, record, running, with_options
 
 _OPSET = 17
@@ -39,7 +39,7 @@ def export(job: Job, folder: Path) -> Job:
     for before, after in zip(declared, inputs, strict=True):
         if before.dtype != after.dtype or len(before.shape or ()) != len(after.shape or ()):
             message = f'"{before.name}" is {before.dtype} {list(before.shape or ())}, and only its sizes can change.'
-            raise Refusal(message, "inputs")
+            raise ExportError(message, "inputs")
     sizes = axis_sizes(inputs, job)
     if inputs != declared:
         _reshape(program, feeds, inputs, sizes)
@@ -92,14 +92,14 @@ def _lookup(name: str, values: Values, key: str) -> Any:
 def _before_nms(program: Any) -> Values:
     found = [op for op in program.global_block().ops if op.name() in _NMS]
     if len(found) != 1:
-        raise Refusal(
+        raise ExportError(
             f'cut_nms needs one multiclass or matrix NMS, and the model has {len(found)}. Use "outputs" instead.',
             "cut_nms",
         )
     boxes, scores = found[0].operand_source(0), found[0].operand_source(1)
     if len(scores.shape) != 3:
         message = f'this NMS takes scores {scores.shape}, not [B,C,N]. Name the tensors to keep in "outputs".'
-        raise Refusal(message, "cut_nms")
+        raise ExportError(message, "cut_nms")
     return {"boxes": boxes, "scores": scores}
 
 
@@ -116,7 +116,7 @@ def _cut(program: Any, chosen: Values, outputs: Values) -> Values:
     paddle.static.pir_io.pir_prune_with_input(program, [], list(outputs.values()))
     feeds = {op.attrs()["name"]: op.result(0) for op in block.ops if op.name() in _FEEDS}
     if unused := [name for name in chosen if name not in feeds]:
-        raise Refusal(f'the outputs do not depend on "{unused[0]}". Remove it from "inputs".', "inputs")
+        raise ExportError(f'the outputs do not depend on "{unused[0]}". Remove it from "inputs".', "inputs")
     return feeds
 
 
@@ -185,7 +185,7 @@ def _convert(program: Any, feeds: Values, outputs: Values, job: Job, folder: Pat
     with attempt("paddle2onnx", advice, "model"):
         command.main()
     if not (folder / "model.onnx").stat().st_size:
-        raise Refusal(f"paddle2onnx cannot convert the model. {advice}", "model")
+        raise ExportError(f"paddle2onnx cannot convert the model. {advice}", "model")
 
 
 def _executor() -> Any:

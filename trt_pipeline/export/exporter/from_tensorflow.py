@@ -14,7 +14,7 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 
-from .job import Job, Refusal, attempt, unknown
+from .job import ExportError, Job, attempt, unknown
 from .signature import Arrays, Input, axis_sizes, chosen, named_axes, record, with_options
 
 _OPSET = 17
@@ -68,7 +68,7 @@ def _saved_model(path: Path, job: Job) -> tuple[Call, list[Input]]:
         loaded = tf.saved_model.load(str(path))
     names = list(loaded.signatures)
     if not names:
-        raise Refusal(f"{path} has no signature. Save it with signatures=..., or with Keras' export.", "model")
+        raise ExportError(f"{path} has no signature. Save it with signatures=..., or with Keras' export.", "model")
     name = job["signature"] or (names[0] if len(names) == 1 else "serving_default")
     if name not in names:
         raise unknown("signature", name, names, "signature")
@@ -111,7 +111,7 @@ def _input(name: str, shape: Any, dtype: Any) -> Input:
     known, type_name = tf.TensorShape(shape), tf.as_dtype(dtype).name
     if type_name == "string":
         message = f'input "{name}" is a string, which TensorRT cannot take. Use a signature that takes numbers.'
-        raise Refusal(message, "signature")
+        raise ExportError(message, "signature")
     return Input(name, None if known.rank is None else named_axes(name, known.as_list()), type_name)
 
 
@@ -128,7 +128,7 @@ def _refuse_unconverted(graph: Any) -> None:
     """tf2onnx only logs an operator that it cannot convert, and leaves it in the graph."""
     for node in graph.node:
         if node.op_type not in _KEPT and not onnx.defs.has(node.op_type, node.domain):
-            raise Refusal(
+            raise ExportError(
                 f'tf2onnx cannot convert {node.op_type}, at node "{node.name}". '
                 'Replace it in the model, or choose "outputs" that do not need it.',
                 "model",

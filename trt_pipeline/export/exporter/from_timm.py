@@ -13,7 +13,7 @@ import timm
 import timm.data
 import torch
 
-from .job import Job, Refusal, attempt, unknown
+from .job import ExportError, Job, attempt, unknown
 from .processors import optional, save_probe
 from .signature import BATCH, Input, with_options
 from .torch_onnx import export_module
@@ -25,7 +25,7 @@ def survey(job: Job) -> Job:
     name = _known(job["model"])
     config = timm.get_pretrained_cfg(name)
     if config is None or not config.hf_hub_id:
-        raise Refusal(
+        raise ExportError(
             f'timm has no weights for "{name}" on the hub. Give "weights", or set "pretrained: false".', "model"
         )
     return {"repo": config.hf_hub_id, "file": config.hf_hub_filename}
@@ -43,7 +43,7 @@ def export(job: Job, folder: Path) -> Job:
     if job["weights"]:
         load_weights(model, Path(job["weights"]))
     elif job["pretrained"] and _classes(model) not in (0, None, _trained_classes(model, name)):
-        raise Refusal('that num_classes would leave the classifier untrained. Give "weights".', "kwargs")
+        raise ExportError('that num_classes would leave the classifier untrained. Give "weights".', "kwargs")
 
     config = getattr(model, "pretrained_cfg", {})
     channels, *sides = config.get("input_size", (3, 224, 224))

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from .dependencies import watching
-from .job import Job, Refusal, attempt, unknown
+from .job import ExportError, Job, attempt, unknown
 from .signature import Input, axis_sizes, example, named_axes, record, with_options
 from .torch_onnx import arrays, export_module, flatten, output_names, parameters, tensors, write
 from .torch_program import export_program
@@ -64,7 +64,7 @@ def _call_factory(job: Job) -> tuple[Any, Any]:
     sys.dont_write_bytecode = writing
     model, examples = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(model, torch.nn.Module):
-        raise Refusal(
+        raise ExportError(
             f"{attribute} returned a {type(model).__name__}. Return a torch.nn.Module, or one and its example inputs.",
             "model",
         )
@@ -90,7 +90,7 @@ def _import(name: str, root: Path) -> Any:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
         message = f'there is no module "{name}", in {root} or installed. Check the name, or set "root".'
-        raise Refusal(message, "model") from error
+        raise ExportError(message, "model") from error
 
 
 def _described(model: Any, examples: Any) -> list[Input]:
@@ -100,7 +100,7 @@ def _described(model: Any, examples: Any) -> list[Input]:
         names = [*parameters(model), *(f"input_{index}" for index in range(len(examples)))]
         examples = dict(zip(names, examples, strict=False))
     if not all(map(torch.is_tensor, examples.values())):
-        raise Refusal("the example inputs must be a tensor, or a tuple or dict of tensors.", "model")
+        raise ExportError("the example inputs must be a tensor, or a tuple or dict of tensors.", "model")
     return [
         Input(
             name,

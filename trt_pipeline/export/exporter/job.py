@@ -15,7 +15,7 @@ from typing import Any
 Job = dict[str, Any]
 
 
-class Refusal(Exception):
+class ExportError(Exception):
     """A message for the user. `key` is the option at fault; `host` says that the model is not to blame."""
 
     def __init__(self, message: str, key: str | None = None, *, host: bool = False) -> None:
@@ -28,23 +28,23 @@ def attempt(action: str, advice: str, key: str | None = None, *, host: bool = Fa
     """Frameworks and models raise anything at all. Say what was being done, and what to do about it."""
     try:
         yield
-    except Refusal:
+    except ExportError:
         raise
     except ModuleNotFoundError as error:
         message = f'{action} needs the module "{error.name or error}". Install it for that interpreter.'
-        raise Refusal(message, key, host=True) from error
+        raise ExportError(message, key, host=True) from error
     except (Exception, SystemExit) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOSPC:
-            raise Refusal(f"{action} ran out of memory or disk. Free some.", host=True) from error
-        raise Refusal(f"{action} failed: {_summary(error)}. {advice}".strip(), key, host=host) from error
+            raise ExportError(f"{action} ran out of memory or disk. Free some.", host=True) from error
+        raise ExportError(f"{action} failed: {_summary(error)}. {advice}".strip(), key, host=host) from error
 
 
-def unknown(what: str, name: str, known: Iterable[str], key: str) -> Refusal:
+def unknown(what: str, name: str, known: Iterable[str], key: str) -> ExportError:
     names = list(known)
     nearest = difflib.get_close_matches(name, names, n=8, cutoff=0) if len(names) > 16 else names
     listing = ", ".join(f'"{name}"' for name in nearest) or "none"
     lead = "The nearest are" if len(names) > 16 else "It has"
-    return Refusal(f'there is no {what} "{name}". {lead} {listing}.', key)
+    return ExportError(f'there is no {what} "{name}". {lead} {listing}.', key)
 
 
 def _summary(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .job import Job, Refusal, attempt
+from .job import ExportError, Job, attempt
 
 #: Each of these would otherwise install packages or report home.
 _ENVIRONMENT = {
@@ -28,7 +28,7 @@ def main(job_path: Path, folder: Path) -> None:
     os.environ.update(_ENVIRONMENT)
     try:
         result = _packages(job) if job["task"] == "packages" else _run(job, folder)
-    except Refusal as refusal:
+    except ExportError as refusal:
         _write(folder, {"error": str(refusal), "key": refusal.key, "host": refusal.host})
         raise
     _write(folder, result)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .job import Job, Refusal, attempt, unknown
+from .job import ExportError, Job, attempt, unknown
 
 Arrays = dict[str, NDArray[Any]]
 Sizes = Mapping[str, Sequence[int]]
@@ -54,7 +54,7 @@ def with_options(declared: Iterable[Input], job: Job) -> list[Input]:
         inputs[name] = replace(inputs[name], **changes)
     if shapeless := [name for name, entry in inputs.items() if entry.shape is None] if inputs else ["x"]:
         example = f"inputs: {{{shapeless[0]}: [batch, 3, 224, 224]}}"
-        raise Refusal(f"the model does not say what shapes it takes. Give them, as in {example}.", "inputs")
+        raise ExportError(f"the model does not say what shapes it takes. Give them, as in {example}.", "inputs")
     return list(inputs.values())
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .job import Job, Refusal, attempt
+from .job import ExportError, Job, attempt
 from .signature import Arrays, Input, Sizes, axis_sizes, chosen, example, record, running
 
 #: The oldest that each exporter writes LayerNormalization in.
@@ -66,7 +66,7 @@ def flatten(result: Any, name: str = "") -> dict[str, Any]:
 def output_names(found: Sequence[str], job: Job) -> dict[str, str]:
     """The outputs to keep, from their own names to the graph's. Unnamed ones are named in order."""
     if not found:
-        raise Refusal("the model returns no tensor. Return tensors, or a tuple or dict of them.", "model")
+        raise ExportError("the model returns no tensor. Return tensors, or a tuple or dict of them.", "model")
     wanted = job["outputs"]
     unnamed = all(name == "output" or name.startswith("output_") for name in found)
     if unnamed and len(wanted) <= len(found) and not set(wanted) <= set(found):
@@ -107,7 +107,7 @@ def export_module(model: Any, inputs: Sequence[Input], job: Job, folder: Path, s
 def write(model: Any, args: Any, job: Job, folder: Path, inputs: list[str], outputs: list[str], **options: Any) -> None:
     exporter = job["exporter"]
     if shared := set(inputs) & set(outputs):
-        raise Refusal(f'"{min(shared)}" names both an input and an output. Rename the input.', "inputs")
+        raise ExportError(f'"{min(shared)}" names both an input and an output. Rename the input.', "inputs")
     advice = "Change that part of the model."
     if job.get("form", "factory") == "factory":
         advice = f'Try "exporter: {next(name for name in OPSETS if name != exporter)}", or fixed shapes.'

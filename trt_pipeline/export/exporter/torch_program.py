@@ -11,7 +11,7 @@ import torch
 from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
-from .job import Job, Refusal, attempt
+from .job import ExportError, Job, attempt
 from .signature import BATCH, Input, Sizes, with_options
 from .torch_onnx import export_module
 from .torch_weights import require_safe_torch
@@ -33,9 +33,9 @@ class _Loaded(torch.nn.Module):  # type: ignore[misc]
 
 def export_program(job: Job, folder: Path) -> Job:
     if job["exporter"] != "dynamo":
-        raise Refusal('only the dynamo exporter takes a .pt2 program. Remove "exporter".', "exporter")
+        raise ExportError('only the dynamo exporter takes a .pt2 program. Remove "exporter".', "exporter")
     if any(entry["shape"] is not None or entry["dtype"] for entry in job["inputs"].values()):
-        raise Refusal(
+        raise ExportError(
             "a .pt2 program's shapes and types were fixed by torch.export. "
             "Export it again with dynamic_shapes, or use the dynamic_batch pass.",
             "inputs",

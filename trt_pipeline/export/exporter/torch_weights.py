@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .job import Refusal, attempt
+from .job import ExportError, attempt
 
 #: Where training scripts put the state dict in a checkpoint. An average of the weights is the better model.
 _CHECKPOINT_KEYS = ("state_dict_ema", "model_ema", "ema", "state_dict", "model_state_dict", "model", "net")
@@ -39,14 +39,14 @@ def load_weights(model: Any, path: Path) -> None:
     ]
     if problems:
         message = f"{path} does not fit the model. Weights: {'; '.join(problems)}. Check the model's kwargs."
-        raise Refusal(message, "weights")
+        raise ExportError(message, "weights")
     with attempt(f"loading {path} into the model", "Check the model's kwargs.", "weights"):
         model.load_state_dict(state, strict=False)
 
 
 def require_safe_torch() -> None:
     if torch.__version__ < _FIRST_SAFE_TORCH:
-        raise Refusal(
+        raise ExportError(
             f"PyTorch {torch.__version__} cannot load a checkpoint without the risk of running its code. "
             f"Upgrade to {_FIRST_SAFE_TORCH} or later.",
             host=True,
@@ -60,7 +60,7 @@ def _state_dict(path: Path) -> Mapping[str, Any]:
     for found in (*nested, checkpoint):
         if isinstance(found, Mapping) and found and all(map(torch.is_tensor, found.values())):
             return found
-    raise Refusal(f"{path} holds no state dict. Save one with torch.save(model.state_dict(), ...).", "weights")
+    raise ExportError(f"{path} holds no state dict. Save one with torch.save(model.state_dict(), ...).", "weights")
 
 
 def _read(path: Path) -> Any:
@@ -74,7 +74,7 @@ def _read(path: Path) -> Any:
     except pickle.UnpicklingError as error:
         culprit = re.search(r"GLOBAL (\S+)", str(error))
         what = f"a pickled {culprit[1]}" if culprit else "something other than tensors"
-        raise Refusal(
+        raise ExportError(
             f"{path} holds {what}, and loading that could run code. "
             "Save the weights alone, with torch.save(model.state_dict(), ...) or as safetensors.",
             "weights",

@@ -14,7 +14,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.graph.model import Model
 from trt_pipeline.shapes import format_shape
-from trt_pipeline.surgery.batching.lanes import RAGGED, Site, operands
+from trt_pipeline.surgery.batching.lanes import RAGGED, ProbedNode, operands
 from trt_pipeline.surgery.batching.probe import Probe
 from trt_pipeline.surgery.batching.routes import Place, Route, find_routes
 
@@ -36,7 +36,7 @@ def place_batch(model: Model, probe: Probe) -> dict[str, Route]:
     routes: Routes = {}
     touching = defaultdict(list)
     for name, node in nodes.items():
-        found = find_routes(Site(node, probe, model.opset), possible)
+        found = find_routes(ProbedNode(node, probe, model.opset), possible)
         if not found:
             raise Stuck(node, _why_blocked(node, probe, possible))
         given = [tensor.name for tensor in node.outputs if tensor.name in results]

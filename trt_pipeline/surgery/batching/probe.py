@@ -11,7 +11,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.inference import forget_shapes
-from trt_pipeline.graph.lookups import computed_from, specs, static_size
+from trt_pipeline.graph.lookups import computed_from, holds_sequence, specs, static_size
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import synthetic_feeds
 from trt_pipeline.oracle.session import OracleError, Session
@@ -125,7 +125,7 @@ def _watch(model: Model, batched: set[str]) -> tuple[Model, dict[str, str], dict
     for tensor in watched.graph.inputs:
         tensor.shape = None
     g = Builder(watched, "probe")
-    variables = [t for t in watched.tensors().values() if isinstance(t, gs.Variable) and not isinstance(t.type, bytes)]
+    variables = [t for t in watched.tensors().values() if isinstance(t, gs.Variable) and not holds_sequence(t)]
     meeting = [t for t in variables if any(out.name in batched for node in t.outputs for out in node.outputs)]
     shapes = {tensor.name: g.shape(g.wrap(tensor)).tensor for tensor in variables}
     values = {t.name: g.op("Identity", g.wrap(t)).tensor for t in meeting if t.name not in batched}

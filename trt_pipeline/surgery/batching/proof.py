@@ -37,7 +37,7 @@ class Proof:
     batches: list[int]
     relative_error: float
     #: Whether the samples gave different outputs. If not, mixing them up would not have shown.
-    telling: bool
+    distinct: bool
 
 
 def in_exported_batches(
@@ -73,7 +73,7 @@ def prove(original: Model, freed: Model, probe: Probe, places: Places | None) ->
     outputs = [tensor.name for tensor in freed.graph.outputs]
     # Past the exported batch, a node that treats each place in it differently has to repeat itself.
     sizes = list(dict.fromkeys((max(3, probe.batch + 1), min(2, probe.batch), 1)))
-    worst, telling = 0.0, False
+    worst, distinct = 0.0, False
     for size in sizes:
         shapes = probe.trials[-1 if size == sizes[0] else 0]
         batch_shapes = {
@@ -98,9 +98,9 @@ def prove(original: Model, freed: Model, probe: Probe, places: Places | None) ->
             worst = max(worst, difference)
         if size > probe.batch:
             _require_no_change(reference, feeds, expected, probe, places)
-        telling = telling or _samples_differ(expected, places, size)
+        distinct = distinct or _samples_differ(expected, places, size)
     assert places is not None
-    return Proof(places, sorted(sizes), worst, telling)
+    return Proof(places, sorted(sizes), worst, distinct)
 
 
 def _require_no_change(original: Session, feeds: Tensors, freed: Tensors, probe: Probe, places: Places) -> None:

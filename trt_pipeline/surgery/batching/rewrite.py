@@ -14,10 +14,11 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder, Value
-from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.graph.lookups import constant_value, shape_window
 from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.operators import INT32_MAX, INT64_MAX
 from trt_pipeline.records.surgery import Rewrite
-from trt_pipeline.surgery.batching.lanes import Lane, Site, removed_axes
+from trt_pipeline.surgery.batching.lanes import Lane, ProbedNode, removed_axes
 from trt_pipeline.surgery.batching.probe import SHAPE_OPS, Probe
 from trt_pipeline.surgery.batching.routes import (
     RESHAPING,
@@ -28,9 +29,6 @@ from trt_pipeline.surgery.batching.routes import (
     one_sample,
     sample_rows,
 )
-from trt_pipeline.surgery.folding import shape_window
-
-_END = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,7 @@ def free_batch(model: Model, probe: Probe, routes: Mapping[str, Route], places: 
         if node.op in SHAPE_OPS and node.inputs[0].name in places:
             _report_exported_size(editor, node, places[node.inputs[0].name])
         elif route := routes.get(node.name):
-            changes = list(_free_node(editor, Site(node, probe, model.opset), route))
+            changes = list(_free_node(editor, ProbedNode(node, probe, model.opset), route))
             rewrote += [Rewrite(node=node.name, description=" and ".join(changes))] if changes else []
     model.tidy()
     return rewrote
@@ -104,14 +102,14 @@ def _report_exported_size(e: _Editor, node: gs.Node, place: Place) -> None:
     g.replace(node.outputs[0], value)
 
 
-def _free_node(e: _Editor, site: Site, route: Route) -> Iterator[str]:
-    node = site.node
+def _free_node(e: _Editor, probed: ProbedNode, route: Route) -> Iterator[str]:
+    node = probed.node
     if route.lane is None:
         assert node.op in RESHAPING
-        yield from _free_reshape(e, site, *(route.places[t.name] for t in (node.inputs[0], node.outputs[0])))
+        yield from _free_reshape(e, probed, *(route.places[t.name] for t in (node.inputs[0], node.outputs[0])))
         return
-    yield from _free_sizes(e, site, route.lane)
-    lane, size = route.lane, lane_size(site, route.lane)
+    yield from _free_sizes(e, probed, route.lane)
+    lane, size = route.lane, lane_size(probed, route.lane)
     fitted = {}
     for position, (tensor, axis) in enumerate(lane_inputs(node, lane)[: len(node.inputs)]):
         if axis is None or not tensor.name:
@@ -125,7 +123,7 @@ def _free_node(e: _Editor, site: Site, route: Route) -> Iterator[str]:
             value = e.g.op("Gather", value, _modulo(rows, e.batch), axis=axis)
             yield f'spread "{tensor.name}" over the {size} slices of each sample'
         if position == 1 and lane.coordinate is not None:
-            value = _point_into_own_sample(e, site, lane, value)
+            value = _point_into_own_sample(e, probed, lane, value)
             yield "made the indices point into their own sample"
         fitted[position] = value.tensor
     for position, tensor in fitted.items():
@@ -133,8 +131,8 @@ def _free_node(e: _Editor, site: Site, route: Route) -> Iterator[str]:
             node.inputs[position] = tensor
 
 
-def _free_reshape(e: _Editor, site: Site, old: Place, new: Place) -> Iterator[str]:
-    node, probe = site.node, e.probe
+def _free_reshape(e: _Editor, probed: ProbedNode, old: Place, new: Place) -> Iterator[str]:
+    node, probe = probed.node, e.probe
     source, result = probe.shape(node.inputs[0]), probe.shape(node.outputs[0])
     if node.op == "Flatten":
         cut = node.attrs.get("axis", 1)
@@ -168,31 +166,31 @@ def _free_reshape(e: _Editor, site: Site, old: Place, new: Place) -> Iterator[st
     yield f"freed axis {new.axis} of its shape"
 
 
-def _free_sizes(e: _Editor, site: Site, lane: Lane) -> Iterator[str]:
+def _free_sizes(e: _Editor, probed: ProbedNode, lane: Lane) -> Iterator[str]:
     """The operands that spell out a size along the lane."""
-    node, probe, axis = site.node, e.probe, lane.outputs[0]
+    node, probe, axis = probed.node, e.probe, lane.outputs[0]
     if node.domain:
         return
     if node.op == "Expand":
         target = probe.operand(node, 1) or []
-        if (entry := axis - site.output_rank + len(target)) >= 0 and target[entry] != 1:
+        if (entry := axis - probed.output_rank + len(target)) >= 0 and target[entry] != 1:
             e.edit(node, 1, {entry: 1})
             yield f"freed axis {axis} of its shape"
     elif node.op == "Resize" and probe.operand(node, 3):
-        axes = [own % site.rank() for own in node.attrs.get("axes", range(site.rank()))]
+        axes = [own % probed.rank() for own in node.attrs.get("axes", range(probed.rank()))]
         if axis in axes:
             e.edit(node, 3, {axes.index(axis): e.g.size(e.g.wrap(node.inputs[0]), axis)})
             yield f"freed axis {axis} of its sizes"
     elif node.op == "Slice":
         count = len(probe.operand(node, 1) or ())
-        axes = [own % site.rank() for own in probe.operand(node, 3) or range(count)]
+        axes = [own % probed.rank() for own in probe.operand(node, 3) or range(count)]
         if axis in axes:
             narrow = node.inputs[2].dtype == np.int32
             e.edit(node, 1, {axes.index(axis): 0})
-            e.edit(node, 2, {axes.index(axis): int(np.iinfo(np.int32).max) if narrow else _END})
+            e.edit(node, 2, {axes.index(axis): INT32_MAX if narrow else INT64_MAX})
             yield f"made it take all of axis {axis}"
     elif node.op == "Squeeze" and not probe.operand(node, 1, "axes"):
-        e.g.replace(node.outputs[0], e.g.squeeze(e.g.wrap(node.inputs[0]), *removed_axes(site)))
+        e.g.replace(node.outputs[0], e.g.squeeze(e.g.wrap(node.inputs[0]), *removed_axes(probed)))
         yield "named the axes to remove"
 
 
@@ -216,19 +214,19 @@ def _repeat(e: _Editor, value: Value, place: Place, *, single: bool, broadcasts:
     return g.op("Gather", value, rows / e.times(inner) * inner + _modulo(rows, inner), axis=place.axis)
 
 
-def _point_into_own_sample(e: _Editor, site: Site, lane: Lane, positions: Value) -> Value:
+def _point_into_own_sample(e: _Editor, probed: ProbedNode, lane: Lane, positions: Value) -> Value:
     g, (data_axis, axis, *_) = e.g, lane.inputs
     assert data_axis is not None and axis is not None
-    shape = e.probe.shape(site.node.inputs[1])
-    rows = g.size(g.wrap(site.node.inputs[0]), data_axis)
-    rows = rows / e.batch if site.node.inputs[0].name in e.probe.batched else rows / e.probe.batch
+    shape = e.probe.shape(probed.node.inputs[1])
+    rows = g.size(g.wrap(probed.node.inputs[0]), data_axis)
+    rows = rows / e.batch if probed.node.inputs[0].name in e.probe.batched else rows / e.probe.batch
     count = g.size(positions, axis)
     sample = g.reshape(g.arange(count) / (count / e.batch), [-1 if own == axis else 1 for own in range(len(shape))])
     positions = positions.astype(np.int64)
     moved = _modulo(positions + rows * e.probe.batch, rows) + sample * rows
-    if site.node.op == "Gather":
+    if probed.node.op == "Gather":
         return moved
-    return g.where(g.constant(np.arange(len(sample_rows(site, lane))) == lane.coordinate), moved, positions)
+    return g.where(g.constant(np.arange(len(sample_rows(probed, lane))) == lane.coordinate), moved, positions)
 
 
 def _modulo(value: Value, divisor: Value | int) -> Value:

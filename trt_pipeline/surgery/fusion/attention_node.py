@@ -10,8 +10,9 @@ from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.pattern import Matcher
 from trt_pipeline.graph.sizes import Dim, padded, product, ratio
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.fusion.block import Attention, Term, View
-from trt_pipeline.surgery.fusion.layout import Declined, Layout
+from trt_pipeline.surgery.fusion.layout import Layout
 
 _AS_IT_IS = (0, 1, 2, 3)
 _UNDERSTOOD = {

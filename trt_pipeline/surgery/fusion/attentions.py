@@ -13,12 +13,13 @@ from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.pattern import Matcher, describe
 from trt_pipeline.graph.shape_rules import einsum_labels
 from trt_pipeline.records.surgery import Refusal
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.fusion.attention_node import from_attention_node
 from trt_pipeline.surgery.fusion.block import Attention, Term, View
 from trt_pipeline.surgery.fusion.frames import Frame, first_frame, key_axis_before
-from trt_pipeline.surgery.fusion.layout import Declined, shape_of
+from trt_pipeline.surgery.fusion.layout import shape_of
 from trt_pipeline.surgery.fusion.masks import HIDDEN, uniform_value
-from trt_pipeline.surgery.fusion.steps import Path, Step, path_on, paths_back
+from trt_pipeline.surgery.fusion.steps import Path, ScoreStep, path_on, paths_back
 
 
 def find_attentions(
@@ -135,7 +136,7 @@ def _carrying_scores(matcher: Matcher, product: gs.Node, stages: Sequence[gs.Nod
     return tuple(nodes.values())
 
 
-def _before_softmax(matcher: Matcher, state: _Scores, step: Step, start: Frame) -> None:
+def _before_softmax(matcher: Matcher, state: _Scores, step: ScoreStep, start: Frame) -> None:
     facts, node = matcher.facts, describe(step.match.nodes[0])
     frame = state.frame = state.frame.after(facts, step)
     if step.kind in ("multiply", "divide"):
@@ -170,7 +171,7 @@ def _scaled(term: Term, factor: float, dtype: np.dtype | None) -> Term:
     return replace(term, number=rounded if term.kind != "add" and math.isinf(rounded) else number)
 
 
-def _scale(matcher: Matcher, state: _Scores, step: Step, start: Frame) -> None:
+def _scale(matcher: Matcher, state: _Scores, step: ScoreStep, start: Frame) -> None:
     other, divides, node = step.match["other"], step.kind == "divide", describe(step.match.nodes[0])
     number = uniform_value(matcher, other)
     if number is not None and 0 < number < math.inf:
@@ -187,7 +188,7 @@ def _scale(matcher: Matcher, state: _Scores, step: Step, start: Frame) -> None:
         state.gains.append((state.frame.view(matcher.facts, other), divides))
 
 
-def _after_softmax(matcher: Matcher, state: _Scores, step: Step) -> None:
+def _after_softmax(matcher: Matcher, state: _Scores, step: ScoreStep) -> None:
     frame = state.frame = state.frame.after(matcher.facts, step)
     node = describe(step.match.nodes[0])
     if step.kind == "multiply" and uniform_value(matcher, step.match["other"]) != 1:
@@ -202,7 +203,7 @@ def _after_softmax(matcher: Matcher, state: _Scores, step: Step) -> None:
     state.guarded |= step.kind in ("guard", "hide", "show")
 
 
-def _select(matcher: Matcher, frame: Frame, step: Step, fill: float) -> Term:
+def _select(matcher: Matcher, frame: Frame, step: ScoreStep, fill: float) -> Term:
     mask = step.match["mask"]
     if matcher.facts[mask].dtype != bool:
         raise Declined(f'its mask "{mask.name}" is not boolean')

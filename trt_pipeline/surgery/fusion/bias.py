@@ -12,9 +12,10 @@ import numpy as np
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.sizes import Dim, Dims, Size
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.fusion.block import Term, View
 from trt_pipeline.surgery.fusion.frames import dims_of
-from trt_pipeline.surgery.fusion.layout import Declined, Layout
+from trt_pipeline.surgery.fusion.layout import Layout
 from trt_pipeline.surgery.fusion.masks import HIDDEN, lowest_value, triangle
 
 #: Adding an ordinary score to this changes nothing in FP32, so adding it is the same as replacing the score.

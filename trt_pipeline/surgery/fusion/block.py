@@ -13,7 +13,7 @@ from typing import Literal
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.sizes import Dims
-from trt_pipeline.surgery.fusion.rewriting import Site
+from trt_pipeline.surgery.fusion.rewriting import Block
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Attention(Site):
+class Attention(Block):
     #: `[..., Lq, D]` and `[..., Lk, D]`. Their leading axes broadcast to those of `rows`.
     query: View
     key: View

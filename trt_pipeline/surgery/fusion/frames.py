@@ -11,9 +11,10 @@ from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.pattern import describe
 from trt_pipeline.graph.shape_rules import einsum_labels
 from trt_pipeline.graph.sizes import Dim, Dims, Size, broadcast, padded, product, ratio
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.fusion.block import View
-from trt_pipeline.surgery.fusion.layout import Declined, shape_of
-from trt_pipeline.surgery.fusion.steps import Step
+from trt_pipeline.surgery.fusion.layout import shape_of
+from trt_pipeline.surgery.fusion.steps import ScoreStep
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Frame:
     def is_same_for_all_keys(self, facts: Facts, operand: gs.Tensor) -> bool:
         return padded(shape_of(facts, operand), self.rank)[self.axes[-1]] == 1
 
-    def after(self, facts: Facts, step: Step) -> Frame:
+    def after(self, facts: Facts, step: ScoreStep) -> Frame:
         node, shape = step.match.nodes[0], shape_of(facts, step.result)
         if step.kind == "transpose":
             perm = _perm(node, self.rank)
@@ -73,7 +74,7 @@ class Frame:
         return Frame(tuple(rows[axis] for axis in kept), self.keys, (*kept, key), len(after))
 
 
-def key_axis_before(facts: Facts, steps: Sequence[Step], axis: int) -> int:
+def key_axis_before(facts: Facts, steps: Sequence[ScoreStep], axis: int) -> int:
     """Which axis of the product becomes the softmax's. `Frame.after` then checks each step on the way."""
     for step in reversed(steps):
         before, after = shape_of(facts, step.source), shape_of(facts, step.result)

@@ -13,10 +13,7 @@ from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.lookups import producer
 from trt_pipeline.graph.sizes import Dim, Dims, Size, padded, product, ratio
-
-
-class Declined(Exception):
-    """A block cannot be rewritten. The message says why, and becomes a `Refusal`."""
+from trt_pipeline.surgery.editing import Declined
 
 
 def shape_of(facts: Facts, tensor: gs.Tensor) -> Dims:

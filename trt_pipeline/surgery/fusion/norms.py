@@ -10,12 +10,13 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.model import Model, all_nodes
-from trt_pipeline.graph.pattern import Match, Matcher, Miss
+from trt_pipeline.graph.pattern import Match, Matcher, NearMiss
 from trt_pipeline.graph.sizes import Dims, opaque, padded, product
 from trt_pipeline.records.surgery import Refusal
-from trt_pipeline.surgery.fusion.layout import Declined, shape_of
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.fusion.layout import shape_of
 from trt_pipeline.surgery.fusion.norm_patterns import BIASED, LATE_EPSILON, LAYER_NORM, RMS_NORM, SCALED
-from trt_pipeline.surgery.fusion.rewriting import Site
+from trt_pipeline.surgery.fusion.rewriting import Block
 
 #: Whether each operator is an RMS norm. The last is ONNX Runtime's, which it keeps in the standard domain.
 NORM_OPS = {"LayerNormalization": False, "RMSNormalization": True, "SimplifiedLayerNormalization": True}
@@ -24,7 +25,7 @@ _REDUCTIONS = ("GlobalAveragePool", "ReduceMean", "ReduceSum")
 
 
 @dataclass(frozen=True)
-class Norm(Site):
+class Norm(Block):
     x: gs.Tensor
     #: The shape of `x`, or of its last axes if its rank is not known.
     shape: Dims
@@ -40,19 +41,19 @@ def find_norms(model: Model, matcher: Matcher) -> list[Norm | Refusal]:
     """In graph order. A spelled-out norm goes by the name of its square root."""
     nodes = list(all_nodes(model.graph))
     found: dict[int, Norm | Refusal] = {}
-    misses: dict[int, Miss] = {}
+    misses: dict[int, NearMiss] = {}
     # Backwards, so that a form is seen whole before any part of it is.
     for node in reversed(nodes):
         if node.op in NORM_OPS and not node.domain:
             found[id(node)] = _from_node(matcher, node)
         elif node.op in _ARITHMETIC and _near_a_root(matcher, node):
-            miss = Miss()
+            miss = NearMiss()
             for norm, root in _spelled_out(matcher, node.outputs[0], miss):
                 if id(root) not in found or (isinstance(found[id(root)], Refusal) and isinstance(norm, Norm)):
                     found[id(root)] = norm
             reached = miss.partial.nodes
             root = next((inner for inner in reached if _is_root(matcher, inner)), None)
-            nearest = len(reached) > len(misses.get(id(root), Miss()).partial.nodes)
+            nearest = len(reached) > len(misses.get(id(root), NearMiss()).partial.nodes)
             if root is not None and nearest and any(inner.op in _REDUCTIONS for inner in reached):
                 misses[id(root)] = miss
     return [
@@ -88,7 +89,7 @@ def _from_node(matcher: Matcher, node: gs.Node) -> Norm | Refusal:
     return replace(norm, rms=NORM_OPS[node.op], scale=scale, bias=bias if bias.name else None)
 
 
-def _spelled_out(matcher: Matcher, result: gs.Tensor, miss: Miss) -> Iterator[tuple[Norm | Refusal, gs.Node]]:
+def _spelled_out(matcher: Matcher, result: gs.Tensor, miss: NearMiss) -> Iterator[tuple[Norm | Refusal, gs.Node]]:
     """A refused LayerNorm is not offered again as the RMS norm of its centred input."""
     if late := matcher.first(LATE_EPSILON, result):
         root = late.noted("root")[0].inputs[0]

@@ -11,9 +11,10 @@ from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.lookups import producer
 from trt_pipeline.graph.pattern import Matcher, op, scalar, tensor
 from trt_pipeline.graph.sizes import Dims, product
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.fusion.bias import arranged
 from trt_pipeline.surgery.fusion.block import Attention, View
-from trt_pipeline.surgery.fusion.layout import Declined, Layout, shape_of
+from trt_pipeline.surgery.fusion.layout import Layout, shape_of
 from trt_pipeline.surgery.fusion.rewriting import working_type
 
 x = tensor("x")

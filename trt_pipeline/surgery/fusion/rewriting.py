@@ -6,7 +6,7 @@ import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -22,7 +22,9 @@ from trt_pipeline.graph.sizes import Dims
 from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
 from trt_pipeline.schema import AnyCase
 from trt_pipeline.surgery.contract import Context, PassOptions
-from trt_pipeline.surgery.fusion.layout import Declined, Layout
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.fusion.layout import Layout
+from trt_pipeline.surgery.registry import find_pass
 
 Target = Literal["native", "plugin"]
 
@@ -33,7 +35,7 @@ class FusionOptions(PassOptions):
 
 
 @dataclass(frozen=True)
-class Site:
+class Block:
     """Where a block is in the graph."""
 
     #: The node by which reports name the block.
@@ -53,7 +55,7 @@ class Replacement:
     others: tuple[tuple[gs.Tensor, Value], ...] = ()
 
 
-SiteT = TypeVar("SiteT", bound=Site)
+BlockT = TypeVar("BlockT", bound=Block)
 
 
 @contextmanager
@@ -77,41 +79,41 @@ def prepare(model: Model) -> Matcher:
 def rewrite_all(
     model: Model,
     matcher: Matcher,
-    found: Iterable[SiteT | Refusal],
-    build: Callable[[Layout, SiteT], Replacement],
+    found: Iterable[BlockT | Refusal],
+    build: Callable[[Layout, BlockT], Replacement],
     target: Target,
 ) -> Outcome:
     rewrote, declined = [], []
-    for site in list(found):
-        if isinstance(site, Refusal):
-            declined.append(site)
+    for block in list(found):
+        if isinstance(block, Refusal):
+            declined.append(block)
             continue
         try:
-            replacement = replace_block(model, matcher, site, build)
-            rewrote.append(Rewrite(node=site.anchor.name, description=replacement.description))
+            replacement = replace_block(model, matcher, block, build)
+            rewrote.append(Rewrite(node=block.anchor.name, description=replacement.description))
         except Declined as refusal:
-            declined.append(Refusal(node=site.anchor.name, reason=str(refusal)))
+            declined.append(Refusal(node=block.anchor.name, reason=str(refusal)))
     model.tidy()
     return Outcome(rewrote=rewrote, declined=declined, details={"target": target})
 
 
 def replace_block(
-    model: Model, matcher: Matcher, site: SiteT, build: Callable[[Layout, SiteT], Replacement]
+    model: Model, matcher: Matcher, block: BlockT, build: Callable[[Layout, BlockT], Replacement]
 ) -> Replacement:
     """`build` may raise `Declined` at any point, since nothing uses its nodes until it returns."""
-    layout = Layout(Builder(model, site.anchor.name, matcher.home(site.anchor)), matcher.facts, site.sources)
-    replacement = build(layout, site)
-    for tensor, value in _changes(layout, matcher, site, replacement):
+    layout = Layout(Builder(model, block.anchor.name, matcher.home(block.anchor)), matcher.facts, block.sources)
+    replacement = build(layout, block)
+    for tensor, value in _changes(layout, matcher, block, replacement):
         layout.record(tensor)
         layout.g.replace(tensor, value)
     return replacement
 
 
-def rehearse(apply: Callable[[Model, Any, Context], Outcome], model: Model, target: Target) -> Outcome:
-    """What a pass would do, found by doing it to a copy."""
+def dry_run(name: str, model: Model, target: Target = "native") -> Outcome:
+    """What the fusion pass `name` would rewrite and decline, found by running it on a copy."""
     if problem := opset_obstacle(model, MIN_OPSET):
         return Outcome(rewrote=[], notes=[problem])
-    return apply(model.copy(), FusionOptions(target=target), Context())
+    return find_pass(name).apply(model.copy(), FusionOptions(target=target), Context())
 
 
 def working_type(facts: Facts, tensors: Sequence[gs.Tensor], plugin: bool) -> np.dtype:
@@ -126,13 +128,13 @@ def working_type(facts: Facts, tensors: Sequence[gs.Tensor], plugin: bool) -> np
     return np.dtype(np.float32) if types or (plugin and only.name == "bfloat16") else only
 
 
-def _changes(layout: Layout, matcher: Matcher, site: Site, new: Replacement) -> list[tuple[gs.Tensor, Value]]:
+def _changes(layout: Layout, matcher: Matcher, block: Block, new: Replacement) -> list[tuple[gs.Tensor, Value]]:
     if new.value is None:
         return []
-    changes = [(site.result, new.value.astype(matcher.facts[site.result].dtype)), *new.others]
+    changes = [(block.result, new.value.astype(matcher.facts[block.result].dtype)), *new.others]
     # A node that reads only the shape of an inner tensor would keep the whole old block alive.
     kept = [tensor for tensor, _ in changes]
-    for reader in matcher.shape_readers(site.nodes, site.result):
+    for reader in matcher.shape_readers(block.nodes, block.result):
         if any(reader.inputs[0] is tensor for tensor in kept):
             continue
         if (dims := matcher.facts[reader.outputs[0]].items) is None:

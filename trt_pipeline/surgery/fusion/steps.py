@@ -37,7 +37,7 @@ _AFTER_SOFTMAX = ("guard", "show", "hide", "multiply", "transpose", "reshape")
 
 
 @dataclass(frozen=True)
-class Step:
+class ScoreStep:
     kind: str
     match: Match
     source: gs.Tensor
@@ -48,7 +48,7 @@ class Step:
 class Path:
     """Steps in the order in which they run. `end` is a product, or else the node that barred the way."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[ScoreStep, ...]
     end: gs.Node | None
 
     @property
@@ -60,7 +60,7 @@ def paths_back(matcher: Matcher, softmax: gs.Node) -> Iterator[Path]:
     """Several, since both sides of an addition can come from a product, as with relative positions."""
     seen: set[int] = set()
 
-    def walk(result: gs.Tensor, later: tuple[Step, ...]) -> Iterator[Path]:
+    def walk(result: gs.Tensor, later: tuple[ScoreStep, ...]) -> Iterator[Path]:
         node = producer(result)
         if id(result) in seen or matcher.facts.constant(result) is not None:
             return
@@ -78,7 +78,7 @@ def path_on(matcher: Matcher, softmax: gs.Node) -> Path:
     """The first path that reaches a product, or else the first that does not."""
     seen: set[int] = set()
 
-    def walk(source: gs.Tensor, earlier: tuple[Step, ...]) -> Iterator[Path]:
+    def walk(source: gs.Tensor, earlier: tuple[ScoreStep, ...]) -> Iterator[Path]:
         seen.add(id(source))
         for reader in matcher.readers(source):
             options = [
@@ -102,7 +102,7 @@ def _results_near(matcher: Matcher, reader: gs.Node) -> list[gs.Tensor]:
     return [node.outputs[0] for node in (*after, reader)]
 
 
-def _steps_to(matcher: Matcher, result: gs.Tensor) -> Iterator[Step]:
+def _steps_to(matcher: Matcher, result: gs.Tensor) -> Iterator[ScoreStep]:
     for kind, pattern in STEPS.items():
         for match in matcher.matches(pattern, result):
-            yield Step(kind, match, matcher.upstream(match["scores"])[0], result)
+            yield ScoreStep(kind, match, matcher.upstream(match["scores"])[0], result)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from trt_pipeline.graph.builder import Value
+from trt_pipeline.graph.operators import INT64_MAX
 
 
 def cut(x: Value, axis: int, start: int, stop: int | None = None, step: int = 1) -> Value:
-    g, end = x.builder, np.iinfo(np.int64).max if stop is None else stop
+    g, end = x.builder, INT64_MAX if stop is None else stop
     return g.op("Slice", x, *(g.ints([number]) for number in (start, end, axis, step)))
 
 

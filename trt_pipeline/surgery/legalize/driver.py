@@ -14,18 +14,19 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.functions import inline_functions, transform_proto
 from trt_pipeline.graph.inference import infer_shapes
-from trt_pipeline.graph.lookups import specs
+from trt_pipeline.graph.lookups import specs, type_name
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.opset import opset_obstacle, raise_opset
+from trt_pipeline.oracle.constants import Constants
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import Refusal, Rewrite
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize import rules
-from trt_pipeline.surgery.legalize.constants import Constants
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 from trt_pipeline.surgery.legalize.sequence_outputs import split_outputs
 from trt_pipeline.surgery.legalize.widening import can_widen, widen
 from trt_pipeline.surgery.limits import refused_nodes
-from trt_pipeline.surgery.limits.types import FOREIGN_INTEGERS, type_name
+from trt_pipeline.surgery.limits.types import FOREIGN_INTEGERS
 
 #: The rules build nodes of this opset or later, which have integer types and their sizes as operands.
 OPSET = 13

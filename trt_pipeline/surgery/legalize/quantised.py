@@ -11,11 +11,12 @@ import onnx
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.lookups import producer
 from trt_pipeline.shapes import Array
-from trt_pipeline.surgery.legalize.rule import Declined, Site
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.legalize.rule import Site
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """The values that a quantised tensor can take: `(q - zero) * scale`."""
 
     scale: Value

@@ -10,18 +10,14 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.facts import Facts
+from trt_pipeline.graph.lookups import operand
 from trt_pipeline.graph.sizes import Dims
+from trt_pipeline.oracle.constants import Constants
 from trt_pipeline.shapes import Array
-from trt_pipeline.surgery.editing import rewire
-from trt_pipeline.surgery.legalize.constants import Constants
-from trt_pipeline.surgery.limits.limit import operand
+from trt_pipeline.surgery.editing import Declined, rewire
 
 #: No rule adds a constant or an intermediate tensor with more elements than this.
 MAX_ELEMENTS = 1 << 28
-
-
-class Declined(Exception):
-    """Why a rule cannot rewrite a node. With no text, the node is simply not of the rule's kind."""
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,12 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.lookups import is_random, producer
 from trt_pipeline.graph.model import subgraphs
-from trt_pipeline.graph.small_values import ELEMENTWISE, RESHAPES
+from trt_pipeline.graph.operators import POINTWISE
+from trt_pipeline.graph.small_values import RESHAPES
 from trt_pipeline.graph.walk import ancestors, reachable
-from trt_pipeline.surgery.legalize.rule import Declined, Site
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.legalize.rule import Site
 
-_MORE_ELEMENTWISE = """Abs Acos Acosh Asin Asinh Atan Atanh Cast Celu Clip Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid
-    HardSwish Identity IsInf IsNaN LeakyRelu Log Max Mean Min Mish Mod Neg Not Or PRelu Pow Reciprocal Relu Round Selu
-    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sum Swish Tan Tanh ThresholdedRelu Where Xor"""
-_ELEMENTWISE = {*ELEMENTWISE, *_MORE_ELEMENTWISE.split()}
 #: These treat the first axis of their first operand as a batch.
 _BATCHED = ("AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul", "MaxPool")
 #: These work along one axis, which by default is this.
@@ -26,7 +24,7 @@ _ALONG = {"Concat": 0, "Gather": 0, "LayerNormalization": -1, "LogSoftmax": -1, 
 
 
 @dataclass(frozen=True)
-class Selection:
+class MaskedRows:
     mask: Value
     #: A row for every element of the mask, whether it is true or not.
     rows: Value
@@ -45,7 +43,7 @@ def mask_behind(site: Site, indices: gs.Tensor) -> Value | None:
     return mask.astype(np.bool_) if transposed or site.rank(mask) == 1 else None
 
 
-def select(site: Site, tensor: gs.Tensor) -> Selection | None:
+def select(site: Site, tensor: gs.Tensor) -> MaskedRows | None:
     """`None` if the tensor does not come from a selection. It declines one whose rows were mixed or counted."""
     upstream, selections = _since_selection(site, tensor)
     for node in upstream:
@@ -61,7 +59,7 @@ def select(site: Site, tensor: gs.Tensor) -> Selection | None:
         if not _keeps_rows_apart(site, node, inputs, [source.name in selections for source in node.inputs]):
             raise Declined(f'node "{node.name}" ({node.op}) does not treat each selected row by itself')
         results = site.g.node(node.op, inputs, [result.dtype for result in node.outputs], **node.attrs)
-        selections |= {old.name: Selection(given[0].mask, new) for old, new in zip(node.outputs, results, strict=True)}
+        selections |= {old.name: MaskedRows(given[0].mask, new) for old, new in zip(node.outputs, results, strict=True)}
     return selections.get(tensor.name)
 
 
@@ -87,9 +85,9 @@ def _made_alike(left: gs.Tensor, right: gs.Tensor) -> bool:
     return (first.op, first.attrs, len(first.inputs)) == (second.op, second.attrs, len(second.inputs))
 
 
-def _since_selection(site: Site, tensor: gs.Tensor) -> tuple[list[gs.Node], dict[str, Selection]]:
+def _since_selection(site: Site, tensor: gs.Tensor) -> tuple[list[gs.Node], dict[str, MaskedRows]]:
     """The nodes that compute `tensor`, in order, as far back as the selections that they start from."""
-    starts: dict[str, Selection] = {}
+    starts: dict[str, MaskedRows] = {}
     nodes: set[int] = set()
     for node in ancestors([tensor], lambda node: id(node) in nodes):
         if selection := _start(site, node):
@@ -99,7 +97,7 @@ def _since_selection(site: Site, tensor: gs.Tensor) -> tuple[list[gs.Node], dict
     return [node for node in site.g.graph.nodes if id(node) in nodes], starts
 
 
-def _start(site: Site, node: gs.Node) -> Selection | None:
+def _start(site: Site, node: gs.Node) -> MaskedRows | None:
     g, mask = site.g, None
     if node.op == "Compress" and node.attrs.get("axis") in (0, None):
         mask = g.wrap(node.inputs[1])
@@ -119,7 +117,7 @@ def _start(site: Site, node: gs.Node) -> Selection | None:
         [-1, *(size if isinstance(size, int) else g.size(x, axis) for axis, size in enumerate(shape) if axis >= depth)],
     )
     # Rows that were not selected are 1, so that a logarithm or a division stays finite.
-    return Selection(mask, g.where(g.reshape(mask, [-1] + [1] * (len(shape) - depth)), rows, 1))
+    return MaskedRows(mask, g.where(g.reshape(mask, [-1] + [1] * (len(shape) - depth)), rows, 1))
 
 
 def _keeps_rows_apart(site: Site, node: gs.Node, inputs: list[Value | None], selected: list[bool]) -> bool:
@@ -127,7 +125,7 @@ def _keeps_rows_apart(site: Site, node: gs.Node, inputs: list[Value | None], sel
         return False
     ranks = [site.rank(x) for x, is_rows in zip(inputs, selected, strict=True) if x and is_rows]
     rank = ranks[0]
-    if node.op in _ELEMENTWISE:
+    if node.op in POINTWISE:
         others = [site.shape(x) for x, is_rows in zip(inputs, selected, strict=True) if x and not is_rows]
         return len(set(ranks)) == 1 and all(
             len(shape) < rank or shape[: len(shape) - rank + 1] == (1,) for shape in others
@@ -141,7 +139,7 @@ def _keeps_rows_apart(site: Site, node: gs.Node, inputs: list[Value | None], sel
         return bool(node.attrs.get("axis", _ALONG[node.op]) % rank)
     if node.op.startswith("Reduce") or node.op in ("Squeeze", "Unsqueeze"):
         axes = site.facts.axes(node) or [0]
-        return all(axis % (rank + len(axes) * (node.op == "Unsqueeze")) for axis in axes)
+        return all(axis % (rank + len(axes) if node.op == "Unsqueeze" else rank) for axis in axes)
     if node.op == "Slice" and len(inputs) > 3 and inputs[3] and (axes_given := site.known(inputs[3])) is not None:
         return bool((axes_given % rank).all())
     return False

@@ -13,11 +13,12 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Builder, Value
+from trt_pipeline.graph.lookups import type_name
 from trt_pipeline.graph.model import Model, subgraphs
 from trt_pipeline.records.surgery import Rewrite
 from trt_pipeline.surgery.legalize import uint64
 from trt_pipeline.surgery.legalize.integers import CARRIERS, carrier, wrap
-from trt_pipeline.surgery.limits.types import FOREIGN_INTEGERS, type_name
+from trt_pipeline.surgery.limits.types import FOREIGN_INTEGERS
 
 _OVERFLOWING = """Abs Add CumSum Div Einsum Gemm MatMul Mul Neg Pow Range ReduceL1 ReduceProd ReduceSum ReduceSumSquare
     Sub"""

@@ -13,7 +13,7 @@ from trt_pipeline.surgery.legalize.rule import Site, require_small
 
 
 @dataclass(frozen=True)
-class Window:
+class WindowAxis:
     """Along one axis."""
 
     taps: int
@@ -37,7 +37,7 @@ class Window:
         return np.add.outer(np.arange(self.taps) * self.dilation, starts)
 
 
-def read_windows(site: Site, kernel: Sequence[int]) -> list[Window]:
+def read_windows(site: Site, kernel: Sequence[int]) -> list[WindowAxis]:
     """From the node's attributes. Only `auto_pad` and `ceil_mode` need its input to have a fixed size."""
     rank, auto_pad = len(kernel), site.attr("auto_pad", "NOTSET")
     pads = site.attr("pads") or [0] * 2 * rank
@@ -55,11 +55,11 @@ def read_windows(site: Site, kernel: Sequence[int]) -> list[Window]:
             last_start = math.ceil((before + size + after - span) / stride) * stride
             if last_start < before + size:  # a window may not start in the padding
                 overhang = last_start + span - (before + size + after)
-        windows.append(Window(int(taps), stride, dilation, before, after, overhang))
+        windows.append(WindowAxis(int(taps), stride, dilation, before, after, overhang))
     return windows
 
 
-def flat_positions(windows: Sequence[Window], sizes: Sequence[int]) -> Array:
+def flat_positions(windows: Sequence[WindowAxis], sizes: Sequence[int]) -> Array:
     """`[taps, *windows]`: what each tap reads in the flattened image. The padding is at the image's length."""
     require_small(math.prod(w.taps * w.count(size) for w, size in zip(windows, sizes, strict=True)), "its index")
     rank = len(windows)

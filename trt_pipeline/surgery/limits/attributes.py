@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.graph.lookups import constant_value, static_size
-from trt_pipeline.surgery.limits.limit import USE_CLASSIC, Check, Limit, Target, operand, rank
+from trt_pipeline.graph.lookups import constant_value, operand, rank, static_size
+from trt_pipeline.surgery.limits.limit import USE_CLASSIC, Check, Limit, Target
 
 _RESIZE_MODES = ("align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn")
 _SYMMETRIC = "Quantise the float model instead, with precision: int8."

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.surgery.limits.limit import Check, Limit, Target, rank
-from trt_pipeline.surgery.limits.types import type_name
+from trt_pipeline.graph.lookups import rank, type_name
+from trt_pipeline.surgery.limits.limit import Check, Limit, Target
 
 
 def _classic(node: gs.Node, target: Target) -> Iterator[Limit]:

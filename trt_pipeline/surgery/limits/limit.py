@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.model import Model
 from trt_pipeline.records.engine import Backend
 
@@ -39,6 +41,10 @@ class Target:
         inputs, outputs = (frozenset(t.name for t in ends) for ends in (model.graph.inputs, model.graph.outputs))
         return cls(model, backend, inputs, outputs)
 
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(self.model)
+
     @property
     def rtx(self) -> bool:
         return self.backend.name == "rtx"
@@ -49,17 +55,3 @@ class Target:
 
 
 Check = Callable[[gs.Node, Target], Iterator[Limit]]
-
-
-def operand(node: gs.Node, position: int) -> gs.Tensor | None:
-    """An optional input, if the node has it."""
-    return node.inputs[position] if position < len(node.inputs) and node.inputs[position].name else None
-
-
-def holds_sequence(tensor: gs.Tensor) -> bool:
-    """Or an optional, or a map: the model keeps such types as they were serialised."""
-    return isinstance(getattr(tensor, "type", None), bytes)
-
-
-def rank(tensor: gs.Tensor) -> int | None:
-    return None if tensor.shape is None else len(tensor.shape)

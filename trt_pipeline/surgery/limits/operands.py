@@ -8,21 +8,20 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.graph.lookups import constant_value, producer, static_size
+from trt_pipeline.graph.lookups import constant_value, operand, producer, rank, static_size
+from trt_pipeline.graph.operators import REDUCE_OPS
 from trt_pipeline.graph.small_values import ELEMENTWISE, RESHAPES
 from trt_pipeline.graph.walk import ancestors, skip_back
 from trt_pipeline.records.engine import MAX_TOP_K
-from trt_pipeline.surgery.folding import sizes_read
-from trt_pipeline.surgery.limits.limit import Check, Limit, Target, operand, rank
+from trt_pipeline.surgery.limits.limit import Check, Limit, Target
 from trt_pipeline.surgery.recipe_text import flow
 
 _MAX_RANK = 8
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 #: For each operator, the positions of the operands whose values decide a shape or an axis.
 SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow"), (0,)),
     **dict.fromkeys(("CumSum", "Expand", "OneHot", "Reshape", "Split", "Squeeze", "Tile", "TopK"), (1,)),
-    **dict.fromkeys(("Unsqueeze", "Upsample", *(f"Reduce{kind}" for kind in _REDUCTIONS)), (1,)),
+    **dict.fromkeys(("Unsqueeze", "Upsample", *REDUCE_OPS), (1,)),
     "Pad": (1, 3),
     "Range": (0, 1, 2),
     "Resize": (2, 3),
@@ -78,10 +77,8 @@ def _top_k(node: gs.Node, target: Target) -> Iterator[Limit]:
     if node.op != "TopK":
         return
     count = node.attrs.get("k") if len(node.inputs) < 2 else constant_value(node.inputs[1])
-    if count is None and len(node.inputs) > 1 and (source := producer(node.inputs[1])) is not None:
-        count = sizes_read(source)
-    k = None if count is None or np.size(count) != 1 else np.ravel(count).tolist()[0]
-    if isinstance(k, int) and k > MAX_TOP_K:
+    count = target.facts.constant(node.inputs[1]) if count is None and len(node.inputs) > 1 else count
+    if count is not None and (k := int(np.max(count, initial=0))) > MAX_TOP_K:
         yield Limit(
             f"TopK takes {k} values, and TensorRT takes at most {MAX_TOP_K}.",
             "Export the model with a smaller K, or cut it off with prune. If it picks boxes for NMS, put the nms "

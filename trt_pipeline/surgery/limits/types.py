@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.graph.lookups import constant_value, holds_sequence, type_name
 from trt_pipeline.graph.small_values import RESHAPES
 from trt_pipeline.graph.walk import skip_back
-from trt_pipeline.surgery.limits.limit import Check, Limit, Target, holds_sequence
+from trt_pipeline.surgery.limits.limit import Check, Limit, Target
 
 #: Integer types that TensorRT does not know.
 FOREIGN_INTEGERS = ("int16", "uint16", "uint32", "uint64")
@@ -29,10 +28,6 @@ _NOT_FOR = {
     "float16": ("Celu", "Range"),
     "bfloat16": ("Celu", "Range"),
 }
-
-
-def type_name(tensor: gs.Tensor) -> str:
-    return "" if tensor.dtype is None else np.dtype(tensor.dtype).name
 
 
 def foreign_input(tensor: gs.Tensor) -> Limit | None:

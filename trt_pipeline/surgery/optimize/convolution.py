@@ -11,7 +11,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.shapes import Array
-from trt_pipeline.surgery.fusion.layout import Declined
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.optimize.rule import Survey
 
 #: A sum may need this many times the multiplications of its terms, as 1x3 and 3x1 do in a 3x3 kernel.

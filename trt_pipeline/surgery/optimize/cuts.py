@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.operators import INT32_MAX
 from trt_pipeline.graph.pattern import describe
-from trt_pipeline.surgery.fusion.layout import Declined
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.optimize.rule import Survey
-
-_TO_THE_END = (1 << 31) - 1
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def _sliced(survey: Survey, node: gs.Node) -> Iterator[Cut]:
         return
     if isinstance(length := shape[axis], int):
         yield Cut(node.outputs[0], axis, tuple(range(length)[start:end:step]))
-    elif (start, end) == (0, 1) or (start == -1 and end >= _TO_THE_END):  # any longer one may be cut short
+    elif (start, end) == (0, 1) or (start == -1 and end >= INT32_MAX):  # any longer one may be cut short
         yield Cut(node.outputs[0], axis, (start,))
 
 

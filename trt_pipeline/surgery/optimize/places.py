@@ -11,22 +11,17 @@ from dataclasses import dataclass, replace
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph import sizes
+from trt_pipeline.graph.operators import POINTWISE, REDUCE_OPS
 from trt_pipeline.graph.sizes import Dim, Size
-from trt_pipeline.graph.small_values import ELEMENTWISE, RESHAPES
+from trt_pipeline.graph.small_values import RESHAPES
 from trt_pipeline.ops import DOMAIN
 from trt_pipeline.surgery.optimize.rule import Survey
 
-POINTWISE = frozenset(ELEMENTWISE) | {
-    *("Abs", "Cast", "Celu", "Clip", "Cos", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "Identity"),
-    *("IsInf", "IsNaN", "LeakyRelu", "Log", "Mean", "Mish", "PRelu", "Relu", "Selu", "Sigmoid", "Sign", "Sin"),
-    *("Softplus", "Softsign", "Sum", "Swish", "Tanh", "ThresholdedRelu"),
-}
-_REDUCTIONS = ("ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReduceSumSquare")
 _NORMS = ("FusedLayerNorm", "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 
 
 @dataclass(frozen=True)
-class Place:
+class RowPlace:
     """Where a tensor has the rows. A reshape may have merged their axis with its neighbours."""
 
     axis: int
@@ -39,14 +34,14 @@ class Place:
 
 
 #: For each input of a node. `None` is for one that every row needs whole.
-Places = list[Place | None]
+Places = list[RowPlace | None]
 
 
 class Mixes(Exception):
     """The node mixes the rows, or might."""
 
 
-def input_places(survey: Survey, node: gs.Node, place: Place) -> Places | None:
+def input_places(survey: Survey, node: gs.Node, place: RowPlace) -> Places | None:
     """`None` unless the node computes each row at `place` from the same row of its inputs."""
     rule = _RULES.get(node.op) if node.domain in (None, "", DOMAIN) else None
     if rule is None or sum(bool(tensor.name) for tensor in node.outputs) != 1:
@@ -64,7 +59,7 @@ def _rank(survey: Survey, tensor: gs.Tensor) -> int:
     return len(shape)
 
 
-def _broadcast(survey: Survey, node: gs.Node, operand: gs.Tensor, place: Place) -> Place | None:
+def _broadcast(survey: Survey, node: gs.Node, operand: gs.Tensor, place: RowPlace) -> RowPlace | None:
     result = survey.shape(node.outputs[0])
     axis = place.axis - len(result) + _rank(survey, operand) if operand.name else -1
     if axis < 0 or (size := survey.shape(operand)[axis]) == 1:
@@ -77,23 +72,23 @@ def _broadcast(survey: Survey, node: gs.Node, operand: gs.Tensor, place: Place) 
     raise Mixes
 
 
-def _pointwise(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _pointwise(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     return [_broadcast(survey, node, operand, place) for operand in node.inputs]
 
 
-def _batch_norm(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _batch_norm(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     if node.attrs.get("training_mode"):
         raise Mixes
     return [place, *[replace(place, axis=0) if place.axis == 1 else None] * 4]
 
 
-def _norm(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _norm(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     if place.axis >= node.attrs.get("axis", -1) % _rank(survey, node.outputs[0]):
         raise Mixes
     return _pointwise(survey, node, place)
 
 
-def _softmax(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _softmax(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     spans_the_rest = survey.model.opset < 13
     axis = node.attrs.get("axis", 1 if spans_the_rest else -1) % _rank(survey, node.outputs[0])
     if place.axis == axis or (spans_the_rest and place.axis > axis):
@@ -101,7 +96,7 @@ def _softmax(survey: Survey, node: gs.Node, place: Place) -> Places:
     return [place]
 
 
-def _reduction(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _reduction(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     rank = _rank(survey, node.inputs[0])
     reduced = {axis % rank for axis in survey.facts.axes(node) or range(rank)}
     kept = [axis for axis in range(rank) if node.attrs.get("keepdims", 1) or axis not in reduced]
@@ -110,7 +105,7 @@ def _reduction(survey: Survey, node: gs.Node, place: Place) -> Places:
     return [replace(place, axis=kept[place.axis])]
 
 
-def _matmul(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _matmul(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     left, right = (_rank(survey, operand) for operand in node.inputs)
     if min(left, right) < 2:
         raise Mixes
@@ -120,20 +115,20 @@ def _matmul(survey: Survey, node: gs.Node, place: Place) -> Places:
     return [replace(place, axis=left - 2), None] if from_end == -2 else _pointwise(survey, node, place)
 
 
-def _gemm(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _gemm(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     bias = [_broadcast(survey, node, operand, place) for operand in node.inputs[2:]]
     if place.axis == 0:
         return [replace(place, axis=node.attrs.get("transA", 0)), None, *bias]
     return [None, replace(place, axis=1 - node.attrs.get("transB", 0)), *bias]
 
 
-def _convolution(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _convolution(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     if place.axis != 1 or node.attrs.get("group", 1) != 1:
         raise Mixes
     return [None, replace(place, axis=0), replace(place, axis=0) if node.inputs[-1].name else None]
 
 
-def _attention(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _attention(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     """A causal mask, a window and a cache all depend on where a query stands."""
     positional = len(node.inputs) > 4 or any(
         node.attrs[key] for key in node.attrs if "causal" in key or "window" in key
@@ -143,12 +138,12 @@ def _attention(survey: Survey, node: gs.Node, place: Place) -> Places:
     return [place, None, None, *(_broadcast(survey, node, mask, place) for mask in node.inputs[3:])]
 
 
-def _transpose(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _transpose(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     order = node.attrs.get("perm") or range(_rank(survey, node.outputs[0]))[::-1]
     return [replace(place, axis=order[place.axis])]
 
 
-def _reshape(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _reshape(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     """The rows must lie within one axis of the input too. They are as far apart in memory there."""
     before, after = survey.shape(node.inputs[0]), survey.shape(node.outputs[0])
     stride = sizes.product([place.step, *after[place.axis + 1 :]])
@@ -166,20 +161,20 @@ def _whole_ratio(total: Dim, part: Dim) -> Dim | None:
     return None if isinstance(ratio, Size) and ratio.factor.denominator != 1 else ratio
 
 
-def _concat(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _concat(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     if place.axis == node.attrs["axis"] % _rank(survey, node.outputs[0]):
         raise Mixes
     return [place] * len(node.inputs)
 
 
-def _slice(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _slice(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     axes = survey.facts.constant(node.inputs[3]) if len(node.inputs) > 3 else None
     if axes is None or place.axis in axes % _rank(survey, node.outputs[0]):
         raise Mixes
     return [place]
 
 
-def _pad(survey: Survey, node: gs.Node, place: Place) -> Places:
+def _pad(survey: Survey, node: gs.Node, place: RowPlace) -> Places:
     """Only one that adds nothing, as Swin has for images that fill its windows."""
     pads = survey.weight(node.inputs[1])
     if pads is None or pads.any():
@@ -187,11 +182,11 @@ def _pad(survey: Survey, node: gs.Node, place: Place) -> Places:
     return [place]
 
 
-_RULES: dict[str, Callable[[Survey, gs.Node, Place], Places]] = {
+_RULES: dict[str, Callable[[Survey, gs.Node, RowPlace], Places]] = {
     **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(POINTWISE, _pointwise),
     **dict.fromkeys(_NORMS, _norm),
-    **dict.fromkeys(_REDUCTIONS, _reduction),
+    **dict.fromkeys(REDUCE_OPS, _reduction),
     **dict.fromkeys(["LogSoftmax", "Softmax"], _softmax),
     **dict.fromkeys(["Attention", "FusedAttention"], _attention),
     "BatchNormalization": _batch_norm,

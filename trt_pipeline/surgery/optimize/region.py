@@ -14,9 +14,10 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph import sizes
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.small_values import RESHAPES
-from trt_pipeline.surgery.fusion.layout import Declined, Layout
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.fusion.layout import Layout
 from trt_pipeline.surgery.optimize.cuts import Cut
-from trt_pipeline.surgery.optimize.places import Place, Places, input_places
+from trt_pipeline.surgery.optimize.places import Places, RowPlace, input_places
 from trt_pipeline.surgery.optimize.rule import Survey, is_quantised
 
 
@@ -24,7 +25,7 @@ from trt_pipeline.surgery.optimize.rule import Survey, is_quantised
 class Member:
     node: gs.Node
     #: Of the rows in its output, and in its inputs.
-    place: Place
+    place: RowPlace
     inputs: Places
 
 
@@ -45,7 +46,7 @@ class Region:
 
     def compute(self, rows: Sequence[int]) -> Value:
         """These rows of the tensor that is cut, from copies of the members."""
-        made: dict[tuple[str, Place | None], Value] = {}
+        made: dict[tuple[str, RowPlace | None], Value] = {}
         for member in self.members:
             node, layout = member.node, self._layout(member.node)
             for tensor, place in zip(node.inputs, member.inputs, strict=True):
@@ -69,7 +70,7 @@ class Region:
                     if dims is not None and self.survey.position(reader) is not None:
                         layout.g.replace(reader.outputs[0], layout.sizes(dims))
 
-    def _operands(self) -> Iterator[tuple[gs.Tensor, Place | None]]:
+    def _operands(self) -> Iterator[tuple[gs.Tensor, RowPlace | None]]:
         inside = {member.node.outputs[0].name for member in self.members}
         for member in self.members:
             pairs = zip(member.node.inputs, member.inputs, strict=True)
@@ -92,15 +93,15 @@ class Region:
         return layout.g.node(node.op, operands, [dtype], node.domain, **node.attrs)[0]
 
 
-def grow_region(survey: Survey, cuts: Sequence[Cut], admits: Callable[[gs.Node, Place], bool]) -> Region:
+def grow_region(survey: Survey, cuts: Sequence[Cut], admits: Callable[[gs.Node], bool]) -> Region:
     """As far back from the tensor that `cuts` read as `admits` allows."""
     source, axis = cuts[0].source, cuts[0].axis
     at_an_end = {row for cut in cuts for row in cut.rows} <= {0, -1}
-    start = Place(axis, survey.shape(source)[axis], at_an_end=at_an_end)
-    wanted: dict[str, set[Place | None]] = defaultdict(set, {source.name: {start}})
+    start = RowPlace(axis, survey.shape(source)[axis], at_an_end=at_an_end)
+    wanted: dict[str, set[RowPlace | None]] = defaultdict(set, {source.name: {start}})
     inside = {id(reader) for reader in source.outputs}
     members: list[Member] = []
-    # Last first, so that all of a node's readers have been decided when its turn comes.
+    # Last first, so that all of a node's readers have been decided before it.
     pending: list[int] = []
     seen: set[int] = set()
 
@@ -117,7 +118,7 @@ def grow_region(survey: Survey, cuts: Sequence[Cut], admits: Callable[[gs.Node, 
         if readers is None or any(id(reader) not in inside for reader in readers) or len(places) != 1:
             continue
         [place] = places
-        if place is None or is_quantised(node) or not admits(node, place):
+        if place is None or is_quantised(node) or not admits(node):
             continue
         if (inputs := input_places(survey, node, place)) is not None:
             members.append(Member(node, place, inputs))
@@ -128,7 +129,7 @@ def grow_region(survey: Survey, cuts: Sequence[Cut], admits: Callable[[gs.Node, 
     return Region(survey, tuple(reversed(members)))
 
 
-def take(survey: Survey, layout: Layout, x: Value, place: Place, rows: Sequence[int]) -> Value:
+def take(survey: Survey, layout: Layout, x: Value, place: RowPlace, rows: Sequence[int]) -> Value:
     g, size = layout.g, layout.shape(x)[place.axis]
     indices = np.array(rows)
     if isinstance(size, int) and isinstance(place.length, int) and isinstance(place.step, int):

@@ -17,9 +17,10 @@ from trt_pipeline.records.engine import BackendName
 from trt_pipeline.records.surgery import Refusal, Rewrite
 from trt_pipeline.shapes import Array
 from trt_pipeline.surgery.contract import Context
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.fusion.attentions import find_attentions
 from trt_pipeline.surgery.fusion.block import Attention
-from trt_pipeline.surgery.fusion.layout import Declined, Layout
+from trt_pipeline.surgery.fusion.layout import Layout
 from trt_pipeline.surgery.fusion.norms import Norm, find_norms
 from trt_pipeline.surgery.fusion.rewriting import prepare
 
@@ -90,7 +91,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Rule:
+class OptimizeRule:
     """A rule has the name of its file."""
 
     #: The places that are worth a try. Each is named by a node.

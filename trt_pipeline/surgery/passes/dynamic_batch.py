@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.errors import InputError
 from trt_pipeline.graph.functions import inline_functions
-from trt_pipeline.graph.lookups import specs, static_size
+from trt_pipeline.graph.lookups import holds_sequence, specs, static_size
 from trt_pipeline.graph.model import Model
 from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
 from trt_pipeline.schema import Record
@@ -53,9 +53,7 @@ class _Freed:
 
 
 def apply(model: Model, options: DynamicBatchOptions, context: Context) -> Outcome:
-    if sequence := next(
-        (tensor for tensor in model.graph.outputs if isinstance(getattr(tensor, "type", None), bytes)), None
-    ):
+    if sequence := next(filter(holds_sequence, model.graph.outputs), None):
         raise InputError(f'output "{sequence.name}" is not a tensor, so it has no batch axis. Add legalize first.')
     axes = _batch_axes(model, options)
     freed = _free(model, axes, options.shapes)
@@ -64,14 +62,15 @@ def apply(model: Model, options: DynamicBatchOptions, context: Context) -> Outco
 
     probe, proof, places = freed.probe, freed.proof, freed.proof.places
     _record_shapes(freed.model, probe, places, recorded_shapes(model))
-    notes = ["inlined the model's functions, to reach the batch inside them"] * (model.header != freed.model.header)
+    inlined = model.header != freed.model.header
+    notes = ["inlined the model's functions, to reach the batch inside them"] if inlined else []
     model.graph, model.header, model.node_headers = freed.model.graph, freed.model.header, freed.model.node_headers
     for tensor in model.graph.outputs:
         if (place := places.get(tensor.name)) is None:
             notes.append(f'output "{tensor.name}" does not depend on the samples, so it has no batch axis')
         elif (size := probe.shape(tensor)[place.axis] // probe.batch) > 1:
             notes.append(f'output "{tensor.name}" has {size} rows for each sample on axis {place.axis}')
-    if not proof.telling:
+    if not proof.distinct:
         notes.append("every seeded sample gave the same outputs, so its proof is weak. Give the recipe real samples")
     ends = {tensor.name for tensor in (*model.graph.inputs, *model.graph.outputs)}
     details = DynamicBatchDetails(
@@ -133,7 +132,7 @@ def _relabelled(model: Model, probe: Probe) -> _Freed:
     """Only the inputs change, which is enough for a graph that reads its sizes from them."""
     freed = _with_free_inputs(model, probe)
     proof = prove(model, freed, probe, None)
-    if not proof.telling and _fixed_inputs(model, probe.axes):
+    if not proof.distinct and _fixed_inputs(model, probe.axes):
         raise InputError("the outputs do not show whether the samples are kept apart.")
     return _Freed(freed, probe, proof, None)
 
@@ -167,8 +166,7 @@ def _batch_axes(model: Model, options: DynamicBatchOptions) -> dict[str, int]:
     inputs = {tensor.name: tensor for tensor in model.graph.inputs}
     for key, names in (("inputs", options.inputs), ("shapes", options.shapes)):
         for name in names:
-            if name not in inputs:
-                raise InputError(f'the graph has no input "{name}". {suggest(name, inputs)}', key=(key,))
+            model.input(name, key=(key,))
     for name, tensor in inputs.items():
         if tensor.shape is None or tensor.dtype is None:
             raise InputError(f'input "{name}" has no declared shape. Give it one with set_input_shapes first.')

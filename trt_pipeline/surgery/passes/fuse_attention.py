@@ -18,20 +18,13 @@ from trt_pipeline.graph.sizes import Dims
 from trt_pipeline.ops.attention import MAX_HEAD_SIZE, fused_attention
 from trt_pipeline.records.surgery import Outcome
 from trt_pipeline.surgery.contract import Context, Pass
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.fusion.attentions import find_attentions
 from trt_pipeline.surgery.fusion.bias import apply_term, build_bias, may_hide_everything, sees_any_key, split_causal
 from trt_pipeline.surgery.fusion.block import Attention, Term
-from trt_pipeline.surgery.fusion.layout import Declined, Layout
+from trt_pipeline.surgery.fusion.layout import Layout
 from trt_pipeline.surgery.fusion.operands import Operands, choose_rows, gather_operands
-from trt_pipeline.surgery.fusion.rewriting import (
-    FusionOptions,
-    Replacement,
-    Target,
-    collector_paused,
-    prepare,
-    rehearse,
-    rewrite_all,
-)
+from trt_pipeline.surgery.fusion.rewriting import FusionOptions, Replacement, collector_paused, prepare, rewrite_all
 
 
 @collector_paused()
@@ -39,11 +32,6 @@ def apply(model: Model, options: FusionOptions, context: Context) -> Outcome:
     matcher = prepare(model)
     rewriter = AttentionWriter(matcher, options.target == "plugin", context.precision == "fp16")
     return rewrite_all(model, matcher, find_attentions(model, matcher), rewriter.build, options.target)
-
-
-def survey(model: Model, target: Target = "native") -> Outcome:
-    """What the pass would rewrite and decline. The model is left alone."""
-    return rehearse(apply, model, target)
 
 
 @dataclass(frozen=True)
@@ -84,8 +72,8 @@ class AttentionWriter:
         if bias is not None and (self.half or query.dtype == np.float16):
             # A mask that replaces every score spreads the query evenly. No FP16 bias is large enough to swamp
             # the scores in the same way, so such a query is zeroed.
-            sighted = sees_any_key(layout, terms, bias)
-            query = query if sighted is None else layout.g.where(sighted, query, 0)
+            has_key = sees_any_key(layout, terms, bias)
+            query = query if has_key is None else layout.g.where(has_key, query, 0)
         result = fused_attention(
             layout.g, query, key, value, bias, scale=given.scale, causal=causal, softcap=block.softcap
         )

@@ -15,15 +15,14 @@ from trt_pipeline.graph.sizes import broadcast, padded, product
 from trt_pipeline.ops.layer_norm import fused_layer_norm
 from trt_pipeline.records.surgery import Outcome
 from trt_pipeline.surgery.contract import Context, Pass
-from trt_pipeline.surgery.fusion.layout import Declined, Layout, inverse, shape_of
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.fusion.layout import Layout, inverse, shape_of
 from trt_pipeline.surgery.fusion.norms import NORM_OPS, Norm, find_norms
 from trt_pipeline.surgery.fusion.rewriting import (
     FusionOptions,
     Replacement,
-    Target,
     collector_paused,
     prepare,
-    rehearse,
     rewrite_all,
     working_type,
 )
@@ -47,11 +46,6 @@ def apply(model: Model, options: FusionOptions, context: Context) -> Outcome:
     backend = context.backend
     has_rms = backend is not None and (backend.name == "rtx" or backend.release >= _RMS_RELEASE)
     return rewrite_all(model, matcher, found, partial(_as_native, obstacle, has_rms, kept), "native")
-
-
-def survey(model: Model, target: Target = "native") -> Outcome:
-    """What the pass would rewrite and decline. The model is left alone."""
-    return rehearse(apply, model, target)
 
 
 def _as_plugin(layout: Layout, norm: Norm) -> Replacement:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 from pydantic import JsonValue
 
-from trt_pipeline.errors import InputError, quoted, suggest
+from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.graph.builder import MIN_OPSET
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
@@ -89,13 +89,11 @@ def _end_types(model: Model) -> dict[str, str]:
 
 
 def _fix_inputs(model: Model, options: LegalizeOptions) -> Iterator[tuple[str, FixedInput]]:
-    inputs = {tensor.name: tensor for tensor in model.graph.inputs}
     for name, given in options.constants.items():
-        if name not in inputs:
-            raise InputError(f'the graph has no input "{name}". {suggest(name, inputs)}', key=("constants", name))
-        values = _fit(given, inputs[name])
-        rewire(inputs[name], gs.Constant(model.fresh_name(f"{name}/constant"), values))
-        model.graph.inputs.remove(inputs[name])
+        tensor = model.input(name, key=("constants", name))
+        values = _fit(given, tensor)
+        rewire(tensor, gs.Constant(model.fresh_name(f"{name}/constant"), values))
+        model.graph.inputs.remove(tensor)
         yield name, FixedInput(dtype=values.dtype.name, shape=list(values.shape))
 
 

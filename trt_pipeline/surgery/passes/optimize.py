@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from importlib import import_module
-from typing import Any
+from typing import Annotated
 
 from pydantic import field_validator
 
@@ -13,10 +13,11 @@ from trt_pipeline.graph.builder import MIN_OPSET
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.opset import opset_obstacle
 from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
+from trt_pipeline.schema import OneOrMore
 from trt_pipeline.surgery.contract import Context, Pass, PassOptions
 from trt_pipeline.surgery.fusion.rewriting import collector_paused
 from trt_pipeline.surgery.optimize import rules
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 
 #: In order. Each may make work for those after it.
 RULE_NAMES = (
@@ -36,13 +37,8 @@ RULE_NAMES = (
 
 
 class OptimizeOptions(PassOptions):
-    skip: list[str] = []
+    skip: Annotated[list[str], OneOrMore] = []
     """The rules to leave out."""
-
-    @field_validator("skip", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
 
     @field_validator("skip")
     @classmethod
@@ -62,7 +58,7 @@ def apply(model: Model, options: OptimizeOptions, context: Context) -> Outcome:
     counts: Counter[str] = Counter()
     survey = Survey(model)
     for name in RULE_NAMES:
-        rule: Rule = import_module(f"{rules.__name__}.{name}").RULE
+        rule: OptimizeRule = import_module(f"{rules.__name__}.{name}").RULE
         if name in options.skip or not rule.suits(context):
             continue
         for result in rule.apply(survey):

@@ -39,7 +39,7 @@ class PoolOptions(PassOptions):
     """The name of the graph's only output afterwards."""
 
 
-class Details(Record):
+class PoolDetails(Record):
     mode: Literal["mean", "first"]
     normalize: bool
     tensor: str
@@ -49,7 +49,7 @@ class Details(Record):
 def apply(model: Model, options: PoolOptions, context: Context) -> Outcome:
     g, tokens = Builder(model, "pool"), _tokens(model, options)
     mode, normalize, notes = _settings(model, options)
-    details = Details(mode=mode, normalize=normalize, tensor=tokens.name, mask=_mask(model, options))
+    details = PoolDetails(mode=mode, normalize=normalize, tensor=tokens.name, mask=_mask(model, options))
     x = g.wrap(tokens).astype(np.float32)
     if mode == "first":
         pooled = g.op("Gather", x, g.ints(0), axis=1)
@@ -119,7 +119,7 @@ def _settings(model: Model, options: PoolOptions) -> tuple[Literal["mean", "firs
     return mode, normalize, [f"{mode}{', normalised' * normalize}, as the sentence-transformers configuration says"]
 
 
-def reference(options: PoolOptions, details: Details, before: Evaluate) -> Evaluate:
+def reference(options: PoolOptions, details: PoolDetails, before: Evaluate) -> Evaluate:
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
         if options.output not in names or options.output in feeds:
             return before(feeds, names)
@@ -137,4 +137,4 @@ def reference(options: PoolOptions, details: Details, before: Evaluate) -> Evalu
     return evaluate
 
 
-PASS = Pass(PoolOptions, apply, looks_for="vector for each token", reference=reference, details=Details)
+PASS = Pass(PoolOptions, apply, looks_for="vector for each token", reference=reference, details=PoolDetails)

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import onnx_graphsurgeon as gs
 from pydantic import PositiveInt, StringConstraints
 
-from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.errors import InputError
 from trt_pipeline.graph.lookups import constant_value
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.records.surgery import Outcome, Rewrite
@@ -29,14 +29,11 @@ class SetInputShapesOptions(MappingOptions):
 
 
 def apply(model: Model, options: SetInputShapesOptions, context: Context) -> Outcome:
-    inputs = {tensor.name: tensor for tensor in model.graph.inputs}
-    batch = next((tensor.shape[0] for tensor in inputs.values() if tensor.shape), None)
+    batch = next((tensor.shape[0] for tensor in model.graph.inputs if tensor.shape), None)
     was_fixed = {node.name for node in _constant_reshapes(model) if fixed_shape(node.inputs[0]) is not None}
     rewrote = []
     for name, sizes in options.shapes.items():
-        if name not in inputs:
-            raise InputError(f'the graph has no input "{name}". {suggest(name, inputs)}')
-        tensor = inputs[name]
+        tensor = model.input(name)
         if tensor.shape is not None and len(tensor.shape) != len(sizes):
             raise InputError(
                 f'input "{name}" is {format_shape(tensor.shape)}, so it needs {len(tensor.shape)} sizes, '

@@ -6,8 +6,9 @@ import ml_dtypes
 import numpy as np
 
 from trt_pipeline.graph.builder import Value
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.quantised import quantizer, require_integers, spread, stored_type
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 
 def rewrite(site: Site) -> None:

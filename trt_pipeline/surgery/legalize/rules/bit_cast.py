@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.integers import carried, wrap
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 
 def rewrite(site: Site) -> None:

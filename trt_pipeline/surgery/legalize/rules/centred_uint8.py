@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from trt_pipeline.surgery.legalize.quantised import Grid, quantizer, stored_type, zero_point
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.legalize.quantised import QuantParams, quantizer, stored_type, zero_point
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 
 def rewrite(site: Site) -> None:
@@ -25,8 +26,8 @@ def _is_centred(site: Site) -> bool:
     )
 
 
-def _symmetric(site: Site) -> Grid:
-    return Grid(site.input(1), site.g.constant(np.zeros_like(zero_point(site)), np.int8), site.attr("axis", 1))
+def _symmetric(site: Site) -> QuantParams:
+    return QuantParams(site.input(1), site.g.constant(np.zeros_like(zero_point(site)), np.int8), site.attr("axis", 1))
 
 
 RULE = Rule(("DequantizeLinear",), rewrite, "became int8 with a zero point of 0")

@@ -25,9 +25,9 @@ def _invert(destinations: Array, pixels: int) -> Array:
     landing = np.flatnonzero(destinations < pixels)
     landing = landing[np.argsort(destinations[landing], kind="stable")]
     pixel = destinations[landing]
-    turn = np.arange(len(pixel)) - np.searchsorted(pixel, pixel)
-    sources = np.full((turn.max(initial=0) + 1, pixels), len(destinations))
-    sources[turn, pixel] = landing
+    slot = np.arange(len(pixel)) - np.searchsorted(pixel, pixel)
+    sources = np.full((slot.max(initial=0) + 1, pixels), len(destinations))
+    sources[slot, pixel] = landing
     return sources
 
 

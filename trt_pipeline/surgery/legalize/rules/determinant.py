@@ -6,7 +6,8 @@ from itertools import combinations, permutations
 
 import numpy as np
 
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 _LARGEST = 4
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
-from trt_pipeline.surgery.limits.types import FOREIGN_INTEGERS, type_name
+from trt_pipeline.graph.lookups import type_name
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.legalize.rule import Rule, Site
+from trt_pipeline.surgery.limits.types import FOREIGN_INTEGERS
 
 #: A constant of these types would be refused in its turn, as would the `Identity` that carries it.
 _STILL_REFUSED = ("", "int8", "uint8", *FOREIGN_INTEGERS)

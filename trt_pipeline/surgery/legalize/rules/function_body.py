@@ -9,8 +9,8 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.functions import transform_proto
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.surgery.contract import Context
-from trt_pipeline.surgery.editing import rewire
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.editing import Declined, rewire
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 from trt_pipeline.surgery.legalize.splice import splice
 from trt_pipeline.surgery.passes import simplify
 

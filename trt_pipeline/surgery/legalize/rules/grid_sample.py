@@ -9,8 +9,9 @@ from itertools import product
 import numpy as np
 
 from trt_pipeline.graph.builder import Value
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.axes import cut
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 #: An index along one axis, its weight, and whether it lies in the volume. All are `[N,1,points]`.
 _Neighbour = tuple[Value, Value, Value]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.integers import modulo
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 #: Any base but -1, 0 and 1 overflows int64 before the exponent needs more bits than this.
 _BITS = 6

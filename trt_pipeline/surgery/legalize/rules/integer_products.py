@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from trt_pipeline.graph.builder import Value
-from trt_pipeline.surgery.legalize.quantised import Grid
+from trt_pipeline.surgery.legalize.quantised import QuantParams
 from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 
@@ -19,9 +19,9 @@ def rewrite(site: Site) -> None:
 def _centred(site: Site, position: int, axis: int) -> Value:
     g, x, zero = site.g, site.input(position), site.optional(position + 2)
     if zero is None or site.shape(zero) in ((), (1,)):
-        return Grid(g.constant(1, np.float32), zero).dequantize(x)
+        return QuantParams(g.constant(1, np.float32), zero).dequantize(x)
     if site.rank(zero) == 1:
-        return Grid(g.constant(np.ones(site.size(zero, 0)), np.float32), zero, axis).dequantize(x)
+        return QuantParams(g.constant(np.ones(site.size(zero, 0)), np.float32), zero, axis).dequantize(x)
     return x.astype(np.float32) - zero.astype(np.float32)
 
 

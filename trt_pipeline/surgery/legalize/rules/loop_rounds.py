@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from trt_pipeline.graph.builder import Builder
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 from trt_pipeline.surgery.limits.loops import decided_by, may_stack_fewer, trial_rounds
 
 

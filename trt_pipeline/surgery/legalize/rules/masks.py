@@ -8,9 +8,10 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.lookups import producer
 from trt_pipeline.graph.walk import descendants
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.integers import bounds
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
-from trt_pipeline.surgery.legalize.selections import Selection, mask_behind, same_values, select
+from trt_pipeline.surgery.legalize.rule import Rule, Site
+from trt_pipeline.surgery.legalize.selections import MaskedRows, mask_behind, same_values, select
 
 _DATA_DEPENDENT = "the size of its result depends on the data, and is not undone by x[mask] = ... or by a sum"
 _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
@@ -80,7 +81,7 @@ def _before_spreading(site: Site, mask: Value, depth: int) -> Value:
     return site.g.wrap(tensor)
 
 
-def _reduced(site: Site) -> Selection | None:
+def _reduced(site: Site) -> MaskedRows | None:
     """The selection that this node reduces to a fixed shape, if it does."""
     axes = site.facts.axes(site.node)
     try:
@@ -91,7 +92,7 @@ def _reduced(site: Site) -> Selection | None:
     return found if not axes or 0 in axes or -site.rank(found.rows) in axes else None
 
 
-def _reduce(site: Site, selection: Selection) -> None:
+def _reduce(site: Site, selection: MaskedRows) -> None:
     g, rows, kind = site.g, selection.rows, site.node.op.removeprefix("Reduce")
     axes, keep = site.facts.axes(site.node) or range(site.rank(rows)), bool(site.attr("keepdims", 1))
     chosen = g.reshape(selection.mask, [-1] + [1] * (site.rank(rows) - 1))

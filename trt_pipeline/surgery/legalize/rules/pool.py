@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import partial, reduce
 
 from trt_pipeline.graph.builder import Value
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.axes import cut, pad
 from trt_pipeline.surgery.legalize.integers import bounds
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
-from trt_pipeline.surgery.legalize.windows import Window, read_windows
+from trt_pipeline.surgery.legalize.rule import Rule, Site
+from trt_pipeline.surgery.legalize.windows import WindowAxis, read_windows
 from trt_pipeline.surgery.limits.attributes import drops_last_window
 
 
@@ -30,7 +31,9 @@ def rewrite(site: Site) -> None:
     site.replace(g.op("Pow", result, g.like(1 / p, x)) if op == "LpPool" else result)
 
 
-def _slide(x: Value, rank: int, axis: int, window: Window, op: str, padding: float = 0, overhang: float = 0) -> Value:
+def _slide(
+    x: Value, rank: int, axis: int, window: WindowAxis, op: str, padding: float = 0, overhang: float = 0
+) -> Value:
     x = pad(pad(x, rank, axis, window.before, window.after, padding), rank, axis, 0, window.overhang, overhang)
     starts = range(0, window.span, window.dilation)
     taps = [cut(x, axis, start, start + 1 - window.span or None, window.stride) for start in starts]

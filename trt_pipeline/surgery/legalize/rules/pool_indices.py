@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.axes import pad
 from trt_pipeline.surgery.legalize.integers import bounds
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 from trt_pipeline.surgery.legalize.windows import flat_positions, read_windows
 
 

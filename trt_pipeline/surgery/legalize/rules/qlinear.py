@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from trt_pipeline.graph.builder import Value
-from trt_pipeline.surgery.legalize.quantised import Grid
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.legalize.quantised import QuantParams
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 #: ONNX Runtime's quantiser writes these, in its own domain.
 _UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
@@ -34,7 +35,7 @@ def rewrite(site: Site) -> None:
         result, output = g.op(op, _real(site, 0, axis=-2), _real(site, 3, axis=-1)), 6
     if site.optional(output):
         zero = site.optional(output + 1)
-        result = Grid(site.input(output), zero).quantize(result, (zero or site.input(0)).dtype)
+        result = QuantParams(site.input(output), zero).quantize(result, (zero or site.input(0)).dtype)
     site.replace(result)
 
 
@@ -43,7 +44,7 @@ def _real(site: Site, position: int, axis: int = 1) -> Value:
     scale = site.input(position + 1)
     if site.rank(scale) > 1:
         raise Declined("it has a matrix of scales")
-    grid = Grid(scale, site.optional(position + 2), 1 if site.shape(scale) in ((), (1,)) else axis)
+    grid = QuantParams(scale, site.optional(position + 2), 1 if site.shape(scale) in ((), (1,)) else axis)
     return grid.dequantize(site.g.wrap(site.node.inputs[position]))
 
 

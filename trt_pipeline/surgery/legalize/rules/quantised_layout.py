@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from trt_pipeline.surgery.legalize.quantised import Grid
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.legalize.quantised import QuantParams
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 _OPS = """Concat DepthToSpace Expand Flatten Gather Identity MaxPool Reshape Slice SpaceToDepth Split Squeeze Tile
     Transpose Unsqueeze"""
@@ -19,7 +20,7 @@ def rewrite(site: Site) -> None:
     # A scale that is computed might depend on this very node.
     if after.constant(1).size != 1 or (after.optional(2) and after.constant(2).size != 1):
         raise Declined
-    grid, dtype = Grid(after.input(1), after.optional(2)), site.input(0).dtype
+    grid, dtype = QuantParams(after.input(1), after.optional(2)), site.input(0).dtype
     data = len(node.inputs) if node.op == "Concat" else 1
     inputs = [grid.dequantize(site.input(at)) if at < data else site.optional(at) for at in range(len(node.inputs))]
     results = site.g.node(node.op, inputs, [grid.scale.dtype] * len(node.outputs), **node.attrs)

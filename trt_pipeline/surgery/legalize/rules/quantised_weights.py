@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.quantised import require_integers, spread, stored_type, zero_point
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 
 def rewrite(site: Site) -> None:

@@ -11,9 +11,10 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Value
+from trt_pipeline.oracle.constants import evaluate
 from trt_pipeline.shapes import Array
-from trt_pipeline.surgery.legalize.constants import evaluate
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site, require_small
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.legalize.rule import Rule, Site, require_small
 
 
 def rewrite(site: Site) -> None:
@@ -89,7 +90,7 @@ def _matrix(site: Site, axis: int, targets: dict[int, tuple[float, float, float]
     names = ["x", "" if together else "roi", *(["", "sizes"] if site.optional(3) else ["scales"])]
     result = gs.Variable("y", np.float32)
     probe = gs.Node("Resize", "probe", attrs, [gs.Variable(name) for name in names], [result])
-    if (response := evaluate([probe], given, result, site.g.model)) is None:
+    if (response := evaluate([probe], given, [result], site.g.model).get("y")) is None:
         raise Declined("ONNX Runtime cannot compute its filter")
     return response.reshape(size, response.shape[2], -1)[..., 0]
 

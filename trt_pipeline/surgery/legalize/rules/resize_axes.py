@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.axes import cut
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 
 def rewrite(site: Site) -> None:

@@ -8,8 +8,9 @@ from functools import reduce
 import numpy as np
 
 from trt_pipeline.graph.builder import Value
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.axes import cut
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 
 
 def rewrite(site: Site) -> None:

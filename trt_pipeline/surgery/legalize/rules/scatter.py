@@ -9,9 +9,10 @@ import numpy as np
 from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.lookups import producer
 from trt_pipeline.graph.sizes import Dims
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.axes import cut
 from trt_pipeline.surgery.legalize.integers import bounds
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site, require_small
+from trt_pipeline.surgery.legalize.rule import Rule, Site, require_small
 
 #: Each with the operator that reduces the updates, and the one that joins the result to the data.
 _REDUCTIONS = {"add": ("Sum", "Add"), "mul": ("Prod", "Mul"), "max": ("Max", "Max"), "min": ("Min", "Min")}

@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from trt_pipeline.graph.builder import Value
-from trt_pipeline.graph.lookups import producer
+from trt_pipeline.graph.lookups import holds_sequence, producer
 from trt_pipeline.graph.walk import skip_back
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.axes import stack
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 from trt_pipeline.surgery.legalize.splice import splice
-from trt_pipeline.surgery.limits.limit import holds_sequence
 
 _LITERALS = ("Optional", "SequenceConstruct", "SequenceEmpty")
 

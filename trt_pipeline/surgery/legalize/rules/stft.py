@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site, require_small
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.legalize.rule import Rule, Site, require_small
 
 
 def rewrite(site: Site) -> None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from trt_pipeline.graph.builder import Value
-from trt_pipeline.graph.lookups import constant_value
+from trt_pipeline.graph.lookups import constant_value, holds_sequence
 from trt_pipeline.graph.walk import skip_back
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.axes import stack
-from trt_pipeline.surgery.legalize.rule import Declined, Rule, Site
+from trt_pipeline.surgery.legalize.rule import Rule, Site
 from trt_pipeline.surgery.legalize.splice import splice
-from trt_pipeline.surgery.limits.limit import holds_sequence
 
 MAX_ROUNDS = 1024
 

@@ -22,11 +22,11 @@ from trt_pipeline.graph.pattern import tensor
 from trt_pipeline.graph.small_values import RESHAPES
 from trt_pipeline.graph.walk import reachable
 from trt_pipeline.shapes import Array
-from trt_pipeline.surgery.fusion.layout import Declined
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.fusion.norms import Norm
-from trt_pipeline.surgery.optimize.places import Place, input_places
+from trt_pipeline.surgery.optimize.places import RowPlace, input_places
 from trt_pipeline.surgery.optimize.projections import Linear, as_linear, projections
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 
 #: The weights are divided by a scale that stays in the norm, and FP16 must still hold both.
 _SMALLEST_SCALE = 2.0**-10
@@ -36,7 +36,7 @@ _RESIDUAL = tensor("x") + tensor("branch")
 
 
 @dataclass(frozen=True)
-class Route:
+class NormPath:
     """From a norm to the layers that read it, with its rows only moved about."""
 
     norm: Norm
@@ -82,13 +82,13 @@ def rewrite(survey: Survey, softmax: gs.Node) -> str | None:
     return "the biases of Q, K and V went into their weights"
 
 
-def _route(survey: Survey, layers: list[Linear], width: int) -> Route:
+def _route(survey: Survey, layers: list[Linear], width: int) -> NormPath:
     def norm_of(rows: gs.Tensor) -> Norm | None:
         norm = survey.norms.get(rows.name)
         return norm if norm and not norm.rms and norm.axes == (-1,) else None
 
     def sources(rows: gs.Tensor) -> list[gs.Tensor]:
-        node, last = survey.writer(rows), Place(len(survey.shape(rows)) - 1, width)
+        node, last = survey.writer(rows), RowPlace(len(survey.shape(rows)) - 1, width)
         if norm_of(rows):
             return []
         if node is None or node.op not in (*RESHAPES, "Concat", "Pad", "Slice", "Transpose") or last.axis < 0:
@@ -104,7 +104,7 @@ def _route(survey: Survey, layers: list[Linear], width: int) -> Route:
     moves = [producer(rows) for rows in passed if not norm_of(rows)]
     if others or not survey.is_fp32([*norm.nodes, *moves]):
         raise Declined("Q, K and V do not come from one FP32 norm")
-    return Route(norm, moves)
+    return NormPath(norm, moves)
 
 
 def _vector(survey: Survey, weight: gs.Tensor | None, default: float, width: int) -> Array:
@@ -114,7 +114,7 @@ def _vector(survey: Survey, weight: gs.Tensor | None, default: float, width: int
     return np.broadcast_to(values.ravel().astype(np.float64), width)
 
 
-def _residuals(survey: Survey, route: Route, layers: list[Linear]) -> list[tuple[gs.Node, Linear]] | None:
+def _residuals(survey: Survey, route: NormPath, layers: list[Linear]) -> list[tuple[gs.Node, Linear]] | None:
     """The norm's other readers, if each adds it to a layer whose bias can make up for a change. Otherwise `None`."""
     norm = route.norm
     if norm.scale is None or norm.bias is None or norm.scale is norm.bias:
@@ -133,7 +133,7 @@ def _residuals(survey: Survey, route: Route, layers: list[Linear]) -> list[tuple
     return found
 
 
-def _edit_norm(survey: Survey, route: Route, scale: Array, bias: Array) -> None:
+def _edit_norm(survey: Survey, route: NormPath, scale: Array, bias: Array) -> None:
     """In place, which suits every spelling. Tensors whose values change get new names."""
     norm, g = route.norm, survey.layout(route.norm.anchor).g
     for node in norm.nodes:
@@ -146,4 +146,4 @@ def _edit_norm(survey: Survey, route: Route, scale: Array, bias: Array) -> None:
             result.name = survey.model.fresh_name(f"{result.name}/offset")
 
 
-RULE = Rule(Survey.softmaxes, rewrite, suits_quantised=False)
+RULE = OptimizeRule(Survey.softmaxes, rewrite, suits_quantised=False)

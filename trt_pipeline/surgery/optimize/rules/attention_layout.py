@@ -9,7 +9,7 @@ from __future__ import annotations
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.surgery.fusion.rewriting import replace_block
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 from trt_pipeline.surgery.passes.fuse_attention import AttentionWriter
 
 
@@ -22,4 +22,4 @@ def rewrite(survey: Survey, softmax: gs.Node) -> str | None:
     return None if replacement.value is None else replacement.description
 
 
-RULE = Rule(Survey.softmaxes, rewrite)
+RULE = OptimizeRule(Survey.softmaxes, rewrite)

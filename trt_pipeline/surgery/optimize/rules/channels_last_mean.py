@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.surgery.optimize.places import POINTWISE
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.graph.lookups import is_square
+from trt_pipeline.graph.operators import POINTWISE
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 
 #: How many pointwise nodes an activation may be spelled with.
 _LONGEST_ACTIVATION = 12
@@ -32,10 +33,9 @@ def rewrite(survey: Survey, node: gs.Node) -> str | None:
 def _is_statistic(survey: Survey, mean: gs.Node) -> bool:
     """A norm's mean or variance. The builder and the precision stage know a norm by its usual spelling."""
     writer, readers = survey.writer(mean.inputs[0]), survey.matcher.readers(mean.outputs[0])
-    squares = writer is not None and (
-        writer.op == "Pow" or (writer.op == "Mul" and writer.inputs[0] is writer.inputs[1])
+    return (writer is not None and (writer.op == "Pow" or is_square(writer))) or any(
+        reader.op in ("Neg", "Sub") for reader in readers
     )
-    return squares or any(reader.op in ("Neg", "Sub") for reader in readers)
 
 
 def _follows_a_convolution(survey: Survey, image: gs.Tensor) -> bool:
@@ -48,4 +48,4 @@ def _follows_a_convolution(survey: Survey, image: gs.Tensor) -> bool:
     return False
 
 
-RULE = Rule(lambda survey: survey.find("GlobalAveragePool", "ReduceMean"), rewrite, only_for="rtx")
+RULE = OptimizeRule(lambda survey: survey.find("GlobalAveragePool", "ReduceMean"), rewrite, only_for="rtx")

@@ -14,8 +14,8 @@ from trt_pipeline.graph.pattern import op, tensor
 from trt_pipeline.graph.walk import skip_back
 from trt_pipeline.ops.nms.levels import Levels
 from trt_pipeline.surgery.detection.yolo_decode import find_decode
-from trt_pipeline.surgery.fusion.layout import Declined
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.editing import Declined
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 
 _COLUMN = op("Unsqueeze", tensor("index")).noted("column")
 _ROWS = op("GatherElements", tensor("table"), op("Expand", _COLUMN) | op("Tile", _COLUMN))
@@ -66,4 +66,4 @@ def _is_from_top_k(index: gs.Tensor) -> bool:
     return (node := producer(index)) is not None and node.op == "TopK" and index is node.outputs[1]
 
 
-RULE = Rule(lambda survey: survey.find("ReduceMax"), rewrite)
+RULE = OptimizeRule(lambda survey: survey.find("ReduceMax"), rewrite)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.surgery.optimize.projections import HEAD_ALIGNMENT
-from trt_pipeline.surgery.optimize.rule import Rule, Survey, is_quantised
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey, is_quantised
 
 #: The largest head size that is worth padding to.
 _LARGEST = 128
@@ -35,4 +35,4 @@ def rewrite(survey: Survey, softmax: gs.Node) -> str | None:
     return f"its queries and keys were padded from {key} to {value}, the size of its values"
 
 
-RULE = Rule(Survey.softmaxes, rewrite)
+RULE = OptimizeRule(Survey.softmaxes, rewrite)

@@ -10,7 +10,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.surgery.fusion.block import View
 from trt_pipeline.surgery.fusion.operands import before_transpose
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 
 
 def rewrite(survey: Survey, reshape: gs.Node) -> str | None:
@@ -24,4 +24,4 @@ def rewrite(survey: Survey, reshape: gs.Node) -> str | None:
     return "a transpose between two reshapes became a plain one"
 
 
-RULE = Rule(lambda survey: survey.find("Reshape"), rewrite)
+RULE = OptimizeRule(lambda survey: survey.find("Reshape"), rewrite)

@@ -19,7 +19,7 @@ from trt_pipeline.graph.builder import Value
 from trt_pipeline.graph.sizes import padded
 from trt_pipeline.shapes import Array
 from trt_pipeline.surgery.optimize.convolution import Convolution, add
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 from trt_pipeline.text import counted
 
 _LINEAR = ("Add", "BatchNormalization", "Div", "Identity", "Mul", "Neg", "Sub", "Sum")
@@ -139,4 +139,4 @@ def _by_channel(values: Array | None, rank: int, channels: int) -> Array | None:
     return np.broadcast_to(values.ravel().astype(np.float64), channels)
 
 
-RULE = Rule(find, rewrite)
+RULE = OptimizeRule(find, rewrite)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 
 _MOST_FILTERS = 4
 
@@ -33,4 +33,4 @@ def rewrite(survey: Survey, node: gs.Node) -> str | None:
     return "it became a 1x1 convolution and a DepthToSpace"
 
 
-RULE = Rule(lambda survey: survey.find("ConvTranspose"), rewrite)
+RULE = OptimizeRule(lambda survey: survey.find("ConvTranspose"), rewrite)

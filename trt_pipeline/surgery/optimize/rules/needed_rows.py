@@ -9,9 +9,9 @@ from __future__ import annotations
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.surgery.optimize.cuts import all_cuts, cuts_of, first_cuts
-from trt_pipeline.surgery.optimize.places import Place
+from trt_pipeline.surgery.optimize.places import RowPlace
 from trt_pipeline.surgery.optimize.region import grow_region, take
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 from trt_pipeline.text import counted
 
 #: Cutting a region's inputs costs copies, which dropping only a few rows would not pay for.
@@ -27,15 +27,15 @@ def rewrite(survey: Survey, node: gs.Node) -> str | None:
     rows, length = sorted({row for cut in own for row in cut.rows}), survey.shape(node.inputs[0])[own[0].axis]
     if isinstance(length, int) and len(rows) > _MOST_KEPT * length:
         return None
-    region = grow_region(survey, own, lambda each, place: each.op != "Conv")
+    region = grow_region(survey, own, lambda each: each.op != "Conv")
     if not (layers := region.find(*_LAYERS)):
         return None
     cuts, kept = all_cuts(survey, node), region.compute(rows)
-    layout, place = survey.layout(node), Place(cuts[0].axis, len(rows))
+    layout, place = survey.layout(node), RowPlace(cuts[0].axis, len(rows))
     parts = [[rows.index(row) for row in cut.rows] for cut in cuts]
     values = [kept if part == [*range(len(rows))] else take(survey, layout, kept, place, part) for part in parts]
     region.replace(list(zip(cuts, values, strict=True)))
     return f"{counted(len(layers), 'layer')} before it now compute only the {counted(len(rows), 'row')} that it reads"
 
 
-RULE = Rule(first_cuts, rewrite)
+RULE = OptimizeRule(first_cuts, rewrite)

@@ -10,7 +10,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.pattern import op, tensor
 from trt_pipeline.surgery.optimize.convolution import Convolution
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 
 _MEAN = op("Conv", op("Softmax", tensor("logits")).then_maybe(lambda shares: op("Transpose", shares)))
 
@@ -30,4 +30,4 @@ def rewrite(survey: Survey, node: gs.Node) -> str | None:
     return "the mean of a softmax is now summed without a convolution"
 
 
-RULE = Rule(lambda survey: survey.find("Conv"), rewrite)
+RULE = OptimizeRule(lambda survey: survey.find("Conv"), rewrite)

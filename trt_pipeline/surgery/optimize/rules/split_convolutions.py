@@ -10,12 +10,12 @@ import math
 
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.operators import POINTWISE
 from trt_pipeline.graph.sizes import Dims
-from trt_pipeline.surgery.fusion.layout import Declined
+from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.optimize.cuts import Cut, all_cuts, cuts_of, first_cuts
-from trt_pipeline.surgery.optimize.places import POINTWISE
 from trt_pipeline.surgery.optimize.region import grow_region
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 from trt_pipeline.text import counted
 
 _PASSED = POINTWISE | {"BatchNormalization", "Conv", "Reshape"}
@@ -24,7 +24,7 @@ _PASSED = POINTWISE | {"BatchNormalization", "Conv", "Reshape"}
 def rewrite(survey: Survey, node: gs.Node) -> str | None:
     if not (own := cuts_of(survey, node)):
         return None
-    region = grow_region(survey, own, lambda each, place: each.op in _PASSED)
+    region = grow_region(survey, own, lambda each: each.op in _PASSED)
     convolutions = [member.node for member in region.find("Conv")]
     if len(convolutions) != 1 or region.computed_operands():
         return None
@@ -56,4 +56,4 @@ def _copied_channels(survey: Survey, cuts: list[Cut], filters: int) -> float:
     return total + sum(width for widths in joined.values() for width in widths if isinstance(width, int))
 
 
-RULE = Rule(first_cuts, rewrite)
+RULE = OptimizeRule(first_cuts, rewrite)

@@ -12,7 +12,7 @@ from trt_pipeline.graph.small_values import RESHAPES
 from trt_pipeline.surgery.optimize.cuts import all_cuts, cuts_of
 from trt_pipeline.surgery.optimize.projections import projections
 from trt_pipeline.surgery.optimize.region import grow_region
-from trt_pipeline.surgery.optimize.rule import Rule, Survey
+from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
 
 _MOVES = (*RESHAPES, "Transpose")
 
@@ -27,11 +27,11 @@ def rewrite(survey: Survey, softmax: gs.Node) -> str | None:
     if not readers or not cuts_of(survey, readers[0]):
         return None
     cuts = all_cuts(survey, readers[0])
-    region = grow_region(survey, cuts, lambda node, place: node.op in _MOVES or node is layers[0].layer)
+    region = grow_region(survey, cuts, lambda node: node.op in _MOVES or node is layers[0].layer)
     if not region.members or region.computed_operands():
         return None
     region.replace([(cut, region.compute(cut.rows)) for cut in cuts])
     return f'"{layers[0].layer.name}" became a product each for Q, K and V'
 
 
-RULE = Rule(Survey.softmaxes, rewrite, suits_quantised=False)
+RULE = OptimizeRule(Survey.softmaxes, rewrite, suits_quantised=False)

@@ -1,4 +1,4 @@
-"""The value of a tensor that does not depend on the model's inputs."""
+"""The values of tensors that do not depend on the model's inputs: from `Facts` if it has them, else by ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.lookups import constant_value, is_random, producer
 from trt_pipeline.graph.model import Model, all_nodes, subgraphs
+from trt_pipeline.graph.walk import ancestors
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.shapes import Array, Tensors
 
@@ -24,17 +25,13 @@ class Constants:
     def value(self, tensor: gs.Tensor) -> Array | None:
         if (value := self._at_hand(tensor)) is not None or self._varies(tensor) or tensor.dtype is None:
             return value
-        nodes: dict[int, gs.Node] = {}
-        leaves: dict[str, Array] = {}
-        pending = [tensor]
-        while pending:
-            current = pending.pop()
-            if (value := self._at_hand(current)) is not None:
-                leaves[current.name] = value
-            elif (node := producer(current)) is not None and id(node) not in nodes:
-                nodes[id(node)] = node
-                pending.extend(source for source in node.inputs if source.name)
-        return evaluate(list(nodes.values()), leaves, tensor, self._model)
+        nodes = list(filter(self._must_run, ancestors([tensor], self._must_run)))
+        operands = (source for node in nodes for source in node.inputs)
+        given = {source.name: value for source in operands if (value := self._at_hand(source)) is not None}
+        return evaluate(nodes, given, [tensor], self._model).get(tensor.name)
+
+    def _must_run(self, node: gs.Node) -> bool:
+        return self._at_hand(node.outputs[0]) is None
 
     def _at_hand(self, tensor: gs.Tensor) -> Array | None:
         stored = constant_value(tensor)
@@ -50,19 +47,19 @@ class Constants:
         return self._varying[tensor.name]
 
 
-def evaluate(nodes: list[gs.Node], given: Tensors, result: gs.Tensor, model: Model) -> Array | None:
-    """What ONNX Runtime computes for `result` with copies of `nodes`, in any order, or `None` if it cannot."""
+def evaluate(nodes: list[gs.Node], given: Tensors, results: list[gs.Tensor], model: Model) -> dict[str, Array]:
+    """What ONNX Runtime computes for `results` with copies of `nodes`, in any order. Empty if it cannot."""
     copies: dict[str, gs.Tensor] = {name: gs.Constant(name, values) for name, values in given.items()}
 
     def copy(tensor: gs.Tensor) -> gs.Tensor:
-        return copies.setdefault(tensor.name, gs.Variable(tensor.name, tensor.dtype))
+        stored = gs.Constant(tensor.name, tensor.values) if isinstance(tensor, gs.Constant) else None
+        return copies.setdefault(tensor.name, stored or gs.Variable(tensor.name, tensor.dtype))
 
     part = [
         gs.Node(node.op, node.name, dict(node.attrs), [*map(copy, node.inputs)], [*map(copy, node.outputs)])
         for node in nodes
     ]
     try:
-        session = Session(Model(gs.Graph(part, [], [copy(result)]), model.header), threads=1, literal=True)
-        return session.run({})[result.name]
+        return Session(Model(gs.Graph(part, [], [*map(copy, results)]), model.header), threads=1, literal=True).run({})
     except OracleError:
-        return None
+        return {}

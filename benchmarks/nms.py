@@ -21,8 +21,9 @@ from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.proto import from_proto, to_proto
 from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.sample_set import SampleSet
+from trt_pipeline.inputs.sample_set import open_samples
 from trt_pipeline.oracle.session import Session
+from trt_pipeline.signature.reading import read_signature
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import run_passes
 from trt_pipeline.surgery.registry import Step
@@ -51,7 +52,8 @@ def usual_graph() -> Model:
 
 def main(model_path: Path, photos: Path) -> int:
     detector = load_model(model_path)
-    batch = SampleSet(SampleOptions(images=photos), detector, {}).batch({"images": (8, 3, 640, 640)}, 0)
+    options = SampleOptions(images=photos)
+    batch = open_samples(options, detector, read_signature(detector, options)).batch({"images": (8, 3, 640, 640)}, 0)
     (head,) = Session(detector).run(batch).values()
     graphs = {"usual": usual_graph()}
     graphs |= {method: edited(Step.of("nms", method=method)) for method in ("onnx", "portable")}

@@ -28,10 +28,11 @@ from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.sample_set import SampleSet
+from trt_pipeline.inputs.sample_set import SampleSet, open_samples
 from trt_pipeline.quantize.work import measure_work, share_by_type
 from trt_pipeline.records.engine import Kernel
 from trt_pipeline.shapes import ShapeRange
+from trt_pipeline.signature.reading import read_signature
 
 #: `optimized` is ours after the `optimize` pass.
 TOOLS = ("ours-fp16", "ours-int8", "ours-fp8", "optimized-int8", "modelopt-int8", "modelopt-fp8", "onnxruntime-int8")
@@ -56,7 +57,8 @@ class Subject:
     scored: dict[str, Any]
 
     def samples(self, section: dict[str, Any]) -> SampleSet:
-        return SampleSet(SampleOptions(**section), load_model(self.model), {})
+        options, model = SampleOptions(**section), load_model(self.model)
+        return open_samples(options, model, read_signature(model, options))
 
     def at(self, batch: int) -> dict[str, tuple[int, ...]]:
         return {name: (batch, *shape) for name, shape in self.shapes.items()}

@@ -31,8 +31,9 @@ import onnx.parser
 
 from trt_pipeline import load_recipe, open_bundle, save_tensors
 from trt_pipeline.bundle.golden import read_case
-from trt_pipeline.bundle.usage import bundle_feeder
+from trt_pipeline.bundle.usage import bundle_inputs, bundle_profiles
 from trt_pipeline.cli.run import DEMO_RECIPE
+from trt_pipeline.inputs.arguments import open_arguments
 from trt_pipeline.inputs.image.files import list_images
 from trt_pipeline.shapes import POINTS, format_shape
 
@@ -111,9 +112,9 @@ def passes(arguments: argparse.Namespace, scratch: Path) -> bool:
     bundle, options = open_bundle(scratch / "out"), onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(bundle.path / "graphs" / "export.onnx", options)
-    feeder, plain = bundle_feeder(bundle), 0.0
     photos = list_images(load_recipe(arguments.recipe, arguments.set).samples.images)
-    for batch in feeder.photos(photos).batches(feeder.profile):
+    [(_, samples)], plain = open_arguments(bundle_inputs(bundle), photos, []), 0.0
+    for batch in samples.batches(bundle_profiles(bundle)):
         started = time.process_time()
         session.run(None, batch.feeds)
         plain += time.process_time() - started

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,16 +14,16 @@ from pydantic import JsonValue
 from trt_pipeline import progress
 from trt_pipeline.bundle.compatibility import require_runnable
 from trt_pipeline.bundle.reader import Bundle, open_bundle
-from trt_pipeline.bundle.usage import FINAL_GRAPH, bundle_feeder, bundle_tasks, require_checked
+from trt_pipeline.bundle.usage import FINAL_GRAPH, bundle_inputs, bundle_profiles, bundle_tasks, require_checked
 from trt_pipeline.check.run import adapt
-from trt_pipeline.errors import HostError, InputError, quoted
+from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.graph.io import load_model
-from trt_pipeline.inputs.feeder import Feeder
-from trt_pipeline.inputs.image.choice import choose_preprocessing
-from trt_pipeline.inputs.image.files import is_image, list_images, read_image
-from trt_pipeline.inputs.source import Sample, Source
-from trt_pipeline.inputs.text.files import is_sentence_file, read_sentences
+from trt_pipeline.inputs.arguments import open_arguments
+from trt_pipeline.inputs.image.files import read_image
+from trt_pipeline.inputs.kind import ModelInputs
+from trt_pipeline.inputs.sample_set import SampleSet
+from trt_pipeline.inputs.source import Sample
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.records.precision import TIMING_ONLY
@@ -99,14 +98,14 @@ def results(
     require_checked(opened, "run")
     if opened.manifest.timing_only:
         _log.warning("%s", TIMING_ONLY)
-    feeder, tasks, names = bundle_feeder(opened), bundle_tasks(opened), opened.manifest.class_names or []
-    given = [inputs] if isinstance(inputs, str | Path) else list(inputs)
-    sources = list(_sources(feeder, given, [text] if isinstance(text, str) else list(text)))
-    pictures = _picture_paths(sources, Path(output).expanduser()) if output else {}
-    done, total = 0, sum(len(source) for _, source in sources)
+    takes, tasks, names = bundle_inputs(opened), bundle_tasks(opened), opened.manifest.class_names or []
+    sentences = [Sample(line, text=line) for line in ([text] if isinstance(text, str) else text)]
+    sets = open_arguments(takes, [inputs] if isinstance(inputs, str | Path) else list(inputs), sentences)
+    pictures = _picture_paths([samples for _, samples in sets], Path(output).expanduser()) if output else {}
+    done, total, profiles = 0, sum(len(samples) for _, samples in sets), bundle_profiles(opened)
     with _model(opened, cpu) as run:
-        for file, source in sources:
-            for batch in source.batches(feeder.profile):
+        for file, samples in sets:
+            for batch in samples.batches(profiles):
                 progress.report("running the model", done, total)
                 done += len(batch.samples)
                 for sample, row in zip(
@@ -114,54 +113,7 @@ def results(
                 ):
                     answers = {task.name: row.answer(task, sample.placement) for task in tasks}
                     result = Result(sample.path or file, sample, answers, names)
-                    yield _drawn(result, pictures[sample.path], feeder) if sample.path in pictures else result
-
-
-def _sources(feeder: Feeder, given: Sequence[str | Path], text: Sequence[str]) -> Iterator[tuple[Path | None, Source]]:
-    """In the order given. Photos, or sentences, that follow each other share batches."""
-    items = [_read_argument(feeder, argument) for argument in given] + [[Sample(line, text=line)] for line in text]
-    if not items:
-        raise InputError("there is nothing to run. Name photos, a folder, a file of sentences or an npz.")
-    for kind, group in itertools.groupby(
-        items, key=lambda item: item if isinstance(item, Path) else item[0].text is None
-    ):
-        if isinstance(kind, Path):
-            is_npz = kind.suffix.lower() == ".npz"
-            source = feeder.arrays(kind) if is_npz else feeder.sentences(read_sentences(kind))
-        else:
-            samples = [sample for item in group if not isinstance(item, Path) for sample in item]
-            paths = [sample.path for sample in samples if sample.path]
-            source = _for_photos(feeder).photos(paths) if kind else feeder.sentences(samples)
-        if unfed := [spec.name for spec in feeder.inputs if spec.name not in source.inputs]:
-            raise InputError(f"the model also takes {quoted(unfed)}. Give all its inputs as an npz.")
-        yield kind if isinstance(kind, Path) else None, source
-
-
-def _read_argument(feeder: Feeder, argument: str | Path) -> Path | list[Sample]:
-    """Photos, a sentence, or a file that has samples in it."""
-    path = Path(os.path.expanduser(argument))  # noqa: PTH111  `Path.expanduser` raises for "~nobody"
-    in_a_file = path.suffix.lower() == ".npz" or is_sentence_file(path)
-    if not os.path.exists(path):  # noqa: PTH110  `Path.exists` raises for a sentence that is too long for a name
-        if feeder.tokenizer and isinstance(argument, str) and not (in_a_file or is_image(path)):
-            return [Sample(argument, text=argument)]
-        raise InputError(f"{path} does not exist.")
-    if path.is_dir() or not (in_a_file or feeder.tokenizer) or is_image(path):
-        return [
-            Sample(str(photo), path=photo) for photo in (list_images(path, complete=True) if path.is_dir() else [path])
-        ]
-    return path
-
-
-def _for_photos(feeder: Feeder) -> Feeder:
-    if feeder.preprocessing:
-        return feeder
-    plans = {spec.name: plan for spec in feeder.inputs if (plan := choose_preprocessing(spec, feeder.array_options))}
-    if plans:
-        _log.warning(
-            "the bundle does not say how to prepare photos, so by default they are letterboxed, RGB and not "
-            "standardised. Give its recipe photos as samples, with the model's preprocessing."
-        )
-    return replace(feeder, preprocessing=plans)
+                    yield _drawn(result, pictures[sample.path], takes) if sample.path in pictures else result
 
 
 @contextmanager
@@ -189,9 +141,9 @@ def _why_not_the_engine(bundle: Bundle, cpu: bool) -> str:
     return ""
 
 
-def _picture_paths(sources: Sequence[tuple[Path | None, Source]], folder: Path) -> dict[Path | None, Path]:
+def _picture_paths(sets: Sequence[SampleSet], folder: Path) -> dict[Path | None, Path]:
     """Named after the photos, and in the place of nothing but an earlier drawing."""
-    photos = [path for _, source in sources for index in range(len(source)) if (path := source.sample(index).path)]
+    photos = [path for samples in sets for number in range(len(samples)) if (path := samples.sample(number).path)]
     if not photos:
         raise InputError("only photos can be drawn on. Leave out -o, and use --json to save the results.")
     if folder.resolve() in {photo.resolve().parent for photo in photos}:
@@ -214,9 +166,9 @@ def _numbered(stem: str) -> Iterator[str]:
     yield from (f"{stem}~{number}" for number in itertools.count(2))
 
 
-def _drawn(result: Result, path: Path, feeder: Feeder) -> Result:
+def _drawn(result: Result, path: Path, takes: ModelInputs) -> Result:
     assert result.sample.path
-    picture = read_image(result.sample.path, feeder.array_options.pixel_range)
+    picture = read_image(result.sample.path, takes.options.pixel_range)
     for answer in result.answers.values():
         picture = draw(picture, answer, result.names)
     with replacing(path) as scratch:

@@ -6,14 +6,13 @@ from PIL import Image
 
 from tests.graphs import parse
 from tests.inputs.words import TOKENIZER
+from tests.samples import samples_for
 from trt_pipeline.errors import InputError
 from trt_pipeline.export.image_configs import compared, from_processor
 from trt_pipeline.export.options import SourceOptions
 from trt_pipeline.export.stage import export_model, fingerprint
 from trt_pipeline.graph.io import save_model
 from trt_pipeline.inputs.metadata import TOKENIZER_KEY, image_config, text_config
-from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.sample_set import SampleSet
 
 VISION = "g (float[B,3,8,8] pixel_values) => (float[B,3,8,8] logits) { logits = Neg(pixel_values) }"
 TEXT = "g (int64[B,L] input_ids) => (int64[B,L] y) { y = Neg(input_ids) }"
@@ -56,7 +55,7 @@ def test_files_beside_an_onnx_model_reach_its_samples(tmp_path):
     files = {"preprocessor_config.json": PROCESSOR, "config.json": {"id2label": {"0": "cat", "1": "dog"}}}
     hashes, model, record = exported(tmp_path, VISION, files)
     Image.new("RGB", (16, 4), "white").save(tmp_path / "white.png")
-    batch = SampleSet(SampleOptions(images=tmp_path), model, {}).batch({"pixel_values": (1, 3, 8, 8)}, 0)
+    batch = samples_for(model, images=tmp_path).batch({"pixel_values": (1, 3, 8, 8)}, 0)
     assert np.unique(batch["pixel_values"]) == pytest.approx([2])
     assert record.class_names == ["cat", "dog"]
     assert set(files) < set(hashes)
@@ -98,8 +97,8 @@ def test_rules_that_are_not_known_stop_until_the_recipe_gives_them(tmp_path, set
     model = exported(tmp_path, VISION, {"preprocessor_config.json": PROCESSOR | settings})[1]
     Image.new("RGB", (16, 4), "white").save(tmp_path / "white.png")
     with pytest.raises(InputError, match=rf"{message}.*samples\.resize, samples\.mean and samples\.std"):
-        SampleSet(SampleOptions(images=tmp_path, resize="stretch"), model, {})
-    samples = SampleSet(SampleOptions(images=tmp_path, resize="stretch", mean=0, std=0.5), model, {})
+        samples_for(model, images=tmp_path, resize="stretch")
+    samples = samples_for(model, images=tmp_path, resize="stretch", mean=0, std=0.5)
     assert np.unique(samples.batch({"pixel_values": (1, 3, 8, 8)}, 0)["pixel_values"]) == pytest.approx([2])
 
 

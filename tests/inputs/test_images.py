@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.graphs import parse
+from tests.samples import samples_for
 from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.hashes import hash_samples
 from trt_pipeline.inputs.image import files as images
-from trt_pipeline.inputs.image.choice import choose_preprocessing
-from trt_pipeline.inputs.image.options import ImageOptions
-from trt_pipeline.inputs.image.source import ImageSource
 from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.shapes import ShapeRange, TensorSpec
+from trt_pipeline.shapes import ShapeRange
 
 RED = Image.new("RGB", (8, 4), (255, 0, 0))
 
@@ -77,10 +76,9 @@ def test_bad_images_are_named(tmp_path, monkeypatch):
 )
 def test_deep_images_have_one_black_and_white_for_all(tmp_path, dtype, black, white, needs_the_key):
     def read(**options):
-        plan = choose_preprocessing(spec, ImageOptions(scale=1, **options))
-        return ImageSource(images.list_images(tmp_path), {"x": plan}, [spec], tmp_path).read([0, 1], {"x": spec.shape})
+        return samples_for(taking("[2,1,16,16]"), images=tmp_path, scale=1, **options).batch({"x": (2, 1, 16, 16)}, 0)
 
-    spec, ramp = TensorSpec(name="x", dtype="float32", shape=(2, 1, 16, 16)), np.arange(256).reshape(16, 16)
+    ramp = np.arange(256).reshape(16, 16)
     levels = {"dark.tif": ramp / 300, "day.tif": ramp}
     for name, values in levels.items():
         Image.fromarray((black + values / 255 * (white - black)).astype(dtype)).save(tmp_path / name)
@@ -88,7 +86,11 @@ def test_deep_images_have_one_black_and_white_for_all(tmp_path, dtype, black, wh
         with pytest.raises(InputError, match=r"samples\.pixel_range"):
             read()
     batch = read(pixel_range=(black, white) if needs_the_key else None)
-    assert np.abs(batch.feeds["x"][:, 0] - list(levels.values())).max() <= 1
+    assert np.abs(batch["x"][:, 0] - list(levels.values())).max() <= 1
+
+
+def taking(shape):
+    return parse(f"g (float{shape} x) => (float{shape} y) {{ y = Identity(x) }}")
 
 
 def test_linked_folders_are_followed_but_not_round_in_circles(tmp_path, caplog):
@@ -104,7 +106,7 @@ def test_linked_folders_are_followed_but_not_round_in_circles(tmp_path, caplog):
 
 def test_a_name_that_is_not_utf8_can_go_into_a_manifest(tmp_path):
     RED.save(tmp_path / os.fsdecode(b"caf\xe9.png"))
-    source = ImageSource(images.list_images(tmp_path), {}, [], tmp_path)
+    source = samples_for(taking("[B,3,4,4]"), images=tmp_path)
     labels = [source.sample(0).id, *hash_samples(SampleOptions(images=tmp_path))]
     assert "".join(labels).encode().count(b"caf") == 2
 
@@ -114,12 +116,8 @@ def test_a_source_gives_each_image_once_with_the_way_back(tmp_path, smallest, ro
     (tmp_path / "red").mkdir()
     for name in ("a.png", "red/a.png", "red/b.png"):
         RED.save(tmp_path / name)
-    spec = TensorSpec(name="x", dtype="float32", shape=(-1, 3, 16, 16))
-    source = ImageSource(
-        images.list_images(tmp_path), {"x": choose_preprocessing(spec, ImageOptions())}, [spec], tmp_path
-    )
     profile = {"x": ShapeRange(min=(smallest, 3, 16, 16), opt=(2, 3, 16, 16), max=(4, 3, 16, 16))}
-    batches = list(source.batches(profile))
+    batches = list(samples_for(taking("[B,3,16,16]"), images=tmp_path).batches([profile]))
     assert [len(batch.feeds["x"]) for batch in batches] == rows
     samples = [sample for batch in batches for sample in batch.samples]
     assert [(s.id, s.label) for s in samples] == [("a.png", None), ("red/a.png", "red"), ("red/b.png", "red")]

@@ -10,8 +10,8 @@ RED = Image.new("RGB", (8, 4), (255, 0, 0))
 TIMM = ModelImageOptions(resize="crop", crop_fraction=0.875, interpolation="bicubic", mean=[0.1, 0.2, 0.3], std=0.5)
 
 
-def plan(shape=(-1, 3, 8, 8), dtype="float32", model=None, **options):
-    return choose_preprocessing(TensorSpec(name="x", dtype=dtype, shape=shape), ImageOptions(**options), model)
+def plan(shape=(-1, 3, 8, 8), dtype="float32", model=None, layout="nchw", **options):
+    return choose_preprocessing(TensorSpec(name="x", dtype=dtype, shape=shape), ImageOptions(**options), model, layout)
 
 
 def test_letterbox_centres_the_image_on_grey():
@@ -21,7 +21,7 @@ def test_letterbox_centres_the_image_on_grey():
 
 
 def test_layout_and_scale_follow_the_input():
-    chosen = plan((-1, 8, 8, 3), "uint8", channel_order="bgr", resize="stretch")
+    chosen = plan((-1, 8, 8, 3), "uint8", layout="nhwc", channel_order="bgr", resize="stretch")
     assert chosen.apply(RED, (8, 8, 3))[0][0, 0].tolist() == [0, 0, 255]
     assert plan((-1, 1, 8, 8)).apply(RED, (1, 8, 8))[0].shape == (1, 8, 8)
     assert plan((-1, 128)) is None

@@ -5,15 +5,14 @@ import pytest
 from PIL import Image
 
 from tests.graphs import parse
+from tests.samples import samples_for
 from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.cases import all_cases, corner_cases
-from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.shapes import ShapeRange
 
 
 def sample_set(inputs, **options):
-    return SampleSet(SampleOptions(**options), parse(f"g ({inputs}) => (float y) {{ y = Identity(x) }}"), {})
+    return samples_for(parse(f"g ({inputs}) => (float y) {{ y = Identity(x) }}"), **options)
 
 
 @pytest.fixture

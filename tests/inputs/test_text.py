@@ -2,13 +2,14 @@ import pytest
 
 from tests.graphs import parse
 from tests.inputs.words import TOKENIZER
+from tests.samples import samples_for
 from trt_pipeline.errors import InputError
-from trt_pipeline.graph.lookups import specs
+from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.metadata import TEXT_KEY, TOKENIZER_KEY, TextConfig
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.inputs.text.files import given_sentences, read_sentences
-from trt_pipeline.inputs.text.source import TextSource, Tokenizer
+from trt_pipeline.inputs.text.kind import save_tokenizer
 from trt_pipeline.shapes import ShapeRange
 
 NAMES = ("input_ids", "attention_mask", "token_type_ids")
@@ -27,7 +28,7 @@ def encoder(tokenizer=TOKENIZER, **config):
 
 
 def batch(path, shape, model=None, **options):
-    samples = SampleSet(SampleOptions(text=path, **options), model or encoder(), {})
+    samples = samples_for(model or encoder(), text=path, **options)
     return [values.tolist() for values in samples.batch(dict.fromkeys(NAMES, shape), 0).values()]
 
 
@@ -130,11 +131,13 @@ def test_pairs(tmp_path):
 
 def test_a_bundles_tokenizer_gives_batches_as_short_as_the_profile_allows(tmp_path):
     model = encoder()
-    settings = SampleSet(SampleOptions(), model, {}).save_tokenizer(tmp_path)
-    sentences = read_sentences(saved(tmp_path, "a.txt", "good\na good film\nbad\n"))
-    source = TextSource(sentences, Tokenizer.load(tmp_path, settings), specs(model.graph.inputs))
+    inputs = samples_for(model).inputs
+    stored = ModelInputs(
+        inputs.signature, SampleOptions(tokenizer=tmp_path), tokenization=save_tokenizer(inputs, tmp_path)
+    )
+    samples = SampleSet(stored, {"text": read_sentences(saved(tmp_path, "a.txt", "good\na good film\nbad\n"))})
     profile = dict.fromkeys(NAMES, ShapeRange(min=(1, 4), opt=(2, 8), max=(4, 16)))
-    ids = [batch.feeds["input_ids"].tolist() for batch in source.batches(profile)]
+    ids = [batch.feeds["input_ids"].tolist() for batch in samples.batches([profile])]
     assert ids == [[[1, 5, 2, 3, 3], [1, 4, 5, 7, 2]], [[1, 6, 2, 3]]]
 
 

@@ -8,10 +8,11 @@ from pydantic import ValidationError
 from tests.graphs import parse
 from tests.surgery.passes import build, edit, noise
 from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.image.settings import image_plans
 from trt_pipeline.inputs.metadata import IMAGES_KEY
 from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.sample_set import SampleSet
-from trt_pipeline.records.surgery import PixelInput
+from trt_pipeline.inputs.sample_set import open_samples
+from trt_pipeline.signature.reading import read_signature
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 IMAGENET = {"mean": "imagenet", "std": "imagenet"}
@@ -24,6 +25,10 @@ def normalised(shape, opset=17, **options):
     )
 
 
+def plans(edited):
+    return image_plans(edited.surgery.signature)
+
+
 def pixels(*shape):
     return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
@@ -32,7 +37,8 @@ def pixels(*shape):
 def test_takes_a_cameras_pixels(opset):
     edited = normalised("[N,3,4,5]", opset, dtype="uint8", layout="NHWC", channel_order="bgr", **IMAGENET)
     assert edited.signature[0] == "x uint8 [-1,4,5,3]"
-    assert edited.record.pixel_inputs == {"x": PixelInput(scale=1, channel_order="bgr")}
+    plan = plans(edited)["x"]
+    assert (plan.scale, plan.channel_order, plan.layout) == (1, "bgr", "nhwc")
     x = pixels(2, 4, 5, 3)
     expected = ((x[..., ::-1] / 255 - MEAN) / STD).transpose(0, 3, 1, 2)
     np.testing.assert_allclose(edited.run(x=x)["y"], expected, atol=1e-6)
@@ -72,10 +78,10 @@ def test_changes_the_layout(shape, layout, taken):
 
 @pytest.mark.parametrize(
     ("options", "scale"),
-    [(IMAGENET, 1 / 255), ({"scale": "1/255"}, 1), ({"mean": [104, 117, 123]}, 1), ({"layout": "nhwc"}, 1 / 255)],
+    [(IMAGENET, 1 / 255), ({"scale": "1/255"}, 1), ({"mean": [104, 117, 123]}, 1)],
 )
 def test_tells_the_image_loader_what_to_give(options, scale):
-    assert normalised("[1,3,4,5]", **options).record.pixel_inputs["x"].scale == scale
+    assert plans(normalised("[1,3,4,5]", **options))["x"].scale == scale
 
 
 STEREO = """g (float[N,3,2,2] left, float[N,3,2,2] right, float[N,1,1,1] gain) => (float[N,3,2,2] y)
@@ -95,12 +101,12 @@ def test_after_a_tensor(after, fed):
     zeros = np.zeros((1, 3, 2, 2), np.float32)
     y = edited.run(left=zeros, right=zeros, gain=np.full((1, 1, 1, 1), 2, np.float32))["y"]
     assert y[0, :, 0, 0].tolist() == [-2, -4, -6]
-    assert list(edited.record.pixel_inputs) == fed
+    assert list(plans(edited)) == fed
 
 
 def fed_a_photo(edited, folder):
     Image.new("RGB", (2, 2), (255, 51, 0)).save(folder / "photo.png")
-    samples = SampleSet(SampleOptions(images=folder), edited.model, edited.record.pixel_inputs)
+    samples = open_samples(SampleOptions(images=folder), edited.model, edited.surgery.signature)
     shape = (1, *edited.model.graph.inputs[0].shape[1:])
     return edited.run(**samples.batch({"x": shape}, 0))["y"][0, :, 0, 0]
 
@@ -136,8 +142,7 @@ def test_the_models_own_figures_are_applied_once_whichever_side_applies_them(tmp
     model = parse("g (float[N,3,2,2] x) => (float[N,3,2,2] y) { y = Identity(x) }")
     model.header.metadata_props.add(key=IMAGES_KEY, value=json.dumps({"scale": 1 / 255, **IMAGENET}))
     edited = edit(model, {"normalize_input": options})
-    alone = SampleSet(SampleOptions(), edited.model, {}).preprocessing
-    assert alone == SampleSet(SampleOptions(), edited.model, edited.record.pixel_inputs).preprocessing
+    assert image_plans(read_signature(edited.model)) == plans(edited)
     np.testing.assert_allclose(fed_a_photo(edited, tmp_path), ([1, 0.2, 0] - MEAN) / STD, atol=1e-5)
 
 

@@ -12,11 +12,8 @@ from tests.surgery.passes import Edited, build
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.io import load_model
-from trt_pipeline.graph.lookups import specs
-from trt_pipeline.inputs.image.options import ImageOptions
-from trt_pipeline.inputs.image.source import ImageSource
 from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.sample_set import SampleSet
+from trt_pipeline.inputs.sample_set import open_samples
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.placement import Placement
 from trt_pipeline.surgery.contract import Context
@@ -32,7 +29,7 @@ def resized(graph=PLAIN, images=None, before=(), after=(), **options):
     model = parse(graph)
     steps = [*before, Step.of("resize_input", **options), *after]
     edited = model.copy()
-    return Edited(model, edited, steps, run_passes(edited, steps, Context(images=ImageOptions(**images or {}))))
+    return Edited(model, edited, steps, run_passes(edited, steps, Context(samples=SampleOptions(**images or {}))))
 
 
 def frames(height, width):
@@ -80,9 +77,9 @@ def test_samples_of_any_size_become_frames(tmp_path):
         ({"images": tmp_path}, [0.5, -0.5, -0.5]),
         ({"npz": tmp_path / "blue.npz"}, [-0.5, -0.5, 0.5]),
     ):
-        samples = SampleSet(SampleOptions(mean=0.5, **given), edited.model, edited.record.pixel_inputs)
+        samples = open_samples(SampleOptions(mean=0.5, **given), edited.model, edited.surgery.signature)
         assert edited.run(**samples.batch({"x": (1, 18, 36, 3)}, 0))["y"][0, :, 6, 6] == pytest.approx(colour)
-    source = ImageSource([tmp_path / "red.png"], samples.preprocessing, specs(edited.model.graph.inputs))
+    source = open_samples(SampleOptions(images=tmp_path), edited.model, edited.surgery.signature).sources[0]
     # Nothing maps this model's outputs into the frame, so the way back starts from its own input.
     assert source.read([0], {"x": (1, 18, 36, 3)}).samples[0].placement == Placement((5, 5), (6, 6), (3, 3), (12, 12))
 

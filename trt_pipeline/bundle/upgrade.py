@@ -9,6 +9,7 @@ from typing import Any
 
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.image.settings import ImageSettings
 from trt_pipeline.records.comparison import CANDIDATES, OutputKind
 from trt_pipeline.records.signature import InputMeaning, OutputMeaning, Signature
 from trt_pipeline.shapes import Tensors, sample_count
@@ -93,6 +94,10 @@ def _declared(manifest: Manifest, signature: Signature) -> Signature:
         inputs.setdefault(spec.name, InputMeaning(dtype=spec.dtype, shape=spec.shape))
     for spec in manifest.engine.outputs if manifest.engine else ():
         outputs.setdefault(spec.name, OutputMeaning(dtype=spec.dtype, shape=spec.shape))
+    for name in manifest.preprocessing.keys() & inputs.keys():
+        plan = manifest.preprocessing[name]
+        settings = ImageSettings(layout=plan.layout, channels=len(plan.mean), preprocessing=plan)
+        inputs[name] = settings.meaning(inputs[name], "the manifest has its preprocessing")
     detections = manifest.check.criteria.detections if outputs else None
     return signature.model_copy(update={"inputs": inputs, "outputs": outputs, "detections": detections})
 

@@ -7,16 +7,14 @@ from typing import Any
 
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.errors import InputError
-from trt_pipeline.graph.io import load_model
-from trt_pipeline.graph.lookups import specs
-from trt_pipeline.inputs.feeder import Feeder
-from trt_pipeline.inputs.image.options import ImageOptions
-from trt_pipeline.inputs.text.source import Tokenizer
+from trt_pipeline.inputs.kind import ModelInputs
+from trt_pipeline.inputs.options import SampleOptions
+from trt_pipeline.inputs.registry import FILE_KINDS
 from trt_pipeline.recipe.document import Document
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.profiles import resolve_profiles
 from trt_pipeline.schema import Options
-from trt_pipeline.shapes import Profile, TensorSpec
+from trt_pipeline.shapes import Profile
 from trt_pipeline.tasks.outputs import tasks_of
 from trt_pipeline.tasks.task import Task
 
@@ -32,17 +30,16 @@ def require_checked(bundle: Bundle, purpose: str) -> None:
         )
 
 
-def bundle_feeder(bundle: Bundle) -> Feeder:
+def bundle_inputs(bundle: Bundle) -> ModelInputs:
+    """How the user's files become the bundle's inputs."""
     manifest = bundle.manifest
-    inputs, profiles = _signature(bundle)
-    tokenizer = None
+    stated = known_keys(bundle, "samples", SampleOptions)
+    stated = {key: value for key, value in stated.items() if key not in (*FILE_KINDS, "npz", "kinds", "tokenizer")}
     if manifest.tokenization:
         bundle.file(manifest.tokenization.tokenizer)  # which must not lead out of the bundle
-        tokenizer = Tokenizer.load(bundle.path, manifest.tokenization)
-    options = Document(str(bundle.path), known_keys(bundle, "samples", ImageOptions)).validate(
-        ImageOptions, bundle.path
-    )
-    return Feeder(inputs, profiles[0], manifest.preprocessing, tokenizer, options)
+        stated["tokenizer"] = bundle.path.absolute()
+    options = Document(str(bundle.path), stated).validate(SampleOptions, bundle.path)
+    return ModelInputs(bundle.signature, options, tokenization=manifest.tokenization)
 
 
 def bundle_tasks(bundle: Bundle) -> list[Task]:
@@ -50,12 +47,11 @@ def bundle_tasks(bundle: Bundle) -> list[Task]:
     return tasks_of(bundle.manifest.signature) if bundle.manifest.signature else []
 
 
-def _signature(bundle: Bundle) -> tuple[Sequence[TensorSpec], Sequence[Profile]]:
+def bundle_profiles(bundle: Bundle) -> Sequence[Profile]:
     if engine := bundle.manifest.engine:
-        return engine.inputs, engine.profiles
-    inputs = specs(load_model(bundle.file(FINAL_GRAPH)).graph.inputs)
+        return engine.profiles
     recipe = Document(str(bundle.path), stored_ranges(bundle)).validate(Recipe, bundle.path)
-    return inputs, resolve_profiles(bundle.signature.inputs, recipe.batch, recipe.profiles)
+    return resolve_profiles(bundle.signature.inputs, recipe.batch, recipe.profiles)
 
 
 def known_keys(bundle: Bundle, section: str, options: type[Options]) -> dict[str, Any]:

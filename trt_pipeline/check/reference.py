@@ -19,7 +19,7 @@ from trt_pipeline.graph.io import load_model
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.cases import Case, all_cases, corner_cases
-from trt_pipeline.inputs.sample_set import SampleSet
+from trt_pipeline.inputs.sample_set import SampleSet, open_samples
 from trt_pipeline.inputs.source import spread
 from trt_pipeline.oracle.session import CannotRun
 from trt_pipeline.recipe.model import Recipe
@@ -92,7 +92,7 @@ class Reference:
 
     @cached_property
     def samples(self) -> SampleSet:
-        return SampleSet(self.recipe.samples, self.load_edited(), self.edits.signature.pixel_inputs)
+        return open_samples(self.recipe.samples, self.load_edited(), self.edits.signature)
 
     @cached_property
     def corners(self) -> list[Case]:

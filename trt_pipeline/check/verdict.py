@@ -13,7 +13,6 @@ from trt_pipeline.check.run import Findings, Golden, Subject, check_graphs, runn
 from trt_pipeline.graph.flow import why_unrepeatable
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.cases import Case
-from trt_pipeline.inputs.image import Preprocessing
 from trt_pipeline.oracle.float64 import why_float64_matters
 from trt_pipeline.oracle.session import OracleError
 from trt_pipeline.records.check import CheckRecord, GoldenCase, Tap
@@ -32,7 +31,6 @@ _ROUNDED_WEIGHTS = (
 class CheckResult(Record):
     check: CheckRecord
     golden: list[GoldenCase]
-    preprocessing: dict[str, Preprocessing]
     advice: str
     """What to add to the reason for a failure."""
     promotion_may_help: bool
@@ -65,7 +63,6 @@ def check_final_graph(reference: Reference, final: Model, run: Memo, folder: Pat
     return CheckResult(
         check=record,
         golden=findings.golden,
-        preprocessing=reference.samples.preprocessing,
         advice=_advice(reference, failed) if failed else "",
         promotion_may_help=failed is not None and _may_be_cured(reference, failed, None if findings.together else case),
     )

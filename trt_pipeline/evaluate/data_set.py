@@ -11,24 +11,26 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate.classes import ModelClasses
 from trt_pipeline.evaluate.labels.reader import Labels
 from trt_pipeline.evaluate.labels.registry import reader_for
-from trt_pipeline.inputs.feeder import Feeder
 from trt_pipeline.inputs.image.files import list_images
-from trt_pipeline.inputs.source import Source
+from trt_pipeline.inputs.kind import ModelInputs
+from trt_pipeline.inputs.registry import FILE_KINDS
+from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.storage import sha256_file
 
 
 @dataclass(frozen=True)
 class DataSet:
-    source: Source
+    samples: SampleSet
     labels: Labels
 
 
-def open_data_set(options: EvaluateOptions, feeder: Feeder, classes: ModelClasses) -> DataSet:
+def open_data_set(options: EvaluateOptions, inputs: ModelInputs, classes: ModelClasses) -> DataSet:
     labels = reader_for(options).read(options, classes)
-    if options.text:
-        return DataSet(feeder.sentences(labels.samples), labels)
-    return DataSet(feeder.photos([sample.path for sample in labels.samples if sample.path], options.images), labels)
+    key = next(key for key in FILE_KINDS if getattr(options, key, None))
+    samples = SampleSet(inputs, {key: labels.samples})
+    samples.require_readable()
+    return DataSet(samples, labels)
 
 
 def hash_data_set(options: EvaluateOptions) -> dict[str, str]:

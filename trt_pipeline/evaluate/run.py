@@ -15,12 +15,12 @@ from trt_pipeline.evaluate.classes import model_classes
 from trt_pipeline.evaluate.data_set import DataSet, open_data_set
 from trt_pipeline.evaluate.labels.reader import Labels
 from trt_pipeline.evaluate.order import Confusion
-from trt_pipeline.inputs.feeder import Feeder
 from trt_pipeline.inputs.image.files import read_image
+from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.source import Sample
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.records.evaluation import ChangedSample, ClassScore, Evaluation, metric_label
-from trt_pipeline.shapes import Tensors
+from trt_pipeline.shapes import Profile, Tensors
 from trt_pipeline.tasks.answers import Answer, class_name
 from trt_pipeline.tasks.drawing import draw
 from trt_pipeline.tasks.rows import Row
@@ -44,14 +44,19 @@ class Evaluator:
     """A labelled set, and how a model's outputs are scored on it."""
 
     options: EvaluateOptions
-    feeder: Feeder
+    profiles: Sequence[Profile]
     task: Task
     data: DataSet
     names: Sequence[str]
 
     @classmethod
     def prepare(
-        cls, options: EvaluateOptions, feeder: Feeder, tasks: Sequence[Task], class_names: Sequence[str] | None
+        cls,
+        options: EvaluateOptions,
+        inputs: ModelInputs,
+        profiles: Sequence[Profile],
+        tasks: Sequence[Task],
+        class_names: Sequence[str] | None,
     ) -> Evaluator:
         scorable = [task for task in tasks if task.scorer()]
         if not scorable:
@@ -62,12 +67,12 @@ class Evaluator:
             )
         task = max(scorable, key=lambda task: task.class_count == len(class_names or ()))
         classes = model_classes(task.class_count, class_names, options.classes)
-        data = open_data_set(options, feeder, classes)
-        if unfed := [spec.name for spec in feeder.inputs if spec.name not in data.source.inputs]:
+        data = open_data_set(options, inputs, classes)
+        if unfed := data.samples.seeded:
             raise InputError(f"the labelled data has nothing for the input {quoted(unfed)}.")
         own = data.labels.names
         names = classes.names or [own.get(index, f"class {index}") for index in range(max(own, default=-1) + 1)]
-        return cls(options, feeder, task, data, names)
+        return cls(options, profiles, task, data, names)
 
     def scorer(self) -> Scorer:
         scorer = self.task.scorer()
@@ -76,8 +81,8 @@ class Evaluator:
 
     def run(self, models: Sequence[Model], scorers: Sequence[Scorer]) -> Answered:
         """Each sample with each model's answer, which that model's scorer has been given."""
-        done, total = 0, len(self.data.source)
-        for batch in self.data.source.batches(self.feeder.profile):
+        done, total = 0, len(self.data.samples)
+        for batch in self.data.samples.batches(self.profiles):
             progress.report("scoring on the labels", done, total)
             rows = [model(batch.feeds) for model in models]
             for slot, sample in enumerate(batch.samples):
@@ -103,7 +108,7 @@ def evaluate(evaluator: Evaluator, reference: Model, final: Model, folder: Path)
         answered = _checking_the_order(answered, evaluator.data.labels)
     changed = heapq.nlargest(_MOST_CHANGED, answered, key=lambda entry: entry[1][0].change(entry[1][1]))
     progress.report("resampling the scores")
-    main, count = before.main, len(evaluator.data.source)
+    main, count = before.main, len(evaluator.data.samples)
     scores = before.metrics(), after.metrics()
     return Evaluation(
         metric=main,
@@ -160,7 +165,7 @@ def _show(sample: Sample, answers: Sequence[Answer], evaluator: Evaluator, folde
     pictures, names = [], evaluator.names
     if sample.path:
         pictures = [f"{stem}-reference.jpg", f"{stem}-final.jpg"]
-        photo = read_image(sample.path, evaluator.feeder.array_options.pixel_range)
+        photo = read_image(sample.path, evaluator.data.samples.inputs.options.pixel_range)
         (folder / stem).parent.mkdir(exist_ok=True)
         for name, answer in zip(pictures, answers, strict=True):
             draw(photo, answer, names, _PICTURE_SIDE).save(folder / name, quality=80)

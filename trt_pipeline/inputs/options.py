@@ -2,19 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from trt_pipeline.inputs.image.options import ImageOptions
-from trt_pipeline.schema import RecipePath
+from trt_pipeline.schema import AnyCase, Options, RecipePath
 
 TextColumn = str | Annotated[list[str], Field(min_length=1, max_length=2)]
 
 
+class StatedKind(Options):
+    """What an input is. One key is set: the kind, with what that kind needs to know. A bare word is short for it."""
+
+    tensor: Literal[True] | None = None
+    """It is handed over untouched."""
+    image: Literal[True] | Annotated[Literal["nchw", "nhwc"], AnyCase] | None = None
+    """It takes images, with this layout if its shape and the graph do not show that."""
+
+    @property
+    def kind(self) -> str:
+        return next(name for name, value in self if value is not None)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> StatedKind:
+        if sum(value is not None for _, value in self) != 1:
+            raise ValueError(f"give one of {', '.join(type(self).model_fields)}")
+        return self
+
+
+def _bare_word(value: Any) -> Any:
+    return {value.strip().lower(): True} if isinstance(value, str) else value
+
+
 class SampleOptions(ImageOptions):
     images: RecipePath | None = None
-    """A folder of images, for every input that has the shape of one."""
+    """A folder of images, for every input that takes them."""
     npz: RecipePath | None = None
     """One array for each input, with samples along axis 0. Beside `images` or `text`, it feeds the other inputs."""
     text: RecipePath | None = None
@@ -23,6 +46,8 @@ class SampleOptions(ImageOptions):
     """The column with the text, or two for pairs. By default `text`, `sentence` or another usual name."""
     tokenizer: RecipePath | None = None
     """A `tokenizer.json`, or its folder. By default the model's own."""
+    kinds: dict[str, Annotated[StatedKind, BeforeValidator(_bare_word, json_schema_input_type=StatedKind | str)]] = {}
+    """What an input is, by its name, where the evidence does not decide: `image`, `tensor`, or a one-key mapping."""
     noise: bool = False
     """Lets noise stand in for samples, in a bundle that is fit only for timing. Its short form is `samples: noise`."""
     limit: PositiveInt = 256

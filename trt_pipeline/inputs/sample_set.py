@@ -1,85 +1,98 @@
-"""The recipe's samples as batches, whether they are images, arrays, text or seeded noise."""
+"""Samples as batches for a model, whether they are images, text, arrays or seeded noise, or several of those."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, reduce
 from pathlib import Path
 
 from trt_pipeline.errors import InputError, quoted
-from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import synthetic_feeds
 from trt_pipeline.inputs.arrays import load_arrays, require_equal_lengths
 from trt_pipeline.inputs.idle_keys import refuse_idle_keys
-from trt_pipeline.inputs.image import Preprocessing
-from trt_pipeline.inputs.image.choice import choose_preprocessing
-from trt_pipeline.inputs.image.files import list_images
-from trt_pipeline.inputs.image.source import ImageSource
-from trt_pipeline.inputs.metadata import image_config
+from trt_pipeline.inputs.image.settings import image_plans
+from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.source import Source, spread
-from trt_pipeline.inputs.text.files import read_sentences
-from trt_pipeline.inputs.text.source import TextSource, find_tokenizer, require_tokenizer
-from trt_pipeline.records.source import Tokenization
-from trt_pipeline.records.surgery import PixelInput
-from trt_pipeline.shapes import Array, Shape, TensorSpec
-from trt_pipeline.storage import write_text
+from trt_pipeline.inputs.registry import DERIVED_KINDS, FILE_KINDS, named_files
+from trt_pipeline.inputs.source import Batch, Sample, Source, spread
+from trt_pipeline.oracle.files import npz_names
+from trt_pipeline.records.signature import Signature
+from trt_pipeline.shapes import Array, Profile, Shape, format_shape
 
 _SEEDED_SAMPLES = 8
 
 
-def image_preprocessing(
-    options: SampleOptions, model: Model, pixel_inputs: Mapping[str, PixelInput], besides: Collection[str] = ()
-) -> dict[str, Preprocessing]:
-    """How a picture becomes each input that has the shape of one, whether or not the samples are pictures."""
-    config = image_config(model.metadata)
-    return {
-        spec.name: plan
-        for spec in specs(model.graph.inputs)
-        if spec.name not in besides
-        if (plan := choose_preprocessing(spec, options, config, pixel_inputs.get(spec.name)))
-    }
+def open_samples(options: SampleOptions, model: Model, signature: Signature) -> SampleSet:
+    """The recipe's samples, up to its `limit`. Inputs that have none are seeded."""
+    files = {}
+    for key, path in named_files(options).items():
+        try:
+            files[key] = FILE_KINDS[key].read(path, options, False)
+        except InputError as error:
+            error.key = error.key or ("samples", key)
+            raise
+    inputs = ModelInputs(signature, options, model.metadata)
+    samples = SampleSet(inputs, files, options.npz, model)
+    samples.require_readable()
+    refuse_idle_keys(options, inputs.specs, image_plans(signature).values(), samples.seeded)
+    return samples.only(spread(samples.given, options.limit))
 
 
 class SampleSet:
-    """The recipe's samples, fitted to `model`'s inputs. Files are read when a batch needs them."""
+    """Sources that together feed a model. Files are read when a batch needs them.
 
-    def __init__(self, options: SampleOptions, model: Model, pixel_inputs: Mapping[str, PixelInput]) -> None:
-        self._options, self._model, self._specs = options, model, specs(model.graph.inputs)
-        self._config = image_config(model.metadata)
-        has_files = options.images or options.text
-        beside = load_arrays(options.npz, self._specs, partial=True) if options.npz and has_files else None
-        plans = image_preprocessing(options, model, pixel_inputs, beside.inputs if beside else ())
-        if self._config and options.images:
-            self._config.require_settled(options)
-        told = options.images or options.normalises or (self._config and self._config.is_settled(options))
-        #: How pictures become each input, where the recipe, a pass or the model says so.
-        self.preprocessing = {name: plan for name, plan in plans.items() if told or name in pixel_inputs}
-        self._sources = self._open_files(beside)
-        if options.npz and not has_files:
-            self._sources.append(load_arrays(options.npz, self._specs, self.preprocessing, options))
-        fed = {name for source in self._sources for name in source.inputs}
+    `batch` fits samples to given shapes, to try a profile's corners. `batches` gives every sample whole.
+    """
+
+    def __init__(
+        self,
+        inputs: ModelInputs,
+        files: Mapping[str, Sequence[Sample]],
+        npz: Path | None = None,
+        model: Model | None = None,
+    ) -> None:
+        """`files` are by their kinds' keys. `model` is needed to seed the inputs that nothing feeds."""
+        self.inputs, self._model = inputs, model
+        meanings = inputs.signature.inputs
+        self._derived = [name for name, meaning in meanings.items() if meaning.kind in DERIVED_KINDS]
+        self.sources = self._open(files, npz)
+        fed = {*self._derived, *(name for source in self.sources for name in source.inputs)}
         #: The inputs that have no samples, and get noise.
-        self.seeded = [spec.name for spec in self._specs if spec.name not in fed]
-        refuse_idle_keys(options, self._specs, plans.values(), self.seeded)
-        if options.image_options.model_dump(exclude_defaults=True):  # keys that no sample needed are for a service
-            self.preprocessing = plans
+        self.seeded = [name for name in meanings if name not in fed]
         #: How many samples there are, with those that `limit` leaves out.
-        self.given = max(map(len, self._sources), default=_SEEDED_SAMPLES)
-        self._chosen: Sequence[int] = spread(self.given, options.limit)
+        self.given = max(map(len, self.sources), default=_SEEDED_SAMPLES)
+        self._chosen: Sequence[int] = range(self.given)
 
     def __len__(self) -> int:
         return len(self._chosen)
 
     def batch(self, shapes: Mapping[str, Shape], start: int) -> dict[str, Array]:
-        """Samples from number `start` on, one to a slot."""
-        feeds = synthetic_feeds(self._model, {name: shapes[name] for name in self.seeded}, self._options.seed + start)
-        for source in self._sources:
-            indices = [index % len(source) for index in self.numbers(start, source.rows(shapes))]
-            feeds |= source.read(indices, shapes).feeds
-        return {spec.name: feeds[spec.name] for spec in self._specs}
+        """Samples from number `start` on, one to a slot, at exactly these shapes."""
+        parts = [_read(source, self.numbers(start, source.rows(shapes)), shapes) for source in self.sources]
+        if self.seeded and self._model:
+            seeded = {name: shapes[name] for name in self.seeded}
+            parts.append(Batch([], synthetic_feeds(self._model, seeded, self.inputs.options.seed + start)))
+        return self._joined(parts, shapes).feeds
+
+    def batches(self, profiles: Sequence[Profile]) -> Iterator[Batch]:
+        """Every sample once, whole and in order, in batches of up to a profile's optimal size."""
+        start = 0
+        while start < len(self):
+            numbers, shapes = self._next_batch(start, profiles)
+            batch = self._joined([_read(source, numbers, shapes) for source in self.sources], shapes)
+            yield Batch(batch.samples[: len(numbers)], batch.feeds)
+            start += len(numbers)
+
+    def require_readable(self) -> None:
+        for source in self.sources:
+            source.require_readable()
+
+    def sample(self, number: int) -> Sample:
+        """What is known of one, by its number among all that were given, without reading it."""
+        return reduce(Sample.beside, (source.sample(number % len(source)) for source in self.sources))
 
     def only(self, numbers: Sequence[int]) -> SampleSet:
         """Other samples from the same files, by their numbers among all that were given."""
@@ -93,74 +106,109 @@ class SampleSet:
 
     def capacities(self, shapes: Mapping[str, Shape]) -> list[int]:
         """How many samples a batch of these shapes takes from each source that has several."""
-        return [source.capacity(shapes) for source in self._sources if len(source) > 1]
+        return [source.capacity(shapes) for source in self.sources if len(source) > 1]
 
     @cached_property
     def token_counts(self) -> list[int]:
         """The length of each given sample, if sentences are all that the model takes."""
-        source = self._sources[0] if len(self._sources) == 1 and not self.seeded else None
-        return source.token_counts() if isinstance(source, TextSource) else []
+        return self.sources[0].token_counts() if len(self.sources) == 1 and not self.seeded else []
 
     def labels(self, start: int, slots: int) -> list[str]:
         """The id of what `batch` puts in each slot."""
-        if not self._sources:
+        if not self.sources:
             return ["seeded"] * slots
-        source = max(self._sources, key=len)
+        source = max(self.sources, key=len)
         ids = [source.sample(index).id for index in self.numbers(start, slots)]
-        if not isinstance(source, ImageSource):
+        if not source.varies_repeats:
             return ids
         return [name if slot < len(self) else f"{name} (view {slot // len(self)})" for slot, name in enumerate(ids)]
 
     def caveats(self, largest_batch: int) -> list[str]:
         """What makes these samples weaker evidence than they might seem."""
         found = []
-        if self.seeded and not self._options.noise:
+        if self.seeded and not self.inputs.options.noise:
             found.append(
                 f"{quoted(self.seeded)} had no samples and got seeded random values. That is weaker evidence than "
                 "real data. Add samples to the recipe."
             )
         if len(self) < self.given:
             found.append(f"only {len(self)} of the {self.given} samples were checked. Raise samples.limit for more.")
-        if self._sources and not self._options.images and len(self) < largest_batch:
+        if self.sources and len(self) < largest_batch and not any(source.varies_repeats for source in self.sources):
             found.append(f"there are only {len(self)} samples, so some repeat in a batch of {largest_batch}.")
-        if self._options.images and self._config and self._config.caveat and not self._options.resize:
-            found.append(self._config.caveat)
-        return found
+        return found + [warning for source in self.sources for warning in source.warnings()]
 
-    def save_tokenizer(self, folder: Path) -> Tokenization | None:
-        """Write the tokenizer into a bundle, if the model has one, and say how to use it."""
-        if found := find_tokenizer(self._options.tokenizer, self._model.metadata, self._specs):
-            write_text(folder / found.settings.tokenizer, found.definition)
-        return found.settings if found else None
+    def _open(self, files: Mapping[str, Sequence[Sample]], npz: Path | None) -> list[Source]:
+        """Beside other files, the arrays feed the inputs that they are named after, and the files feed the rest."""
+        inputs, arrays = self.inputs, []
+        if npz:
+            specs = inputs.without(set(self._derived) - set(npz_names(npz))).specs
+            if files:
+                arrays = [load_arrays(npz, specs, partial=True)]
+            else:
+                arrays = [load_arrays(npz, specs, image_plans(inputs.signature), inputs.options)]
+            inputs = inputs.without(arrays[0].inputs)
+        sources: list[Source] = []
+        for key, samples in files.items():
+            try:
+                sources.append(FILE_KINDS[key].open(inputs, samples))
+            except InputError as error:
+                error.key = error.key or ("samples", key)
+                raise
+            require_equal_lengths({key: len(sources[-1]), **{str(npz): len(one) for one in arrays}})
+        return [*sources, *arrays]
 
-    def _open_files(self, arrays: Source | None) -> list[Source]:
-        """The images and the sentences, and the `arrays` that go with them."""
-        options = self._options
-        free = [spec for spec in self._specs if arrays is None or spec.name not in arrays.inputs]
-        files: dict[Path, Source] = {}
-        if options.images:
-            files[options.images] = self._open_images(options.images, free)
-        if options.text:
-            files[options.text] = self._open_text(options.text, free)
-        if arrays is None:
-            return list(files.values())
-        for path, source in files.items():
-            require_equal_lengths({str(path): len(source), str(options.npz): len(arrays)})
-        return [*files.values(), arrays]
+    def _next_batch(self, start: int, profiles: Sequence[Profile]) -> tuple[list[int], dict[str, Shape]]:
+        """The samples that go together from `start` on, and their shapes in the first profile that admits them."""
+        first = self._chosen[start]
 
-    def _open_images(self, folder: Path, free: list[TensorSpec]) -> Source:
-        paths = list_images(folder)
-        if not self.preprocessing:
-            raise InputError(
-                f"no input takes images: the model has {', '.join(map(str, self._specs))}. Give the samples as npz.",
-                key=("samples", "images"),
-            )
-        return ImageSource(paths, self.preprocessing, free, folder, vary_repeats=True)
+        def resizes(profile: Profile) -> bool:
+            return any(source.resizes(first % len(source), profile) for source in self.sources)
 
-    def _open_text(self, path: Path, free: list[TensorSpec]) -> Source:
-        try:
-            tokenizer = require_tokenizer(self._options.tokenizer, self._model.metadata, free)
-            return TextSource(read_sentences(path, self._options.text_column), tokenizer, free)
-        except InputError as error:
-            error.key = error.key or ("samples", "text")
-            raise
+        several = [source for source in self.sources if len(source) > 1]
+        for profile in sorted(profiles, key=resizes):
+            room = min((source.capacity({n: profile[n].opt for n in source.inputs}) for source in several), default=1)
+            numbers = list(self._chosen[start : start + room])
+            count = min((source.alike(numbers, profile) for source in several), default=1)
+            for together in (numbers[:count], numbers[:1]):
+                shapes = self._shapes(together, profile)
+                if all(profile[name].admits(shape) for name, shape in shapes.items()):
+                    return together, shapes
+        raise InputError(self._beyond_profiles(first, profiles))
+
+    def _shapes(self, numbers: Sequence[int], profile: Profile) -> dict[str, Shape]:
+        shapes = {}
+        for source in self.sources:
+            shapes |= source.shapes_for([number % len(source) for number in numbers], profile)
+        meanings = self.inputs.signature.inputs
+        for name in self._derived:
+            if name not in shapes and (origin := meanings[name].source):
+                rows = shapes[origin][meanings[origin].batch_axis or 0]
+                shapes[name] = tuple(rows if size == -1 else size for size in meanings[name].shape)
+        return shapes
+
+    def _beyond_profiles(self, number: int, profiles: Sequence[Profile]) -> str:
+        limits = []
+        for profile in profiles:
+            shapes = self._shapes([number], profile)
+            name = next(name for name, shape in shapes.items() if not profile[name].admits(shape))
+            own, low, high = map(format_shape, (shapes[name], profile[name].min, profile[name].max))
+            limits.append(f'"{name}" is {own}, and a profile takes from {low} to {high}')
+        return (
+            f"{self.sample(number).id} fits none of the engine's profiles: {'; '.join(dict.fromkeys(limits))}. "
+            "Widen profiles in the recipe, and run it again."
+        )
+
+    def _joined(self, parts: Sequence[Batch], shapes: Mapping[str, Shape]) -> Batch:
+        """One batch from those of the sources, with the inputs that follow from them."""
+        rows = zip(*(part.samples for part in parts if part.samples), strict=False)
+        feeds = {name: values for part in parts for name, values in part.feeds.items()}
+        batch, signature = Batch([reduce(Sample.beside, row) for row in rows], feeds), self.inputs.signature
+        for name in self._derived:
+            meaning = signature.inputs[name]
+            feeds[name] = DERIVED_KINDS[meaning.kind].derive(signature, name, batch, shapes[name]).astype(meaning.dtype)
+        return replace(batch, feeds={name: feeds[name] for name in signature.inputs})
+
+
+def _read(source: Source, numbers: Sequence[int], shapes: Mapping[str, Shape]) -> Batch:
+    """A source that has fewer samples than the others starts again."""
+    return source.read([number % len(source) for number in numbers], shapes)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trt_pipeline.inputs.image import Placement
@@ -23,6 +23,14 @@ class Sample:
     pair: str | None = None
     #: Leads back from the outputs' coordinates to the image's.
     placement: Placement | None = None
+    #: Where a text's own tokens lie in its padded row.
+    tokens: range | None = None
+    #: How many tokens a text had before the model's own limit cut it, if it did.
+    truncated_from: int | None = None
+
+    def beside(self, other: Sample) -> Sample:
+        """With what another source knows of the same row."""
+        return replace(other, **{name: value for name, value in vars(self).items() if value is not None})
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,9 @@ class Batch:
 
 
 class Source(ABC):
+    #: Whether a sample that comes again in a batch is altered, so that no two rows are equal.
+    varies_repeats = False
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -49,14 +60,6 @@ class Source(ABC):
     def read(self, indices: Sequence[int], shapes: Mapping[str, Shape]) -> Batch:
         """The samples at exactly these shapes. They repeat if the shapes have room for more."""
 
-    def batches(self, profile: Profile) -> Iterator[Batch]:
-        """Every sample once and in order, in batches of the profile's optimal size, or less at the end."""
-        step = self.rows({name: profile[name].opt for name in self.inputs})
-        for start in range(0, len(self), step):
-            indices = range(start, min(start + step, len(self)))
-            batch = self.read(indices, self.shapes_for(indices, profile))
-            yield Batch(batch.samples[: len(indices)], batch.feeds)
-
     def rows(self, shapes: Mapping[str, Shape]) -> int:
         """How many samples a batch of these shapes holds."""
         return max(max((shapes[name] for name in self.inputs), key=len)[:1] or [1]) or 1
@@ -66,13 +69,36 @@ class Source(ABC):
         return self.rows(shapes)
 
     def shapes_for(self, indices: Sequence[int], profile: Profile) -> dict[str, Shape]:
-        """The profile's optimal shapes, with the batch as near to the number of samples as it allows."""
+        """Shapes that hold these samples whole. If the profile does not admit them, another is tried.
+
+        By default its optimal ones, with the batch as near to the number of samples as it allows.
+        """
         optimal = {name: profile[name].opt for name in self.inputs}
         rows = self.rows(optimal)
         return {
             name: (max(len(indices), profile[name].min[0]), *shape[1:]) if shape[:1] == (rows,) else shape
             for name, shape in optimal.items()
         }
+
+    def resizes(self, index: int, profile: Profile) -> bool:
+        """Whether the sample would be resized for this profile. One that takes it as it is comes first."""
+        return False
+
+    def alike(self, indices: Sequence[int], profile: Profile) -> int:
+        """How many of these samples, from the first on, can share a batch."""
+        return len(indices)
+
+    def token_counts(self) -> list[int]:
+        """Each sample's length, if samples are sequences that get padded."""
+        return []
+
+    def require_readable(self) -> None:
+        """Refuse what only a whole data set can show to be wrong."""
+        return
+
+    def warnings(self) -> list[str]:
+        """How these samples may differ from what the model's own code would make of them."""
+        return []
 
 
 def spread(available: int, limit: int) -> list[int]:

@@ -71,6 +71,15 @@ def read_npz(path: Path) -> dict[str, Array]:
         raise InputError(f"{path} is not a readable npz file ({error}). {advice}") from error
 
 
+def npz_names(path: Path) -> list[str]:
+    """Those of its arrays, or none if it cannot be read."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+    except (OSError, *_DAMAGED):
+        return []
+
+
 def _read_polygraphy(path: Path) -> dict[str, Array]:
     """Polygraphy's own reader hands PyTorch tensors to an unpickler, so it is not used."""
     try:

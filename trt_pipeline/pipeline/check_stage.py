@@ -9,6 +9,8 @@ from trt_pipeline.bundle.manifest import StageRecord
 from trt_pipeline.check.memo import Memo
 from trt_pipeline.check.run import runner
 from trt_pipeline.check.verdict import CheckResult, check_final_graph
+from trt_pipeline.inputs.image.settings import image_plans
+from trt_pipeline.inputs.text.kind import save_tokenizer
 from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Graph, Job, passed
 from trt_pipeline.records.signature import Signature
@@ -33,7 +35,7 @@ def check(job: Job, edited: Edited, final: Graph, *, last_try: bool = False) -> 
 
     def produce(folder: Path) -> _Result:
         found = check_final_graph(edited.reference, final.load(), run, folder, holds_out=not last_try)
-        tokenization = edited.reference.samples.save_tokenizer(folder)
+        tokenization = save_tokenizer(edited.reference.samples.inputs, folder)
         return _Result(**dict(found), signature=edited.reference.signature, tokenization=tokenization)
 
     key = edited.key | {"final": final.files, "inputs": inputs, "precision": job.recipe.precision, "last_try": last_try}
@@ -43,7 +45,6 @@ def check(job: Job, edited: Edited, final: Graph, *, last_try: bool = False) -> 
     record = passed(result, found.check.summary)
     if not found.check.passed:
         record = StageRecord(status="failed", cached=result.cached, reason=found.check.failure + found.advice)
-    sections = {
-        name: getattr(found, name) for name in ("check", "golden", "signature", "preprocessing", "tokenization")
-    }
+    sections = {name: getattr(found, name) for name in ("check", "golden", "signature", "tokenization")}
+    sections["preprocessing"] = image_plans(found.signature)
     return Done(record, Checked(found, run), sections, result.files, inputs, found.promotion_may_help and not last_try)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from trt_pipeline.bundle.manifest import StageRecord
 from trt_pipeline.bundle.reader import Bundle
-from trt_pipeline.bundle.usage import bundle_feeder, bundle_tasks, known_keys
+from trt_pipeline.bundle.usage import bundle_inputs, bundle_profiles, bundle_tasks, known_keys
 from trt_pipeline.check.memo import Memo
 from trt_pipeline.check.quantised import limit_factor
 from trt_pipeline.check.run import adapt
@@ -18,8 +17,6 @@ from trt_pipeline.evaluate import run as scoring
 from trt_pipeline.evaluate.data_set import hash_data_set
 from trt_pipeline.evaluate.run import Evaluator
 from trt_pipeline.graph.io import load_model
-from trt_pipeline.inputs.image import Preprocessing
-from trt_pipeline.inputs.sample_set import image_preprocessing
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Job, passed
@@ -32,7 +29,6 @@ from trt_pipeline.tasks.rows import rows_of
 
 class _Result(Record):
     evaluation: Evaluation
-    preprocessing: dict[str, Preprocessing]
     class_names: list[str] | None
 
 
@@ -43,15 +39,11 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
     inputs = hash_data_set(options)
 
     def produce(folder: Path) -> _Result:
-        feeder = bundle_feeder(checked)
-        if options.images and not feeder.preprocessing:  # the samples were no photos
-            plans = image_preprocessing(job.recipe.samples, edited.graph.load(), reference.signature.pixel_inputs)
-            feeder = replace(feeder, preprocessing=plans)
         with _blaming_the_section():
-            evaluator = Evaluator.prepare(options, feeder, bundle_tasks(checked), manifest.class_names)
+            evaluator = _evaluator(options, checked)
             evaluation = scoring.evaluate(evaluator, reference.float_model.rows, final.rows, folder)
         names = list(evaluator.names) if options.classes or (options.labels and evaluator.names) else None
-        return _Result(evaluation=evaluation, preprocessing=dict(feeder.preprocessing), class_names=names)
+        return _Result(evaluation=evaluation, class_names=names)
 
     settings = options.model_dump(exclude={"max_drop"})
     key = edited.key | {"bundle": manifest.files, "inputs": {**manifest.inputs, **inputs}, "evaluate": settings}
@@ -63,10 +55,14 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
         record = StageRecord(status="failed", cached=result.cached, reason=problem + _advice(job, checked))
     sections = {
         "evaluation": evaluation,
-        "preprocessing": found.preprocessing,
         "class_names": manifest.class_names or found.class_names,
     }
     return Done(record, None, sections, result.files, inputs)
+
+
+def _evaluator(options: EvaluateOptions, bundle: Bundle) -> Evaluator:
+    inputs, profiles = bundle_inputs(bundle), bundle_profiles(bundle)
+    return Evaluator.prepare(options, inputs, profiles, bundle_tasks(bundle), bundle.manifest.class_names)
 
 
 def _advice(job: Job, checked: Bundle) -> str:
@@ -93,7 +89,7 @@ def evaluate_engine(bundle: Bundle) -> Evaluation | str:
     if changed := [key for key, digest in hashes.items() if manifest.inputs.get(key) != digest]:
         return f"{changed[0].replace('/', '.')} has changed since the graph was scored"
     try:
-        evaluator = Evaluator.prepare(options, bundle_feeder(bundle), bundle_tasks(bundle), manifest.class_names)
+        evaluator = _evaluator(options, bundle)
     except InputError as error:  # an earlier release took a guess
         return f"the labels cannot be read: {str(error).rstrip('.')}"
     with open_engine(bundle.path, bundle.engine) as engine, closing(Execution(engine)) as execution:

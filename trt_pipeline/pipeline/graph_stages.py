@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from trt_pipeline.check.reference import Edits, Reference
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.export.stage import export_model, fingerprint
+from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.io import save_model, weight_files
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.inputs.hashes import hash_samples
+from trt_pipeline.inputs.registry import FILE_KINDS
 from trt_pipeline.ops import needs_plugin_library
 from trt_pipeline.oracle.rounding import QUANTISING_OPS, narrow_type
 from trt_pipeline.pipeline.job import Done, Graph, Job, graph_path, passed
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.source import ExportRecord
 from trt_pipeline.records.surgery import PassRecord, Refusal, by_reason
 from trt_pipeline.shapes import TensorSpec
+from trt_pipeline.signature.evidence import InputEvidence
+from trt_pipeline.signature.reading import signature_from
 from trt_pipeline.storage import sha256_file
 from trt_pipeline.surgery.contract import Context
-from trt_pipeline.surgery.driver import run_passes
+from trt_pipeline.surgery.driver import final_names, run_passes
 
 
 class SurgeryRecord(Edits):
@@ -79,8 +85,8 @@ def export(job: Job) -> Done[Exported]:
 
 def surgery(job: Job, exported: Exported, *, will_build: bool) -> Done[Edited]:
     recipe, made = job.recipe, []
-    precision = recipe.precision
-    context = Context(job.backend, precision.float_type, recipe.samples.image_options, quantised=precision.is_quantised)
+    precision, signature = recipe.precision, _signature(job, exported)
+    context = Context(job.backend, precision.float_type, recipe.samples, signature, precision.is_quantised)
 
     def produce(folder: Path) -> SurgeryRecord:
         made.append(exported.graph.load().copy())
@@ -88,8 +94,11 @@ def surgery(job: Job, exported: Exported, *, will_build: bool) -> Done[Edited]:
         save_model(made[0], graph_path(folder, "surgery"))
         return record
 
+    # Other files as samples need no new surgery, unless they change the signature.
+    stated = recipe.samples.model_dump(exclude={*FILE_KINDS, "npz", "limit", "seed", "noise"})
     steps = recipe.model_dump(mode="json", by_alias=True, include={"surgery"})
-    key = {"graph": exported.graph.files, "steps": steps, "context": context, "taps": recipe.check.taps}
+    key = {"graph": exported.graph.files, "steps": steps, "taps": recipe.check.taps}
+    key["context"] = vars(context) | {"samples": stated}
     result = job.cached("surgery", key | {"own_plugins": bool(recipe.build.plugins)}, SurgeryRecord, produce)
     record = result.record
     if will_build and record.unsupported:
@@ -102,6 +111,7 @@ def surgery(job: Job, exported: Exported, *, will_build: bool) -> Done[Edited]:
     settings = recipe.model_dump(mode="json", include={"batch", "profiles", "samples", "class_names"})
     settings["check"] = recipe.check.model_dump(mode="json", exclude_unset=True)  # INT8 has other defaults than these
     settings["labelled"] = recipe.evaluate is not None  # which is evidence of what the outputs are
+    settings["signature"] = record.signature
     comparing = {"original": exported.graph.files, "steps": steps, "settings": settings, "tf32": recipe.build.tf32}
     return Done(
         passed(result, ", ".join(map(_brief, record.passes)) or "no passes"),
@@ -109,6 +119,22 @@ def surgery(job: Job, exported: Exported, *, will_build: bool) -> Done[Edited]:
         {"passes": record.passes},
         result.files,
     )
+
+
+def _signature(job: Job, exported: Exported) -> Signature:
+    recipe, hashes = job.recipe, {}
+    renamed = final_names(recipe.surgery, (spec.name for spec in exported.record.inputs))
+    evaluated_on = [key for key in FILE_KINDS if getattr(recipe.evaluate, key, None)]
+    with suppress(InputError):  # a run that stops after surgery needs no samples
+        hashes = hash_samples(recipe.samples)
+
+    def produce(folder: Path) -> Signature:
+        model = exported.graph.load().copy()
+        infer_shapes(model)
+        return signature_from(InputEvidence(model, recipe.samples, renamed, evaluated_on))
+
+    stated = {"samples": recipe.samples, "files": hashes, "renamed": renamed, "evaluated_on": evaluated_on}
+    return job.cached("surgery", {"signature_of": exported.graph.files, **stated}, Signature, produce).record
 
 
 def _edit(model: Model, job: Job, context: Context) -> SurgeryRecord:

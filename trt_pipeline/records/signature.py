@@ -5,9 +5,8 @@ from __future__ import annotations
 from pydantic import JsonValue
 
 from trt_pipeline.records.comparison import Criteria, DetectionOutputs, OutputKind
-from trt_pipeline.records.surgery import PixelInput
 from trt_pipeline.schema import Record
-from trt_pipeline.shapes import BatchAxes, Shape
+from trt_pipeline.shapes import BatchAxes, Shape, TensorSpec
 
 
 class TensorMeaning(Record):
@@ -35,8 +34,12 @@ class TensorMeaning(Record):
 
 
 class InputMeaning(TensorMeaning):
-    pixels: PixelInput | None = None
-    """What it takes once a pass has moved its normalisation into the graph."""
+    source: str | None = None
+    """The input whose batch this one follows from, as sizes and lengths do."""
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.kind == "tensor"
 
 
 class OutputMeaning(TensorMeaning, OutputKind):
@@ -73,8 +76,8 @@ class Signature(Record):
         return [name for name, meaning in self.outputs.items() if meaning.exact]
 
     @property
-    def pixel_inputs(self) -> dict[str, PixelInput]:
-        return {name: meaning.pixels for name, meaning in self.inputs.items() if meaning.pixels}
+    def input_specs(self) -> list[TensorSpec]:
+        return [TensorSpec(name=name, dtype=one.dtype, shape=one.shape) for name, one in self.inputs.items()]
 
     @property
     def grouped_outputs(self) -> tuple[str, ...]:

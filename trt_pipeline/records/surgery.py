@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from trt_pipeline.records.comparison import DetectionOutputs
-from trt_pipeline.records.placement import Placement
+from trt_pipeline.records.signature import InputMeaning
 from trt_pipeline.schema import Record
 
 
@@ -36,18 +35,6 @@ def by_reason(refusals: Iterable[Refusal]) -> list[str]:
     ]
 
 
-class PixelInput(Record):
-    """What an input takes once a pass has moved its normalisation into the graph."""
-
-    scale: float = 1.0
-    """What 0 to 255 pixel values are to be multiplied by."""
-    channel_order: Literal["rgb", "bgr"] = "rgb"
-    frames: Placement | None = None
-    """Where a frame lies in the model's own input, if the graph resizes it too."""
-    maps_back: bool = False
-    """Whether the graph then gives its coordinates in the frame's pixels."""
-
-
 class Outcome(Record):
     """What a pass did, and what later stages need to know about it."""
 
@@ -63,7 +50,8 @@ class Outcome(Record):
     exact_outputs: list[str] = []
     """Outputs whose arithmetic after the last learned layer must stay FP32."""
     detections: DetectionOutputs | None = None
-    pixel_inputs: dict[str, PixelInput] = {}
+    inputs: dict[str, InputMeaning] = Field(default={}, exclude=True)
+    """The new meanings of the inputs that it changed. The signature stores them."""
     requantised: bool = False
     """Integer layers became float ones, so a value on the edge of a quantised level may round the other way."""
 

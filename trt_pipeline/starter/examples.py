@@ -9,10 +9,11 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.image.files import image_size, list_images
 from trt_pipeline.inputs.metadata import image_config
 from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.sample_set import SampleSet
+from trt_pipeline.inputs.sample_set import open_samples
 from trt_pipeline.inputs.source import spread
 from trt_pipeline.oracle.files import read_npz
 from trt_pipeline.shapes import Array, Shape, TensorSpec
+from trt_pipeline.signature.reading import read_signature
 from trt_pipeline.starter.ranges import is_image, with_image_size
 
 #: Photos larger than this are a camera's frames, not a size that the model was meant for.
@@ -21,7 +22,7 @@ _LARGEST_SIDE = 1280
 
 def example_feeds(model: Model, samples: SampleOptions, shapes: Mapping[str, Shape]) -> dict[str, Array]:
     """Inputs that have no samples get seeded values."""
-    return SampleSet(samples, model, {}).batch(shapes, 0)
+    return open_samples(samples, model, read_signature(model, samples)).batch(shapes, 0)
 
 
 def example_shapes(model: Model, samples: SampleOptions) -> dict[str, Shape]:

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import NonNegativeInt
 
 from trt_pipeline.graph.model import Model
-from trt_pipeline.inputs.image.options import ImageOptions
+from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.surgery import Outcome
@@ -34,8 +34,8 @@ class Context:
     backend: Backend | None = None
     #: The recipe's precision: `fp32`, `fp16` or `bf16`.
     precision: str = "fp32"
-    #: What the recipe's samples section says about preprocessing.
-    images: ImageOptions = field(default_factory=ImageOptions)
+    #: The recipe's samples section.
+    samples: SampleOptions = field(default_factory=SampleOptions)
     #: What the graph takes and gives before this pass. The driver keeps it up to date.
     signature: Signature = field(default_factory=Signature)
     #: Whether the recipe asks for INT8 or FP8. `precision` is then that of the other layers.

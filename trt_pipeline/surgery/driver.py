@@ -30,7 +30,7 @@ def run_passes(model: Model, steps: Sequence[Step], context: Context, taps: Iter
     """Apply `steps` to `model` in place. Each record lists which of the `taps` its pass absorbed."""
     records: list[PassRecord] = []
     infer_shapes(model)
-    signature = context.signature if context.signature.outputs else read_signature(model)
+    signature = context.signature if context.signature.outputs else read_signature(model, context.samples)
     alive = {tap: tap for tap in taps}
     for position, step in enumerate(steps):
         try:
@@ -39,7 +39,7 @@ def run_passes(model: Model, steps: Sequence[Step], context: Context, taps: Iter
             model.tidy()
             _check_connected(model)
             infer_shapes(model)
-            signature = after_pass(signature, outcome, model)
+            signature = after_pass(signature, outcome, model, context.samples)
         except PipelineError as error:
             raise type(error)(f"{step.name}: {error}", key=("surgery", position, *error.key)) from error
         tensors = model.tensors()
@@ -48,6 +48,15 @@ def run_passes(model: Model, steps: Sequence[Step], context: Context, taps: Iter
         alive = {tap: name for tap, name in alive.items() if name in tensors}
         records.append(PassRecord(name=step.name, absorbed=absorbed, **dict(outcome)))
     return Surgery(records, signature)
+
+
+def final_names(steps: Sequence[Step], names: Iterable[str]) -> dict[str, str]:
+    """What these tensors are called after the `rename` passes among `steps`."""
+    found = {name: name for name in names}
+    for step in steps:
+        if step.name == "rename":
+            found = {first: dict(step.options)["names"].get(name, name) for first, name in found.items()}
+    return found
 
 
 def check_backend_limits(steps: Sequence[Step], backend: Backend) -> None:

@@ -10,6 +10,8 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.graph.lookups import constant_value, specs
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.image.settings import image_settings
+from trt_pipeline.records.signature import Signature
 
 #: Operators whose output is on the scale of their first input.
 _KEEP_SCALE = {
@@ -19,11 +21,11 @@ _KEEP_SCALE = {
 }
 
 
-def image_inputs(model: Model, named: str | list[str] | None) -> list[gs.Tensor]:
-    """The `named` inputs, or else the only float input of four or five axes."""
+def image_inputs(model: Model, signature: Signature, named: str | list[str] | None) -> list[gs.Tensor]:
+    """The `named` inputs, or else the only image, or else the only float input of four or five axes."""
     inputs = {tensor.name: tensor for tensor in model.graph.inputs}
-    names = [named] if isinstance(named, str) else named
-    if not names:
+    names = ([named] if isinstance(named, str) else named) or list(image_settings(signature))
+    if not named and len(names) != 1:
         names = [spec.name for spec in specs(inputs.values()) if len(spec.shape) in (4, 5) and "float" in spec.dtype]
         if len(names) != 1:
             raise InputError(

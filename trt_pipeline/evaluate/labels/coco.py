@@ -11,8 +11,9 @@ from typing_extensions import NotRequired, TypedDict
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate.classes import ModelClasses, match_categories
 from trt_pipeline.evaluate.labels.pairing import pair_by_name
-from trt_pipeline.evaluate.labels.reader import LabelReader, Labels, photo_samples
+from trt_pipeline.evaluate.labels.reader import LabelReader, Labels
 from trt_pipeline.inputs.image.files import list_images
+from trt_pipeline.inputs.image.kind import photo_samples
 from trt_pipeline.inputs.source import Sample
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.storage import read_text
@@ -90,7 +91,7 @@ def _read(options: EvaluateOptions, classes: ModelClasses) -> Labels:
         )
         if count
     ]
-    scored = photo_samples([photo for photo in photos if photo in images])
+    scored = photo_samples([photo for photo in photos if photo in images], options.images)
     return Labels(scored, truth, warnings, {index: names[category] for category, index in indices.items()})
 
 

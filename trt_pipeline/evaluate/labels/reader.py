@@ -32,7 +32,3 @@ class LabelReader:
     read: Callable[[EvaluateOptions, ModelClasses], Labels]
     #: The files that it reads, given `evaluate.labels`.
     files: Callable[[Path], Sequence[Path]] = lambda path: [path]
-
-
-def photo_samples(photos: Sequence[Path]) -> list[Sample]:
-    return [Sample(str(photo), path=photo) for photo in photos]

@@ -12,8 +12,9 @@ import numpy as np
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate.classes import ModelClasses, first_conflict, read_classes
 from trt_pipeline.evaluate.labels.pairing import mirrors, pair_by_name
-from trt_pipeline.evaluate.labels.reader import LabelReader, Labels, photo_samples
+from trt_pipeline.evaluate.labels.reader import LabelReader, Labels
 from trt_pipeline.inputs.image.files import list_images
+from trt_pipeline.inputs.image.kind import photo_samples
 from trt_pipeline.inputs.source import Sample
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.shapes import Array
@@ -60,7 +61,7 @@ def _read_labels(options: EvaluateOptions, classes: ModelClasses) -> Labels:
         warnings.append(f"ignored {counted(len(stray), 'label file')} with no photo, such as {stray[0].name}.")
     if bare := [photo for photo in photos if photo not in paired]:
         warnings.append(f"took {counted(len(bare), 'photo')} with no label file, such as {bare[0].name}, as empty.")
-    return Labels(photo_samples(photos), truth, warnings)
+    return Labels(photo_samples(photos, options.images), truth, warnings)
 
 
 def _pair(folder: Path, files: Sequence[Path], photos: Sequence[Path]) -> dict[Path, Path]:

@@ -7,39 +7,22 @@ from typing import Any, Literal
 from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.image.options import ImageOptions, ModelImageOptions, per_channel
 from trt_pipeline.inputs.image.plan import Preprocessing
-from trt_pipeline.records.surgery import PixelInput
 from trt_pipeline.shapes import TensorSpec
 
 
-def image_channels(spec: TensorSpec) -> tuple[Literal["nchw", "nhwc"], int] | None:
-    """The layout and the number of channels, if the input has the shape and the type of images."""
-    if len(spec.shape) < 3 or not (spec.dtype == "uint8" or "float" in spec.dtype):
-        return None
-    first, _, last = spec.shape[-3:]
-    channels = first if first in (1, 3) and len(spec.shape) > 3 else last if last in (1, 3) else first
-    return ("nchw" if channels == first else "nhwc", channels) if channels in (1, 3) else None
-
-
 def choose_preprocessing(
-    spec: TensorSpec, recipe: ImageOptions, model: ModelImageOptions | None = None, pixels: PixelInput | None = None
+    spec: TensorSpec,
+    recipe: ImageOptions,
+    model: ModelImageOptions | None = None,
+    layout: Literal["nchw", "nhwc"] = "nchw",
 ) -> Preprocessing | None:
-    """`None` if the input does not take images. `pixels` is what a pass has made of the input."""
-    if (found := image_channels(spec)) is None:
+    """`None` if the input has neither one channel nor three in this layout."""
+    if len(spec.shape) < 3 or (channels := spec.shape[-3 if layout == "nchw" else -1]) not in (1, 3):
         return None
-    (layout, channels), model = found, model or ModelImageOptions()
-    if len(model.figures("rgb")["mean"]) not in (1, channels):  # it is about another input
-        model = ModelImageOptions()
+    model = model or ModelImageOptions()
     geometry, pixel_range = _geometry(recipe, model), recipe.pixel_range
-    if pixels and pixels.frames:  # the engine does all that the options say, and a picture only has to become a frame
-        geometry = {
-            "resize": geometry["resize"],
-            "pad_value": geometry["pad_value"],
-            "in_engine": pixels.frames,
-            "maps_back": pixels.maps_back,
-        }
-        recipe = ImageOptions()
-    order = recipe.channel_order or (pixels or model).channel_order or "rgb"
-    values = _values(recipe, _default_values(model, order, spec, pixels), order)
+    order = recipe.channel_order or model.channel_order or "rgb"
+    values = _values(recipe, _default_values(model, order, spec), order)
     for name in ("mean", "std"):
         if len(values[name]) not in (1, channels):
             message = f'{name} has {len(values[name])} values, but "{spec.name}" has {channels} channels.'
@@ -77,10 +60,10 @@ def _geometry(recipe: ImageOptions, model: ModelImageOptions) -> dict[str, Any]:
     }
 
 
-def _default_values(model: ModelImageOptions, order: str, spec: TensorSpec, pixels: PixelInput | None) -> ImageOptions:
+def _default_values(model: ModelImageOptions, order: str, spec: TensorSpec) -> ImageOptions:
     if spec.dtype == "uint8":
         return ImageOptions(scale=1)
-    return ImageOptions(scale=model.scale or (pixels.scale if pixels else 1 / 255), **model.figures(order))
+    return ImageOptions(scale=model.scale or 1 / 255, **model.figures(order))
 
 
 def _values(recipe: ImageOptions, default: ImageOptions, order: str) -> dict[str, Any]:

@@ -93,6 +93,11 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in _FORMATS
 
 
+def holds_images(path: Path) -> bool:
+    """Whether it is an image, or a folder with one in it or below it."""
+    return any(_images_below(path, frozenset(), lambda what, remedy: None)) if path.is_dir() else is_image(path)
+
+
 def read_image(path: Path, pixel_range: PixelRange | None = None) -> Image.Image:
     """The picture as a viewer shows it: upright, 8-bit RGB, with any transparency over white."""
     with _opened(path) as opened:

@@ -2,74 +2,102 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.image import Placement, Preprocessing
-from trt_pipeline.inputs.image.files import PixelRange, read_image, require_full_depth
+from trt_pipeline.inputs.image.files import PixelRange, image_size, read_image, require_full_depth
+from trt_pipeline.inputs.image.settings import ImageSettings
 from trt_pipeline.inputs.source import Batch, Sample, Source
-from trt_pipeline.shapes import Array, Profile, Shape, TensorSpec
-from trt_pipeline.text import printable
+from trt_pipeline.shapes import Array, Profile, Shape
 
 
 @dataclass(frozen=True)
 class ImageSource(Source):
-    """Each file is read when a batch needs it, and goes to every input in `preprocessing`."""
+    """Each file is read when a batch needs it, and goes to every input in `settings`."""
 
-    paths: Sequence[Path]
-    preprocessing: Mapping[str, Preprocessing]
-    specs: Sequence[TensorSpec]
-    #: Ids and labels are relative to this. Without it, an id is the path as given.
-    root: Path | None = None
-    #: Whether an image that comes again in a batch is mirrored or zoomed, so that no two rows are equal.
-    vary_repeats: bool = field(default=False, kw_only=True)
+    photos: Sequence[Sample]
+    settings: Mapping[str, ImageSettings]
+    dtypes: Mapping[str, str]
 
-    def __post_init__(self) -> None:
-        if self.root and self._pixel_range is None:  # a whole data set, where a single photo may just be dark
-            require_full_depth(self.paths)
-
-    @property
-    def _pixel_range(self) -> PixelRange | None:
-        return next((plan.pixel_range for plan in self.preprocessing.values()), None)
+    varies_repeats = True
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.photos)
 
     @property
     def inputs(self) -> list[str]:
-        return list(self.preprocessing)
+        return list(self.settings)
 
     def sample(self, index: int) -> Sample:
-        path = self.paths[index]
-        if self.root is None:
-            return Sample(printable(str(path)), path=path)
-        below = path.relative_to(self.root)
-        return Sample(printable(below.as_posix()), printable(below.parts[0]) if len(below.parts) > 1 else None, path)
+        return self.photos[index]
 
     def rows(self, shapes: Mapping[str, Shape]) -> int:
         """A clip takes an image for each of its frames."""
         return max(math.prod(shapes[name][:-3]) for name in self.inputs) or 1
 
     def shapes_for(self, indices: Sequence[int], profile: Profile) -> dict[str, Shape]:
-        shapes = super().shapes_for(indices, profile)
-        return {name: shape if len(shape) == 4 else profile[name].opt for name, shape in shapes.items()}
+        if clip := next((name for name in self.inputs if len(profile[name].opt) > 4), None):
+            raise InputError(f'"{clip}" takes clips, and not single images. Give its inputs as npz.')
+        size, batched = self._own_size(indices[0], profile), super().shapes_for(indices, profile)
+        return {
+            name: settings.shape(batched[name] if len(batched[name]) == 4 else profile[name].opt, size)
+            for name, settings in self.settings.items()
+        }
+
+    def resizes(self, index: int, profile: Profile) -> bool:
+        return self._own_size(index, profile) is None
+
+    def alike(self, indices: Sequence[int], profile: Profile) -> int:
+        _, first_run = next(itertools.groupby(indices, lambda index: self._own_size(index, profile)))
+        return len(list(first_run))
 
     def read(self, indices: Sequence[int], shapes: Mapping[str, Shape]) -> Batch:
-        feeds = {spec.name: np.empty(shapes[spec.name], spec.dtype) for spec in self.specs if spec.name in self.inputs}
+        feeds = {name: np.empty(shapes[name], dtype) for name, dtype in self.dtypes.items()}
+        plans = {name: one.preprocessing for name, one in self.settings.items() if one.preprocessing}
         samples, seen = [], Counter[int]()
         for row in range(self.rows(shapes)):
             index = indices[row % len(indices)]
-            image = _vary(read_image(self.paths[index], self._pixel_range), seen[index] if self.vary_repeats else 0)
+            image = _vary(read_image(self._path(index), self._pixel_range), seen[index])
             seen[index] += 1
-            placements = [_fill(feeds[name], row, image, plan) for name, plan in self.preprocessing.items()]
-            samples.append(replace(self.sample(index), placement=placements[0]))
+            placements = [_fill(feeds[name], row, image, plan) for name, plan in plans.items()]
+            samples.append(replace(self.photos[index], placement=placements[0]))
         return Batch(samples, feeds)
+
+    def require_readable(self) -> None:
+        if self._pixel_range is None:  # a single photo may just be dark
+            require_full_depth(map(self._path, range(len(self))))
+
+    def warnings(self) -> list[str]:
+        return list({str(one.expects["caveat"]) for one in self.settings.values() if "caveat" in one.expects})
+
+    @property
+    def _pixel_range(self) -> PixelRange | None:
+        return next(one.preprocessing.pixel_range for one in self.settings.values() if one.preprocessing)
+
+    def _path(self, index: int) -> Path:
+        path = self.photos[index].path
+        assert path
+        return path
+
+    def _own_size(self, index: int, profile: Profile) -> tuple[int, int] | None:
+        """The photo's height and width, if every input takes it as it is."""
+        if not all(settings.stride for settings in self.settings.values()):
+            return None
+        size = image_size(self._path(index))[::-1]
+        for name, settings in self.settings.items():
+            admitted = profile[name].admits(settings.shape(profile[name].opt, size))
+            if not admitted or any(side % (settings.stride or 1) for side in size):
+                return None
+        return size
 
 
 def _fill(batch: Array, row: int, image: Image.Image, plan: Preprocessing) -> Placement | None:

@@ -11,14 +11,17 @@ from pydantic import model_validator
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder, Value
-from trt_pipeline.graph.lookups import specs, static_size
+from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.image import Preprocessing, nodes
 from trt_pipeline.inputs.image.options import Deviation, Mean, ModelImageOptions, Order, Scale, per_channel
-from trt_pipeline.inputs.metadata import image_config, set_image_config
-from trt_pipeline.records.surgery import Outcome, PixelInput, Rewrite
+from trt_pipeline.inputs.image.settings import ImageSettings
+from trt_pipeline.inputs.metadata import set_image_config
+from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.signature.channels import channel_axis
+from trt_pipeline.signature.passes import as_image
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.surgery.editing import evaluate_if_fed, evaluate_rest, rewire
 from trt_pipeline.surgery.pixel_paths import gains, image_inputs
@@ -95,34 +98,50 @@ class Details(Record):
 
 
 def apply(model: Model, options: NormalizeInputOptions, context: Context) -> Outcome:
-    g = Builder(model, "normalize_input")
-    targets = [model.tensor(options.after)] if options.after else image_inputs(model, options.input)
+    g, signature = Builder(model, "normalize_input"), context.signature
+    targets = [model.tensor(options.after)] if options.after else image_inputs(model, signature, options.input)
     fed = {name: gain for target in targets for name, gain in gains(model, target).items()}
+    meanings = {name: as_image(model, signature, context.samples, name) for name in fed}
+    images = {name: found for name, meaning in meanings.items() if (found := ImageSettings.of(meaning))}
+    config = next((found.config for found in images.values()), ModelImageOptions())
     as_bytes = options.dtype == "uint8" or any(
         model.tensor(name).dtype == np.uint8 and gain >= _DIVIDES for name, gain in fed.items()
     )
-    details, order, notes = _arithmetic(model, options, as_bytes)
-    pixel_inputs = {name: _pixels(name, gain, details, order, as_bytes) for name, gain in fed.items()}
+    details, order, notes = _arithmetic(config, options, as_bytes)
     if not fed:
         notes.append(f'the graph computes "{options.after}" from its inputs, so samples says how those are scaled')
-    sites = {tensor.name: _insert(g, tensor, options, details) for tensor in targets}
-    if len(pixel_inputs) == 1 and (config := image_config(model.metadata)):
-        set_image_config(model, _left_to_the_caller(config, next(iter(pixel_inputs.values())), details))
+    scales = {name: _pixel_scale(name, fed[name], one.config, details, as_bytes) for name, one in images.items()}
+    sites = {tensor.name: _insert(g, tensor, options, details, images.get(tensor.name)) for tensor in targets}
+
+    inputs = {}
+    for name, before in images.items():
+        left = _left_to_the_caller(before.config, scales[name], order, details)
+        settings = before.model_copy(update={"layout": options.layout or before.layout})
+        because = meanings[name].because
+        if as_bytes or details.scale != 1 or details.standardises:
+            settings = settings.prepared(specs([model.tensor(name)])[0], context.samples.image_options, left)
+            because = "normalize_input has moved its normalisation into the graph"
+        else:
+            settings = settings.rearranged(order, context.samples.channel_order)
+        inputs[name] = settings.meaning(meanings[name], because)
+        if len(images) == 1 and before.expects:
+            set_image_config(model, left)
     return Outcome(
         rewrote=[Rewrite(node=name, description="normalised it in the graph") for name in sites],
         notes=notes,
         details=details.model_copy(update={"tensors": sites}).model_dump(),
-        pixel_inputs=pixel_inputs,
+        inputs=inputs,
     )
 
 
-def _arithmetic(model: Model, options: NormalizeInputOptions, as_bytes: bool) -> tuple[Details, Order, list[str]]:
+def _arithmetic(
+    config: ModelImageOptions, options: NormalizeInputOptions, as_bytes: bool
+) -> tuple[Details, Order, list[str]]:
     """What to compute, the order of the channels that the engine is given, and where the figures came from."""
-    config = image_config(model.metadata)
-    trained = options.model_channel_order or (config and config.channel_order) or "rgb"
+    trained = options.model_channel_order or config.channel_order or "rgb"
     scale, mean, std, notes = options.scale, options.mean, options.std, []
     # A uint8 input cannot hold standardised pixels, so what the model needs has to happen here.
-    if config and not (mean or std or options.after) and (as_bytes or options.says_nothing):
+    if config.normalises and not (mean or std or options.after) and (as_bytes or options.says_nothing):
         scale, mean, std = scale or config.scale, config.mean, config.std
         notes.append(f"took the figures that were not given from {config.origin}")
     details = Details(
@@ -140,36 +159,41 @@ def _arithmetic(model: Model, options: NormalizeInputOptions, as_bytes: bool) ->
     return details, options.channel_order or trained, notes
 
 
-def _pixels(name: str, gain: float, details: Details, order: Order, as_bytes: bool) -> PixelInput:
-    """What the input takes, given that the graph multiplies it by `gain` before the normalisation."""
-    if gain < _DIVIDES and details.scale < _DIVIDES:
+def _pixel_scale(name: str, gain: float, config: ModelImageOptions, details: Details, as_bytes: bool) -> float:
+    """What the caller multiplies pixels by, given that the graph multiplies by `gain` before the normalisation."""
+    if details.scale < _DIVIDES and (gain < _DIVIDES or (config.scale or 0) > _DIVIDES):
         raise InputError(
-            f'the graph already multiplies "{name}" by {gain:.4g} before this tensor, so scale would divide the '
-            "pixels a second time. Remove scale.",
+            f'the graph already takes "{name}" from 0 to 255, so scale would divide the pixels a second time. '
+            "Remove scale.",
             key=("scale",),
         )
-    # Any of these shows that the input runs to 255. Otherwise it still runs from 0 to 1.
+    # Any of these shows that the input runs to 255. Otherwise it still runs as it did.
     whole = as_bytes or gain * details.scale < _DIVIDES or max(*details.mean, *details.std) > max(gain, 1)
-    return PixelInput(scale=1 if whole else 1 / 255, channel_order=order)
+    return 1 if whole else 1 / 255 if details.standardises else config.scale or 1 / 255
 
 
-def _left_to_the_caller(config: ModelImageOptions, pixels: PixelInput, details: Details) -> ModelImageOptions:
+def _left_to_the_caller(config: ModelImageOptions, scale: float, order: Order, details: Details) -> ModelImageOptions:
     """The model's preprocessing, less what its graph now does."""
-    figures = config.figures(pixels.channel_order)
+    figures = config.figures(order)
     if config.standardises and not details.standardises:
         scale = (config.scale or 1 / 255) / details.scale
         figures["mean"] = [value / details.scale for value in figures["mean"]]
     else:
-        scale, figures = pixels.scale, dict.fromkeys(figures)
-    return config.model_copy(update={"scale": scale, **figures, "channel_order": pixels.channel_order})
+        figures = dict.fromkeys(figures)
+    return config.model_copy(update={"scale": scale, **figures, "channel_order": order})
 
 
-def _insert(g: Builder, tensor: gs.Tensor, options: NormalizeInputOptions, details: Details) -> Site:
+def _insert(
+    g: Builder, tensor: gs.Tensor, options: NormalizeInputOptions, details: Details, image: ImageSettings | None
+) -> Site:
     if tensor.shape is None or tensor.dtype is None or np.dtype(tensor.dtype).kind != "f":
         raise InputError(f"needs a float tensor of known rank, but got {specs([tensor])[0]}.")
     if any(tensor is output for output in g.model.graph.outputs):
         raise InputError(f'"{tensor.name}" is an output of the model. Name a tensor that its layers read.')
-    axis = _channel_axis(tensor, options, details.channels)
+    stated = options.channel_axis
+    if stated is None and image and len(tensor.shape) <= 4:
+        stated = -3 if image.layout == "nchw" else -1
+    axis = channel_axis(tensor, stated, details.channels, must_be_sure=bool(details.channels or options.layout))
     order = _outer_order(len(tensor.shape), axis, options.layout)
     site = Site(channel_axis=axis, order=order, dtype=np.dtype(tensor.dtype).name)
     consumers, dtype, shape = list(tensor.outputs), tensor.dtype, list(tensor.shape)
@@ -190,31 +214,6 @@ def _normalise(x: Value, site: Site, details: Details) -> Value:
     if details.swaps:
         x = nodes.swap_red_and_blue(x, site.channel_axis, details.channels or 3)
     return nodes.normalise(details.plan, x, axes_after_channels=len(site.order) - site.channel_axis - 1)
-
-
-def _channel_axis(tensor: gs.Tensor, options: NormalizeInputOptions, channels: int | None) -> int:
-    rank, described = len(tensor.shape), specs([tensor])[0]
-    if options.channel_axis is None:
-        # Video is [B,C,T,H,W], [B,T,C,H,W] or [B,T,H,W,C].
-        places = list(dict.fromkeys([1, rank - 3, rank - 1] if rank > 3 else range(rank)))
-    elif -rank <= options.channel_axis < rank:
-        places = [options.channel_axis % rank]
-    else:
-        raise InputError(f"{described} has no axis {options.channel_axis}.", key=("channel_axis",))
-    for sizes in [(channels,)] if channels else [(3,), (1, 2, 4)]:
-        fitting = [axis for axis in places if static_size(tensor, axis) in sizes]
-        if len(fitting) > 1 and rank == 5 and (channels or options.layout):
-            raise InputError(
-                f"the channels of {described} could be on axis {fitting[0]} or {fitting[1]}. Set channel_axis."
-            )
-        if fitting:
-            return fitting[0]
-    if not channels or static_size(tensor, places[0]) is None:
-        return places[0]
-    raise InputError(
-        f"the options are for {channels} channels, which {described} does not have. "
-        "Correct mean, std or channel_order, or set channel_axis."
-    )
 
 
 def _outer_order(rank: int, axis: int, layout: str | None) -> list[int]:

@@ -15,12 +15,14 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.image import Placement, Preprocessing, nodes
-from trt_pipeline.inputs.image.choice import choose_preprocessing
-from trt_pipeline.inputs.image.options import ModelImageOptions, Order
-from trt_pipeline.inputs.metadata import image_config, set_image_config
-from trt_pipeline.records.surgery import Outcome, PixelInput, Rewrite
+from trt_pipeline.inputs.image.options import ImageOptions, ModelImageOptions, Order
+from trt_pipeline.inputs.image.settings import ImageSettings
+from trt_pipeline.inputs.metadata import set_image_config
+from trt_pipeline.records.signature import InputMeaning
+from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase, Record
-from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.shapes import Array, Tensors, TensorSpec
+from trt_pipeline.signature.passes import as_image
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.surgery.detection.frame_coordinates import FrameCoordinates
 from trt_pipeline.surgery.editing import rewire
@@ -52,8 +54,11 @@ class Details(Record):
 
 
 def apply(model: Model, options: ResizeInputOptions, context: Context) -> Outcome:
-    tensor, config = _input(model, options), image_config(model.metadata)
-    plan, notes = _plan(tensor, config, context)
+    tensor = image_inputs(model, context.signature, options.input)[0]
+    if specs([tensor])[0].shape[1:] == (-1, -1, -1):  # as Hugging Face's exporter leaves it
+        tensor.shape[1] = 3
+    meaning = as_image(model, context.signature, context.samples, tensor.name)
+    plan, config, notes = _plan(specs([tensor])[0], ImageSettings.of(meaning), context.samples.image_options)
     placement = plan.place(options.frame[::-1], _canvas(tensor, plan, options, config))
     details = Details(
         input=tensor.name,
@@ -70,7 +75,6 @@ def apply(model: Model, options: ResizeInputOptions, context: Context) -> Outcom
         notes.append("no earlier pass gives detections, so any coordinates stay in the model's own pixels")
     frames = ModelImageOptions(resize=plan.resize, pad_value=plan.pad_value, channel_order=options.channel_order)
     set_image_config(model, frames)
-    pixels = PixelInput(channel_order=options.channel_order, frames=placement, maps_back=bool(details.coordinates))
     (width, height), (x, y) = placement.resized, placement.offset
     description = f"takes frames, which become {width}x{height} at ({x}, {y}) in the model's input"
     return Outcome(
@@ -80,45 +84,51 @@ def apply(model: Model, options: ResizeInputOptions, context: Context) -> Outcom
         details=details.model_dump(mode="json"),
         exact_outputs=details.coordinates.outputs if details.coordinates else [],
         detections=details.coordinates.moved_layout if details.coordinates else None,
-        pixel_inputs={tensor.name: pixels},
+        inputs={tensor.name: _frames(specs([tensor])[0], meaning, frames, details)},
     )
 
 
-def _input(model: Model, options: ResizeInputOptions) -> gs.Tensor:
-    of_bytes = [spec.name for spec in specs(model.graph.inputs) if spec.dtype == "uint8" and len(spec.shape) == 4]
-    return image_inputs(model, options.input or (of_bytes if len(of_bytes) == 1 else None))[0]
-
-
-def _plan(tensor: gs.Tensor, config: ModelImageOptions | None, context: Context) -> tuple[Preprocessing, list[str]]:
-    spec, pixels = specs([tensor])[0], context.signature.pixel_inputs.get(tensor.name)
-    if pixels and pixels.frames:
-        raise InputError(f'"{spec.name}" already takes frames. List the pass once.')
-    if len(spec.shape) == 4 and spec.shape[1:] == (-1, -1, -1):  # as Hugging Face's exporter leaves it
-        tensor.shape[1], spec = 3, spec.model_copy(update={"shape": (spec.shape[0], 3, -1, -1)})
-    plan = choose_preprocessing(spec, context.images, config, pixels) if len(spec.shape) == 4 else None
-    if plan is None:
+def _plan(
+    spec: TensorSpec, image: ImageSettings | None, recipe: ImageOptions
+) -> tuple[Preprocessing, ModelImageOptions, list[str]]:
+    if image is None or len(spec.shape) != 4:
         raise InputError(f"needs an input of shape [B,C,H,W] or [B,H,W,C] with 1 or 3 channels, but got {spec}.")
-    if context.images.antialias or context.images.interpolation not in (None, "bilinear"):
+    config, notes = image.config, []
+    config.require_settled(recipe)
+    plan = image.preprocessing or image.prepared(spec, recipe, config).preprocessing
+    assert plan
+    if plan.in_engine:
+        raise InputError(f'"{spec.name}" already takes frames. List the pass once.')
+    if recipe.antialias or recipe.interpolation not in (None, "bilinear"):
         raise InputError(
             "the engine resizes as OpenCV's bilinear does, without antialiasing. "
             "Remove interpolation and antialias from samples, or resize outside the engine."
         )
-    notes = []
-    if config:
-        config.require_settled(context.images)
-    if config and plan.antialias:
+    if config.resize and plan.antialias:
         notes.append(
             f"{config.origin or 'the model'} asks for an antialiased {plan.interpolation} resize, and the engine's "
             "is OpenCV's bilinear. evaluate shows what that costs"
         )
-    return plan.for_engine(), notes
+    return plan.for_engine(), config, notes
+
+
+def _frames(spec: TensorSpec, before: InputMeaning, config: ModelImageOptions, details: Details) -> InputMeaning:
+    """The engine does all that the recipe's keys say, so a photo only has to become a frame."""
+    recipe = ImageOptions(pixel_range=details.preprocessing.pixel_range)
+    settings = ImageSettings(layout="nhwc", channels=3).prepared(spec, recipe, config)
+    assert settings.preprocessing
+    plan = settings.preprocessing.model_copy(
+        update={"in_engine": details.placement, "maps_back": bool(details.coordinates)}
+    )
+    because = f"resize_input takes frames. For the model itself, {before.because}"
+    return settings.model_copy(update={"preprocessing": plan}).meaning(before, because)
 
 
 def _canvas(
-    tensor: gs.Tensor, plan: Preprocessing, options: ResizeInputOptions, config: ModelImageOptions | None
+    tensor: gs.Tensor, plan: Preprocessing, options: ResizeInputOptions, config: ModelImageOptions
 ) -> tuple[int, int]:
     spec = specs([tensor])[0]
-    own, wanted = plan.canvas(spec.shape), (options.size or (config and config.size) or (-1, -1))[::-1]
+    own, wanted = plan.canvas(spec.shape), (options.size or config.size or (-1, -1))[::-1]
     width, height = (side if side != -1 else other for side, other in zip(own, wanted, strict=True))
     if -1 in (width, height):
         raise InputError(f"{spec} takes any size. Say which to resize to, as in size: [640, 640].")

@@ -1,0 +1,32 @@
+"""The kinds of input. An npz file is none of them: its arrays feed inputs of any kind."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.image import kind as image
+from trt_pipeline.inputs.kind import DerivedKind, FileKind
+from trt_pipeline.inputs.options import SampleOptions
+from trt_pipeline.inputs.text import kind as text
+
+FILE_KINDS: dict[str, FileKind] = {kind.key: kind for kind in (image.KIND, text.KIND)}
+_DERIVED: tuple[DerivedKind, ...] = ()
+DERIVED_KINDS = {kind.name: kind for kind in _DERIVED}
+
+
+def named_files(options: SampleOptions) -> dict[str, Path]:
+    """The files and folders that the recipe names, but for its npz, by their keys."""
+    return {key: path for key in FILE_KINDS if (path := getattr(options, key))}
+
+
+def samples_key(path: Path) -> str:
+    """The key under `samples` for a file or a folder, by what it holds."""
+    if key := next((key for key, kind in FILE_KINDS.items() if kind.matches(path)), None):
+        return key
+    if not path.is_dir():
+        return "npz"
+    endings = sorted({file.suffix.lower() for file in path.iterdir() if file.is_file()} - {""})
+    holds = f"holds {', '.join(endings[:4])} files, which cannot be read as samples" if endings else "has no samples"
+    known = ", ".join(kind.description for kind in FILE_KINDS.values())
+    raise InputError(f"{path} {holds}. Name {known} or an npz file with the model's inputs.")

@@ -30,8 +30,7 @@ from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import run_passes
-from trt_pipeline.surgery.passes.fuse_attention import survey as survey_attentions
-from trt_pipeline.surgery.passes.fuse_layer_norm import survey as survey_norms
+from trt_pipeline.surgery.fusion.rewriting import dry_run
 from trt_pipeline.surgery.registry import Step
 
 LIMIT = 1e-4
@@ -63,8 +62,8 @@ def cases(folder: Path, patterns: list[str]) -> Iterator[Case]:
 
 
 def fuse(original: Model, target: str) -> tuple[Model, list[PassRecord]]:
-    model, surveys = original.copy(), {"fuse_layer_norm": survey_norms, "fuse_attention": survey_attentions}
-    steps = [Step.of(name, target=target, expect=len(look(model, target).rewrote)) for name, look in surveys.items()]
+    model, names = original.copy(), ("fuse_layer_norm", "fuse_attention")
+    steps = [Step.of(name, target=target, expect=len(dry_run(name, model, target).rewrote)) for name in names]
     return model, run_passes(model, steps, Context()).records
 
 

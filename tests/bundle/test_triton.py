@@ -40,7 +40,8 @@ def built(tmp_path_factory):
     pytest.importorskip("tensorrt_rtx")
     weights = {"w": np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)}
     folder = tmp_path_factory.mktemp("triton")
-    return make_bundle(folder, CLASSIFIER, weights, name="pets", profiles=[ranges((1, 4))], build={"backend": "rtx"})
+    recipe = {"profiles": [ranges((1, 4))], "check": {"kinds": {"scores": "classes"}}, "build": {"backend": "rtx"}}
+    return make_bundle(folder, CLASSIFIER, weights, name="pets", **recipe)
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ import pytest
 
 from tests.doubles import cuda
 from trt_pipeline import host
-from trt_pipeline.inputs.cases import batch_size
 from trt_pipeline.records.engine import Gpu
 
 #: Overrides for `run` that keep a pretend benchmark short.
@@ -28,7 +27,7 @@ class PretendGpu(cuda.Device):
         super().__init__()
         self.info = Gpu(name="Pretend GPU", architecture="sm_89", cuda_driver="13.0")
         #: The time of one run, from its input shapes. A run outside a CUDA graph takes `launch_penalty` times that.
-        self.latency_ms = lambda shapes: 40.0 + 10.0 * batch_size(shapes)
+        self.latency_ms = lambda shapes: 40.0 + 10.0 * (*max(shapes.values(), key=len), 1)[0]
         self.launch_penalty = 1.0
         #: Called with each graph that is loaded, to plant a fault in the engine.
         self.tamper = lambda model: None

@@ -9,7 +9,7 @@ import pytest
 from tests.command import trt_pipeline
 from tests.nightly.bundles import write_recipe
 from trt_pipeline import InputError, compare, load_recipe, open_bundle, run_suite
-from trt_pipeline.export import child
+from trt_pipeline.export import interpreter
 from trt_pipeline.export.naming import named_source
 
 
@@ -75,8 +75,8 @@ def test_an_exporter_gets_the_whole_url_and_keeps_none_of_its_secret(tmp_path, m
         "print(job := open(sys.argv[1]).read())\n"
         "pathlib.Path(sys.argv[2], 'result.json').write_text(job)"
     )
-    monkeypatch.setattr(child, "PROGRAM", tmp_path / "echo.py")
+    monkeypatch.setattr(interpreter, "PROGRAM", tmp_path / "echo.py")
     job = {"kwargs": {"url": "https://host/w.pt?sig=SECRET"}}
-    result = child.find_interpreter("torch", None).run("export", job, tmp_path / "kept", tmp_path)
+    result = interpreter.find_interpreter("torch", None).run("export", job, tmp_path / "kept", tmp_path)
     assert result["kwargs"] == job["kwargs"] and leaks(tmp_path / "kept") == []
     assert "https://host/w.pt" in (tmp_path / "kept/export.log").read_text()

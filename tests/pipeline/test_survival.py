@@ -41,7 +41,7 @@ def test_a_failed_write_loses_nothing(tiny, tmp_path, empty_cache):
     good = run(tiny, tmp_path / "out", until="precision")
 
     def no_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
 
     result = trt_pipeline("run", tiny, "-o", tmp_path / "out", "--until", "check", expect=3, preexec_fn=no_room)
     assert "File too large" in result.stderr and "cache" not in result.stderr.partition("error:")[2]

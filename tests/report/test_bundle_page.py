@@ -24,7 +24,9 @@ def page_of(folder):
 
 def test_the_verdict_comes_first_and_says_what_did_not_run(demo_bundle):
     page = page_of(demo_bundle.path)
-    assert " ".join(page.sections) == "verdict samples stages accuracy precision passes work engine speed origin"
+    assert (
+        " ".join(page.sections) == "verdict samples signature stages accuracy precision passes work engine speed origin"
+    )
     assert "not yet verified on a GPU" in page.sections["verdict"]
     assert "Not run: verify, bench" in page.sections["verdict"]
     assert "Not measured" in page.sections["speed"]

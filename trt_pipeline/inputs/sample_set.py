@@ -176,7 +176,7 @@ class SampleSet:
         raise InputError(self._beyond_profiles(first, profiles))
 
     def _shapes(self, numbers: Sequence[int], profile: Profile) -> dict[str, Shape]:
-        shapes = {}
+        shapes: dict[str, Shape] = {}
         for source in self.sources:
             shapes |= source.shapes_for([number % len(source) for number in numbers], profile)
         meanings = self.inputs.signature.inputs

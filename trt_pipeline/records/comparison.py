@@ -75,8 +75,6 @@ class OutputKind(Record):
     """Such as `tensor`, `classes`, `label_map`, `embedding` or `raw_head`."""
     suspected: str | None = None
     """A kind that the evidence suggests for a plain tensor. It is judged as one, and never answered as one."""
-    part_of: str | None = None
-    """The output whose task answers for this one too. By itself it is judged as a plain tensor."""
     batch_axis: int | None = None
     """The axis that counts samples, if one does."""
     settings: dict[str, JsonValue] = {}
@@ -89,7 +87,7 @@ class OutputKind(Record):
 
     @property
     def judged_as(self) -> str:
-        return "tensor" if self.part_of else self.suspected or self.kind
+        return self.suspected or self.kind
 
 
 class DetectionOutputs(Record):

@@ -35,11 +35,7 @@ def tasks_of(signature: Signature) -> list[Task]:
     """The tasks that read a model's answers. A later release's kind is handed over as a plain tensor."""
     plain = signature.judged_by(Criteria(default=Tolerance()))
     kinds = known_kinds()
-    singles = [
-        kinds.get(found.kind, Tensor)(name, plain.default, found)
-        for name, found in plain.kinds.items()
-        if not found.part_of
-    ]
+    singles = [kinds.get(found.kind, Tensor)(name, plain.default, found) for name, found in plain.kinds.items()]
     return [*declared_tasks(plain), *singles]
 
 

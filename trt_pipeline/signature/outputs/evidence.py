@@ -40,8 +40,6 @@ class Reading:
     because: str = ""
     #: What the kind's task needs to know.
     settings: dict[str, JsonValue] = field(default_factory=dict)
-    #: Other outputs that the same task reads, and that give no answer of their own.
-    parts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -28,14 +28,8 @@ def read_outputs(observed: Observed, stated: Mapping[str, str]) -> Signature:
     outputs = dict(signature.outputs)
     with np.errstate(all="ignore"):  # NaN is for the comparison to report
         evidence = {name: Evidence(name, observed) for name in singles}
-        chosen = {
-            name: _as_stated(one, stated[name]) if name in stated else _decide(one) for name, one in evidence.items()
-        }
-        outputs |= {name: _meaning(evidence[name], *choice) for name, choice in chosen.items()}
-    for name, (kind, reading) in chosen.items():
-        for part in reading.parts if reading.support > Support.SUGGESTED else ():
-            update = {"kind": kind, "suspected": None, "part_of": name, "because": reading.because, "settings": {}}
-            outputs[part] = outputs[part].model_copy(update=update)
+        for name, one in evidence.items():
+            outputs[name] = _meaning(one, *(_as_stated(one, stated[name]) if name in stated else _decide(one)))
     return with_detections_named(signature.model_copy(update={"outputs": outputs}))
 
 

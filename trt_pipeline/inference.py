@@ -24,6 +24,7 @@ from trt_pipeline.inputs.image.files import read_image
 from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.inputs.source import Sample
+from trt_pipeline.inputs.text.files import given_sentences
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.records.precision import TIMING_ONLY
@@ -53,11 +54,16 @@ class Result:
         return text or (self.sample.id if self.sample.path else f"{self.file}, {self.sample.id}")
 
     def lines(self) -> list[str]:
-        return [line for answer in self.answers.values() for line in answer.lines(self.names)]
+        lines = [line for answer in self.answers.values() for line in answer.lines(self.names)]
+        if whole := self.sample.truncated_from:
+            lines.append(f"truncated: the model read {len(self.sample.tokens or ())} of the text's {whole} tokens")
+        return lines
 
     def to_json(self) -> dict[str, JsonValue]:
         about = {"file": self.file, "text": self.sample.text, "text_pair": self.sample.pair, "picture": self.picture}
         found: dict[str, JsonValue] = {key: str(value) for key, value in about.items() if value}
+        if whole := self.sample.truncated_from:
+            found["truncated"] = {"tokens": whole, "read": len(self.sample.tokens or ())}
         others: dict[str, JsonValue] = {}
         for name, answer in self.answers.items():
             for key, value in answer.to_json(self.names).items():
@@ -75,22 +81,25 @@ def infer(
     inputs: str | Path | Iterable[str | Path] = (),
     *,
     text: str | Iterable[str] = (),
+    text_pair: str | Iterable[str] = (),
     output: str | Path | None = None,
     cpu: bool = False,
 ) -> list[dict[str, JsonValue]]:
     """One result for each photo, sentence or row of an npz, as `trt-pipeline infer --json` prints them.
 
-    `inputs` are files and folders, and `text` sentences. Photos are drawn into the folder `output`. The engine
-    runs if this host can run it and `cpu` is not set. Otherwise the final graph does, and a warning is logged.
+    `inputs` are files and folders, `text` sentences, and `text_pair` the second text of each. Photos are drawn into
+    the folder `output`. The engine runs if this host can run it and `cpu` is not set. Otherwise the final graph
+    does, and a warning is logged.
     """
-    return [result.to_json() for result in results(bundle, inputs, text=text, output=output, cpu=cpu)]
+    found = results(bundle, inputs, given_sentences(text, text_pair), output=output, cpu=cpu)
+    return [result.to_json() for result in found]
 
 
 def results(
     bundle: str | Path | Bundle,
     inputs: str | Path | Iterable[str | Path],
+    sentences: Sequence[Sample],
     *,
-    text: str | Iterable[str],
     output: str | Path | None,
     cpu: bool,
 ) -> Iterator[Result]:
@@ -99,7 +108,6 @@ def results(
     if opened.manifest.timing_only:
         _log.warning("%s", TIMING_ONLY)
     takes, tasks, names = bundle_inputs(opened), bundle_tasks(opened), opened.manifest.class_names or []
-    sentences = [Sample(line, text=line) for line in ([text] if isinstance(text, str) else text)]
     sets = open_arguments(takes, [inputs] if isinstance(inputs, str | Path) else list(inputs), sentences)
     pictures = _picture_paths([samples for _, samples in sets], Path(output).expanduser()) if output else {}
     done, total, profiles = 0, sum(len(samples) for _, samples in sets), bundle_profiles(opened)
@@ -111,7 +119,7 @@ def results(
                 for sample, row in zip(
                     batch.samples, rows_of(batch.feeds, run(batch.feeds), opened.batch_axes), strict=False
                 ):
-                    answers = {task.name: row.answer(task, sample.placement) for task in tasks}
+                    answers = {task.name: row.answer(task, sample) for task in tasks}
                     result = Result(sample.path or file, sample, answers, names)
                     yield _drawn(result, pictures[sample.path], takes) if sample.path in pictures else result
 
@@ -168,6 +176,8 @@ def _numbered(stem: str) -> Iterator[str]:
 
 def _drawn(result: Result, path: Path, takes: ModelInputs) -> Result:
     assert result.sample.path
+    if not any(answer.caption(result.names) for answer in result.answers.values()):
+        raise InputError("this model's outputs are plain tensors, which cannot be drawn. Leave out -o, and use --json.")
     picture = read_image(result.sample.path, takes.options.pixel_range)
     for answer in result.answers.values():
         picture = draw(picture, answer, result.names)

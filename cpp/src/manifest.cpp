@@ -187,7 +187,7 @@ void read(const Node& node, Meaning& meaning) {
 }
 
 void read(const Node& node, OutputKind& found) {
-  if (node["part_of"].value.is_null()) read(node["kind"], found.kind);
+  read(node["kind"], found.kind);
   if (found.kind == "tensor") read_if_present(node["suspected"], found.kind);
   read(node["column_axis"], found.column_axis);
   read_if_present(node["columns"], found.columns);

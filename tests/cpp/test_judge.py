@@ -10,10 +10,10 @@ from tests.bundle.editing import editing
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.oracle.nms import pairwise_iou
 from trt_pipeline.records.comparison import Criteria, DetectionOutputs, DetectionTolerance, OutputKind, Tolerance
-from trt_pipeline.tasks.detection.detections import CANDIDATES
 from trt_pipeline.tasks.outputs import compare_outputs
 from trt_pipeline.tasks.padding import is_mask, mask_name
 
+CANDIDATES = "<nms candidates>"
 pytestmark = pytest.mark.slow
 NAMES = {"counts": "counts", "boxes": "boxes", "scores": "scores", "classes": "classes"}
 THRESHOLD, OVERLAP, ROWS = 0.25, 0.45, 6

@@ -1,7 +1,8 @@
 """Signatures and criteria for arrays, as if a model had given them for a batch of images."""
 
+from trt_pipeline.inputs.image.settings import ImageSettings
 from trt_pipeline.records.comparison import Criteria
-from trt_pipeline.records.signature import OutputMeaning, Signature
+from trt_pipeline.records.signature import InputMeaning, OutputMeaning, Signature
 from trt_pipeline.signature.outputs.evidence import Observed
 from trt_pipeline.signature.outputs.reading import read_outputs
 from trt_pipeline.tasks.padding import is_mask
@@ -14,7 +15,9 @@ def signature_of(outputs, stated=None, batch_axis=0, **known):
         if not is_mask(name)
     }
     images = {"x": (len(next(iter(outputs.values()))), 3, 64, 64)}
-    observed = Observed(Signature(outputs=meanings), examples=[outputs], input_shapes=[images], **known)
+    image = InputMeaning(dtype="float32", shape=(-1, 3, 64, 64), batch_axis=0)
+    inputs = {"x": ImageSettings(layout="nchw", channels=3).meaning(image, "")}
+    observed = Observed(Signature(inputs=inputs, outputs=meanings), examples=[outputs], input_shapes=[images], **known)
     return read_outputs(observed, stated or {})
 
 

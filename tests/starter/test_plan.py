@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 from tests.graphs import parse
+from tests.signature.test_yolo_heads import CENTRES, CORNERS, EVEN, SPARSE
 from tests.surgery import own_nms
 from tests.surgery.passes import ints, noise
 from tests.surgery.random_graphs import RandomGraph
 from tests.surgery.test_combined_nms import graph as combined_graph
 from tests.surgery.test_convert_nms import plugin_graph
 from tests.surgery.test_nms_advice import FORMS, detector
-from tests.tasks.test_yolo_head import CENTRES, CORNERS, EVEN, SPARSE
+from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.starter.plan import plan_recipe
@@ -16,9 +17,17 @@ from trt_pipeline.starter.plan import plan_recipe
 RTX, CLASSIC = Backend(name="rtx", version="1.7.1.116"), Backend(name="tensorrt", version="10.16.0.0")
 
 
+def plan_for(model, backend=RTX, **samples):
+    return plan_recipe(model, backend, SampleOptions(**samples))
+
+
+def corners(plan, name):
+    return list(dict(plan.ranges.profile[name]).values())
+
+
 def passes(model, backend=RTX):
     """The suggested passes, with `#` before those that are commented out."""
-    return ["#" * (not step.active) + step.name for step in plan_recipe(model, backend).suggestions]
+    return ["#" * (not step.active) + step.name for step in plan_for(model, backend).suggestions]
 
 
 def head(channels, *, transpose=False, gain=32, offset=0, silent=(), names=None):
@@ -46,26 +55,26 @@ def head(channels, *, transpose=False, gain=32, offset=0, silent=(), names=None)
     [(True, 4, "v5", None), (True, 5, "v8", True), (False, 4, "v5", True), (False, None, "v8", None)],
 )
 def test_recognises_a_yolo_head_and_a_baked_batch(transpose, names, layout, transposed):
-    batch, split, nms = plan_recipe(head(9, transpose=transpose, names=names), RTX).suggestions
+    batch, split, nms = plan_for(head(9, transpose=transpose, names=names)).suggestions
     assert (batch.name, nms.name, nms.active) == ("dynamic_batch", "nms", True)
     assert (split.options["layout"], split.options.get("transposed")) == (layout, transposed)
 
 
 def test_names_the_key_if_nothing_shows_an_objectness():
-    _, split, nms = plan_recipe(head(9, transpose=True), RTX).suggestions
-    assert (split.active, nms.active, "set layout: v8" in split.why) == (False, False, True)
+    _, split, nms = plan_for(head(9, transpose=True)).suggestions
+    assert (split.active, nms.active, "other reading is layout: v8" in split.why) == (False, False, True)
 
 
 def test_reads_keypoints_from_the_metadata():
     model = head(9, names=1)
     model.header.metadata_props.add(key="kpt_shape", value="[2, 2]")
-    _, split, nms = plan_recipe(model, RTX).suggestions
+    _, split, nms = plan_for(model).suggestions
     assert (split.options["keypoint_shape"], nms.active) == ([2, 2], True)
 
 
 def with_samples(folder, model, **arrays):
     np.savez(folder / "samples.npz", **arrays)
-    return plan_recipe(model, RTX, samples=SampleOptions(npz=folder / "samples.npz"))
+    return plan_for(model, npz=folder / "samples.npz")
 
 
 @pytest.mark.parametrize(
@@ -96,9 +105,9 @@ def test_decodes_queries_without_nms(bias, activation):
         v=noise(12, 4) - noise(12, 4).mean(0),
         bias=np.float32(bias),
     )
-    (step,) = plan_recipe(model, RTX).suggestions
+    (step,) = plan_for(model).suggestions
     assert (step.name, step.active, step.options["image_size"]) == ("top_detections", bool(activation), [8, 16])
-    assert step.options["activation"] == activation or "Set activation" in step.why
+    assert step.options["activation"] == activation or "other reading is activation: sigmoid" in step.why
 
 
 @pytest.mark.parametrize(
@@ -113,12 +122,12 @@ def test_ranges_follow_the_size_of_the_samples(declared, shape, expected, tmp_pa
     plan = with_samples(
         tmp_path, parse(f"g (float[{declared}] x) => (float[{declared}] y) {{ y = Neg(x) }}"), x=noise(*shape)
     )
-    assert plan.ranges.shapes(plan.inputs[0]) == expected
+    assert corners(plan, "x") == expected
 
 
 def test_says_why_the_samples_could_not_be_used(tmp_path):
-    plan = with_samples(tmp_path, parse("g (float[N,4] x) => (float[N,4] y) { y = Neg(x) }"), x=noise(2, 5))
-    assert "has shape [2,5]" in plan.samples_problem
+    with pytest.raises(InputError, match=r"has shape \[2,5\]"):
+        with_samples(tmp_path, parse("g (float[N,4] x) => (float[N,4] y) { y = Neg(x) }"), x=noise(2, 5))
 
 
 def test_a_class_that_never_fires_is_still_a_class_but_labels_are_not_scores():
@@ -127,7 +136,7 @@ def test_a_class_that_never_fires_is_still_a_class_but_labels_are_not_scores():
 
 
 def test_leaves_channels_of_an_unknown_kind_to_the_user():
-    plan = plan_recipe(head(9, offset=-5), RTX)
+    plan = plan_for(head(9, offset=-5))
     assert [step.active for step in plan.suggestions] == [True, False, False]
     assert plan.suggestions[1].options["classes"] == 3
 
@@ -153,10 +162,11 @@ def test_recognises_each_nms_that_the_backend_cannot_build():
 
 
 def test_says_why_a_batch_stays_and_what_will_not_build():
-    plan = plan_recipe(parse("g (float[9,9] x, float idle) => (float y) { [culprit] y = Det(x) }"), RTX)
-    assert [step.name for step in plan.suggestions] == ["prune", "dynamic_batch"]
+    plan = plan_for(parse("g (float[9,9] x, float idle) => (float y) { [culprit] y = ReduceSum<keepdims=0>(x) }"))
+    assert [(step.name, step.options) for step in plan.suggestions] == [("prune", {}), ("dynamic_batch", None)]
     assert 'node "culprit"' in plan.suggestions[1].why
-    assert [refusal.node for refusal in plan.unsupported] == ["culprit"]
+    with pytest.raises(InputError, match='cannot build this graph:\nnode "culprit"'):
+        plan_for(parse("g (float[9,9] x) => (float y) { [culprit] y = Det(x) }"))
 
 
 def test_chooses_lengths_that_the_model_takes():
@@ -165,8 +175,7 @@ def test_chooses_lengths_that_the_model_takes():
         table=noise(40),
         zero=ints(0),
     )
-    ranges = plan_recipe(model, RTX).ranges
-    assert (ranges.batches, ranges.sizes, ranges.problem) == ((1, 4, 8), (8, 32, 32), "")
+    assert corners(plan_for(model), "x") == [(1, 8), (4, 32), (8, 32)]
 
 
 @pytest.mark.parametrize(
@@ -190,5 +199,5 @@ def test_picks_among_rounded_values(body, dtype, fp32, discrete, tmp_path):
 
 
 def test_starts_from_fp32_without_samples(tmp_path):
-    assert plan_recipe(head(9), RTX).why_fp32
+    assert plan_for(head(9)).why_fp32
     assert not with_samples(tmp_path, head(9), x=noise(2, 3, 32, 32)).why_fp32

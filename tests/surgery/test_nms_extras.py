@@ -59,7 +59,7 @@ def test_masks_at_any_input_size_and_with_no_metadata():
 
 def test_a_feature_map_beside_a_plain_head_is_not_taken_for_prototypes():
     edited = edit(v8(classes=9, masks=5), "yolo_split")
-    assert (edited.record.details["classes"], edited.model.graph.outputs[-1].name) == (9, "protos")
+    assert (edited.model.tensor("scores").shape[2], edited.model.graph.outputs[-1].name) == (9, "protos")
 
 
 def named(boxes, scores, options, **extras):

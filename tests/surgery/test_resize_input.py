@@ -89,7 +89,7 @@ def test_samples_of_any_size_become_frames(tmp_path):
     [
         ({}, [1, 2, 6, 7], [3, 0, 18, 12]),
         ({"y_first": True}, [2, 1, 7, 6], [0, 3, 12, 18]),
-        ({"normalised": True}, np.divide([1, 2, 6, 7], 12), [3, 0, 18, 12]),
+        ({"normalised": ("boxes",)}, np.divide([1, 2, 6, 7], 12), [3, 0, 18, 12]),
         ({"extras": {"angles": "scores"}}, [1, 2, 6, 7], [3, -3, 18, 12]),
         ({"extras": {"keypoints": "points"}}, [1, 2, 6, 7], [3, 0, 18, 12]),
     ],

@@ -24,7 +24,7 @@ def test_v5_multiplies_by_objectness():
     model = head_model("B,N,7")
     (record,) = split(model)
     outputs = run(model, x=np.array([[[10, 20, 4, 6, 0.5, 0.25, 1.0]]], np.float32))
-    assert record.details["layout"] == "v5"
+    assert record.details["head"]["objectness"]
     assert outputs["boxes"].tolist() == [[[8, 17, 12, 23]]]
     assert outputs["scores"].tolist() == [[[0.125, 0.5]]]
 
@@ -33,7 +33,7 @@ def test_v8_is_transposed_and_may_have_other_channels():
     model = head_model("B,7,N")
     (record,) = split(model, classes=2)
     outputs = run(model, x=np.array([[10, 20, 4, 6, 0.5, 0.25, -9]], np.float32)[..., None])
-    assert record.details["layout"] == "v8"
+    assert not record.details["head"]["objectness"]
     assert outputs["boxes"].tolist() == [[[8, 17, 12, 23]]]
     assert outputs["scores"].tolist() == [[[0.5, 0.25]]]
 
@@ -102,7 +102,7 @@ def test_the_reference_refuses_scores_that_are_not_probabilities():
     steps = [Step.of("yolo_split")]
     records = run_passes(head_model("B,N,384"), steps, Context()).records
     embeddings = np.random.default_rng(0).normal(size=(1, 9, 384)).astype(np.float32)
-    with pytest.raises(InputError, match="not a decoded YOLO v5 head"):
+    with pytest.raises(InputError, match="not from 0 to 1"):
         compose_reference(steps, records, lambda feeds, names: {"head": embeddings})({}, ["boxes", "scores"])
 
 
@@ -159,10 +159,10 @@ def with_angles(rows):
 @pytest.mark.parametrize(
     ("rows", "options", "metadata", "message"),
     [
-        (scene(), {}, {}, "its scores show no objectness. Set layout: v8 and transposed: true"),
-        (scene(objectness=True).transpose(0, 2, 1), {}, {}, "show an objectness. Set layout: v5"),
+        (scene(), {}, {}, "Set layout: v8, transposed: true"),
+        (scene(objectness=True).transpose(0, 2, 1), {}, {}, "an objectness and scores for 3 classes. Set layout: v5"),
         (scene(), {"layout": "v5"}, {"names": list("abc")}, "it is a v8 head"),
-        (as_corners(scene(objectness=True)), {"layout": "v5"}, {}, "seems to hold corners"),
+        (as_corners(scene(objectness=True)), {"layout": "v5"}, {}, "Set box_format: corners"),
         (with_angles(scene()), {"layout": "v8", "classes": 3}, {}, "may be an angle"),
         (scene(), {"layout": "v8", "extras": "masks"}, {}, "masks need one tensor of prototypes"),
         (scene(), {"layout": "v8", "extras": "keypoints"}, {}, "Set keypoint_shape"),

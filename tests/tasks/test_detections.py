@@ -4,7 +4,8 @@ import pytest
 from trt_pipeline.ops.nms.settings import FLAT_OUTPUTS, PADDED_OUTPUTS
 from trt_pipeline.oracle.nms import Detections, flatten, pad
 from trt_pipeline.records.comparison import DetectionOutputs, DetectionTolerance
-from trt_pipeline.tasks.detection.detections import CANDIDATES, compare_detections, pack_candidates
+from trt_pipeline.tasks.detection.candidates import Candidates
+from trt_pipeline.tasks.detection.detections import compare_detections
 
 CAT, DOG = (0, 0, 100, 100, 0.9, 0), (200, 0, 300, 100, 0.6, 1)
 ROWS = 3
@@ -76,7 +77,7 @@ def test_the_last_row_of_a_full_list_is_a_threshold_too():
 
 def test_a_tie_may_go_to_a_box_that_the_oracle_saw_but_not_to_any_other():
     runner_up, far_behind = (15, 0, 115, 100, 0.899, 0), (0, 15, 100, 115, 0.7, 0)
-    expected = outputs([CAT]) | {CANDIDATES: pack_candidates([image([CAT, runner_up, far_behind])], 8)}
+    expected = Candidates.of([image([CAT, runner_up, far_behind])], 8).beside(outputs([CAT]))
     assert compare(expected, outputs([(15, 0, 115, 100, 0.901, 0)])).passed
     assert not compare(expected, outputs([(-15, 0, 85, 100, 0.901, 0)])).passed
     assert not compare(expected, outputs([(0, 15, 100, 115, 0.9, 0)])).passed

@@ -10,9 +10,10 @@ from typing import Any
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.image.settings import ImageSettings
-from trt_pipeline.records.comparison import CANDIDATES, OutputKind
+from trt_pipeline.inputs.text.settings import with_role
+from trt_pipeline.records.comparison import OutputKind
 from trt_pipeline.records.signature import InputMeaning, OutputMeaning, Signature
-from trt_pipeline.shapes import Tensors, sample_count
+from trt_pipeline.shapes import Tensors
 
 Json = dict[str, Any]
 
@@ -42,7 +43,7 @@ def _golden_context(manifest: Json) -> None:
     """Its only tensor beside the outputs was the boxes that entered NMS."""
     for case in manifest["golden"]:
         if case.get("candidates"):
-            case.setdefault("context", {CANDIDATES: case["candidates"]})
+            case.setdefault("context", {"<nms candidates>": case["candidates"]})
 
 
 def with_signature(manifest: Manifest, file: Callable[[str], Path]) -> Manifest:
@@ -56,9 +57,10 @@ def _signature(manifest: Manifest, file: Callable[[str], Path]) -> Signature:
     """From the final graph and the golden files, as far as they are there, and from what the check had decided."""
     # Reading today's bundles needs neither ONNX nor the recognisers.
     from trt_pipeline.graph.io import load_model
+    from trt_pipeline.signature.evidence import InputEvidence
     from trt_pipeline.signature.outputs.evidence import Observed
-    from trt_pipeline.signature.outputs.reading import read_outputs, with_first_axes
-    from trt_pipeline.signature.reading import read_signature
+    from trt_pipeline.signature.outputs.reading import read_outputs
+    from trt_pipeline.signature.reading import signature_from
 
     assert manifest.check
     criteria, model = manifest.check.criteria, None
@@ -67,12 +69,11 @@ def _signature(manifest: Manifest, file: Callable[[str], Path]) -> Signature:
         model = load_model(file("graphs/surgery.onnx"))
     with suppress(InputError):
         cases = [case.read(file) for case in manifest.golden]
-    signature = _declared(manifest, read_signature(model) if model else Signature())
-    examples = [outputs for _, outputs in cases]
+    evidence = model and InputEvidence(model, fed=cases[0][0] if cases else None)
     observed = Observed(
-        with_first_axes(signature, examples, [sample_count(feeds, signature.batch_axes) for feeds, _ in cases]),
+        _declared(manifest, signature_from(evidence) if evidence else Signature()),
         model,
-        examples,
+        [outputs for _, outputs in cases],
         [{name: values.shape for name, values in feeds.items()} for feeds, _ in cases],
         classes=len(manifest.class_names or ()),
         labelled=manifest.evaluation is not None,
@@ -98,6 +99,9 @@ def _declared(manifest: Manifest, signature: Signature) -> Signature:
         plan = manifest.preprocessing[name]
         settings = ImageSettings(layout=plan.layout, channels=len(plan.mean), preprocessing=plan)
         inputs[name] = settings.meaning(inputs[name], "the manifest has its preprocessing")
+    for name, role in manifest.tokenization.inputs.items() if manifest.tokenization else ():
+        if name in inputs:
+            inputs[name] = with_role(inputs[name], role, "the manifest has its tokenization")
     detections = manifest.check.criteria.detections if outputs else None
     return signature.model_copy(update={"inputs": inputs, "outputs": outputs, "detections": detections})
 

@@ -79,11 +79,17 @@ class Reference:
     def signature(self) -> Signature:
         """The edited graph's, with what the samples' values add. The manifest stores this one."""
         check, examples = self.recipe.check, self._examples(self.expected)
+        cases = self.cheap_cases[: len(examples)]
+        # Only a batch with a detection shows the units of the boxes.
+        if (found := self.edits.signature.detections) and not any(one[found.boxes].any() for one in examples):
+            later = ((case, self.expected(case.feeds(self.samples))) for case in self.cases)
+            if first := next((pair for pair in later if pair[1][found.boxes].any()), None):
+                cases, examples = [*cases, first[0]], [*examples, first[1]]
         observed = Observed(
             self.edits.signature,
             self.load_edited(),
             examples,
-            [case.shapes for case in self.cheap_cases],
+            [case.shapes for case in cases],
             classes=len(self.class_names or ()),
             ranked=[name for name in self.outputs if check.limits_top_class(name)],
             labelled=self.recipe.evaluate is not None,

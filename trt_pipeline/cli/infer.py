@@ -17,6 +17,9 @@ def infer(
     text: Annotated[
         list[str] | None, typer.Option(metavar="SENTENCE", help="A sentence, even if it looks like a file's name.")
     ] = None,
+    text_pair: Annotated[
+        list[str] | None, typer.Option(metavar="SENTENCE", help="The second text for each --text, or several for one.")
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="DIR", help="Draw the results on copies of the photos.")
     ] = None,
@@ -30,9 +33,10 @@ def infer(
 
     from trt_pipeline.cli.display import showing_progress
     from trt_pipeline.inference import results
+    from trt_pipeline.inputs.text.files import given_sentences
     from trt_pipeline.text import printable
 
-    found = results(bundle, inputs or (), text=text or (), output=output, cpu=cpu)
+    found = results(bundle, inputs or (), given_sentences(text or (), text_pair or ()), output=output, cpu=cpu)
     if as_json:
         with showing_progress():
             listed = [result.to_json() for result in found]

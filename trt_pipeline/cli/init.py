@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import shlex
-import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -34,16 +35,21 @@ def init(
             help="A folder of images, an npz file, or a file of sentences. FP16 needs them.",
         ),
     ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Set a key under samples or build, as in samples.scale=1."),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a recipe that is already there.")] = False,
 ) -> None:
     """Write a commented recipe that fits a model."""
-    from trt_pipeline.engine.backends import preferred_backend
+    from trt_pipeline.engine.backends import assumed_backend
     from trt_pipeline.export.naming import named_source
     from trt_pipeline.export.options import SourceOptions
-    from trt_pipeline.inputs.options import SampleOptions
-    from trt_pipeline.records.surgery import by_reason
+    from trt_pipeline.pipeline.rehearsal import rehearse
+    from trt_pipeline.recipe.document import parse_document
+    from trt_pipeline.recipe.model import Recipe
     from trt_pipeline.starter.plan import plan_recipe
-    from trt_pipeline.starter.text import Source, recipe_text, samples_key
+    from trt_pipeline.starter.text import Source, recipe_text
     from trt_pipeline.storage import write_text
 
     kind, location = named_source(model)
@@ -52,25 +58,49 @@ def init(
     recipe = output or Path(f"{name}.yaml")
     if samples and not samples.exists():
         raise InputError(f"{samples} does not exist. Name a folder of images, an npz file or a file of sentences.")
-    options = SampleOptions.model_validate({samples_key(samples): samples}) if samples else None
+    stated = _stated(samples, overrides or [], recipe)
+
+    def parsed(text: str) -> Recipe:
+        return parse_document(text, "init").validate(Recipe, recipe.parent.resolve())
+
+    options = parsed(json.dumps({"source": {"onnx": "model.onnx"}, **stated}, ensure_ascii=False))
+    has_samples = any((options.samples.images, options.samples.text, options.samples.npz))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         loaded, files = _load(Path(location)) if local else (None, [])
         _require_free(recipe, [*files, *filter(None, [samples])], force=force)
         loaded = loaded or _export(kind, location, Path(scratch, "bundle"))
-        plan = plan_recipe(loaded, preferred_backend(), samples=options)
-    write_text(recipe, recipe_text(plan, Source(kind, location, loaded.metadata), recipe, samples))
+        backend, source = assumed_backend(options.build.backend), Source(kind, location, loaded.metadata)
+        try:
+            plan = plan_recipe(loaded, backend, options.samples, own_plugins=bool(options.build.plugins))
+            signature = rehearse(parsed(recipe_text(plan, source, recipe, stated)), has_samples=has_samples)
+        except InputError as error:
+            if error.key[:1] != ("samples",):
+                raise
+            raise InputError(f"{error}\nTo set a key under samples here, pass --set samples.KEY=VALUE.") from error
+    write_text(recipe, recipe_text(replace(plan, signature=signature), source, recipe, stated))
     for suggestion in plan.suggestions:
         if suggestion.why:
             print(f"{suggestion.name}{'' if suggestion.active else ' (left out)'}: {suggestion.why}")
     if plan.why_fp32:
         print(f"precision: fp32. {plan.why_fp32}")
-    if problem := plan.samples_problem:
-        print(f"warning: the samples could not be used, so seeded values chose this recipe. {problem}", file=sys.stderr)
-    if plan.ranges.problem:
-        print(f"warning: the model did not run on seeded inputs. {plan.ranges.problem}", file=sys.stderr)
-    for line in by_reason(plan.unsupported):
-        print(f"warning: the build will refuse {line}", file=sys.stderr)
-    print(f"Wrote {recipe}. Next: trt-pipeline run {shlex.quote(str(recipe))}")
+    lacking = "add samples to it, which a detector needs, and then " if signature.detections and not has_samples else ""
+    print(f"Wrote {recipe}. Next: {lacking}trt-pipeline run {shlex.quote(str(recipe))}")
+
+
+def _stated(samples: Path | None, overrides: list[str], recipe: Path) -> dict[str, Any]:
+    """The recipe's `samples` and `build` sections, as far as the command line gives them."""
+    from trt_pipeline.inputs.registry import samples_key
+    from trt_pipeline.recipe.document import Document
+    from trt_pipeline.recipe.overrides import apply_override
+    from trt_pipeline.starter.text import relative_path
+
+    files = {samples_key(samples): relative_path(samples, recipe)} if samples else {}
+    document = Document("init", {"samples": files, "build": {}})
+    for assignment in overrides:
+        if not assignment.startswith(("samples.", "build.")):
+            raise InputError("init's --set is for keys under samples and build. Edit the recipe for the others.")
+        apply_override(document, assignment)
+    return dict(document.data)
 
 
 def _require_free(recipe: Path, inputs: list[Path], *, force: bool) -> None:

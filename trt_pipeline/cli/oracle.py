@@ -103,9 +103,8 @@ def _compare(feeds: Tensors, results: Tensors, saved: Tensors, path: Path, check
     from trt_pipeline.graph.io import load_model
     from trt_pipeline.oracle.rounding import narrow_type
     from trt_pipeline.records.signature import OutputMeaning, Signature
-    from trt_pipeline.shapes import sample_count
     from trt_pipeline.signature.outputs.evidence import Observed
-    from trt_pipeline.signature.outputs.reading import read_outputs, with_first_axes
+    from trt_pipeline.signature.outputs.reading import read_outputs
     from trt_pipeline.signature.reading import read_signature
     from trt_pipeline.tasks.outputs import compare_outputs
     from trt_pipeline.tasks.padding import with_masks
@@ -115,10 +114,9 @@ def _compare(feeds: Tensors, results: Tensors, saved: Tensors, path: Path, check
     own = check.model_copy(update={"outputs": {k: v for k, v in check.outputs.items() if k in results}})
     expected = with_masks(feeds, results)
     graph = load_model(model)
-    batch_axes = read_signature(graph).batch_axes
     meanings = {name: OutputMeaning(dtype=values.dtype.name, shape=values.shape) for name, values in results.items()}
     observed = Observed(
-        with_first_axes(Signature(outputs=meanings), [expected], [sample_count(feeds, batch_axes)]),
+        Signature(inputs=read_signature(graph).inputs, outputs=meanings),
         graph,
         [expected],
         [{name: values.shape for name, values in feeds.items()}],

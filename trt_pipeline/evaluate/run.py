@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
 
 from trt_pipeline import progress
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.evaluate.classes import model_classes
+from trt_pipeline.evaluate.conventions import better_convention
 from trt_pipeline.evaluate.data_set import DataSet, open_data_set
 from trt_pipeline.evaluate.labels.reader import Labels
 from trt_pipeline.evaluate.order import Confusion
 from trt_pipeline.inputs.image.files import read_image
 from trt_pipeline.inputs.kind import ModelInputs
+from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.inputs.source import Sample
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.records.evaluation import ChangedSample, ClassScore, Evaluation, metric_label
@@ -24,14 +24,14 @@ from trt_pipeline.shapes import Profile, Tensors
 from trt_pipeline.tasks.answers import Answer, class_name
 from trt_pipeline.tasks.drawing import draw
 from trt_pipeline.tasks.rows import Row
-from trt_pipeline.tasks.scoring import Scorer
+from trt_pipeline.tasks.scoring import Scorer, drop_interval
 from trt_pipeline.tasks.task import Task
+from trt_pipeline.text import counted
 
 #: Gives each sample's place in the outputs of a batch.
 Model = Callable[[Tensors], Sequence[Row]]
 Answered = Iterator[tuple[Sample, list[Answer]]]
 
-_RESAMPLES = 400
 _MOST_CLASSES, _MOST_CHANGED, _PICTURE_SIDE = 8, 4, 480
 #: A score below this is a mistake in the set-up more often than a bad model.
 _SUSPECT = 0.05
@@ -86,7 +86,7 @@ class Evaluator:
             progress.report("scoring on the labels", done, total)
             rows = [model(batch.feeds) for model in models]
             for slot, sample in enumerate(batch.samples):
-                answers = [one[slot].answer(self.task, sample.placement) for one in rows]
+                answers = [one[slot].answer(self.task, sample) for one in rows]
                 truth = self.data.labels.truth(sample)
                 for scorer, answer in zip(scorers, answers, strict=True):
                     scorer.add(truth, answer)
@@ -99,6 +99,11 @@ class Evaluator:
             pass
         return scorer
 
+    def fed_as(self, inputs: ModelInputs, numbers: Sequence[int]) -> Evaluator:
+        """For some of its photos, prepared in another way."""
+        samples = SampleSet(inputs, {"images": self.data.labels.samples}).only(numbers)
+        return replace(self, data=replace(self.data, samples=samples))
+
 
 def evaluate(evaluator: Evaluator, reference: Model, final: Model, folder: Path) -> Evaluation:
     """Pictures of the answers that changed most are written under `folder`."""
@@ -106,10 +111,27 @@ def evaluate(evaluator: Evaluator, reference: Model, final: Model, folder: Path)
     answered = evaluator.run([reference, final], scorers)
     if evaluator.data.labels.alphabetical:
         answered = _checking_the_order(answered, evaluator.data.labels)
+    truncated: list[Sample] = []
+    answered = _noting_truncation(answered, truncated)
     changed = heapq.nlargest(_MOST_CHANGED, answered, key=lambda entry: entry[1][0].change(entry[1][1]))
     progress.report("resampling the scores")
     main, count = before.main, len(evaluator.data.samples)
     scores = before.metrics(), after.metrics()
+    misfed = better_convention(
+        evaluator.data.samples.inputs,
+        count,
+        scores[0][main],
+        lambda inputs, numbers: evaluator.fed_as(inputs, numbers).score(reference),
+    )
+    warnings = [
+        *evaluator.data.labels.warnings,
+        *before.notes(),
+        *([] if misfed else _low_score(main, scores[0][main], count)),
+    ]
+    if truncated:
+        warnings.append(
+            f"the model's limit on tokens cut {counted(len(truncated), 'text')}, such as {truncated[0].id}."
+        )
     return Evaluation(
         metric=main,
         samples=count,
@@ -124,8 +146,16 @@ def evaluate(evaluator: Evaluator, reference: Model, final: Model, folder: Path)
             for rank, (sample, answers) in enumerate(changed)
             if answers[0].change(answers[1]) > 1e-4
         ],
-        warnings=[*evaluator.data.labels.warnings, *before.notes(), *_low_score(main, scores[0][main], count)],
+        warnings=warnings,
+        better_preprocessing=misfed or None,
     )
+
+
+def _noting_truncation(answered: Answered, truncated: list[Sample]) -> Answered:
+    for sample, answers in answered:
+        if sample.truncated_from:
+            truncated.append(sample)
+        yield sample, answers
 
 
 def _checking_the_order(answered: Answered, labels: Labels) -> Answered:
@@ -134,16 +164,6 @@ def _checking_the_order(answered: Answered, labels: Labels) -> Answered:
         confusion.add(labels.truth(sample), answers[0])
         yield sample, answers
     confusion.require_no_better_order(labels.names)
-
-
-def drop_interval(before: Scorer, after: Scorer, samples: int) -> tuple[float, float]:
-    """A paired bootstrap: both sides are scored on the same resamples, so a hard sample counts against neither."""
-    generator = np.random.default_rng(0)
-    counts = np.empty((_RESAMPLES, samples), np.uint8)
-    for row in counts:
-        row[:] = np.bincount(generator.integers(samples, size=samples), minlength=samples)
-    low, high = np.quantile(before.resampled(counts) - after.resampled(counts), [0.025, 0.975])
-    return float(low), float(high)
 
 
 def _low_score(metric: str, value: float, samples: int) -> list[str]:

@@ -8,8 +8,10 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.model import dependencies
-from trt_pipeline.graph.walk import Through, skip_back
+from trt_pipeline.graph.walk import Through, reachable, skip_back
 from trt_pipeline.shapes import Array, TensorSpec
+
+_KEEPS_VALUES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 
 
 def producer(tensor: gs.Tensor) -> gs.Node | None:
@@ -82,6 +84,21 @@ def static_size(tensor: gs.Tensor, axis: int) -> int | None:
         return None
     size = tensor.shape[axis]
     return size if isinstance(size, int) else None
+
+
+def indexed_rows(tensor: gs.Tensor) -> int | None:
+    """The size of the smallest table that `tensor`'s values index."""
+
+    def rearranged(indices: gs.Tensor) -> list[gs.Tensor]:
+        return [node.outputs[0] for node in indices.outputs if node.op in _KEEPS_VALUES and node.inputs[0] is indices]
+
+    sizes = [
+        static_size(node.inputs[0], node.attrs.get("axis", 0))
+        for indices in reachable([tensor], rearranged)
+        for node in indices.outputs
+        if node.op in ("Gather", "GatherElements") and node.inputs[1] is indices
+    ]
+    return min(filter(None, sizes), default=None)
 
 
 def specs(tensors: Iterable[gs.Tensor]) -> list[TensorSpec]:

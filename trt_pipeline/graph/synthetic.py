@@ -8,12 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.graph.lookups import static_size
+from trt_pipeline.graph.lookups import indexed_rows
 from trt_pipeline.graph.model import Model
-from trt_pipeline.graph.walk import reachable
 from trt_pipeline.shapes import Array, Shape
-
-_KEEPS_VALUES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 
 
 def synthetic_feeds(model: Model, shapes: Mapping[str, Shape], seed: int = 0) -> dict[str, Array]:
@@ -28,7 +25,7 @@ def synthetic_feeds(model: Model, shapes: Mapping[str, Shape], seed: int = 0) ->
 
 
 def _synthesise(tensor: gs.Variable, shape: Shape, rng: np.random.Generator) -> Array:
-    dtype, rows = np.dtype(tensor.dtype), _table_rows(tensor)
+    dtype, rows = np.dtype(tensor.dtype), indexed_rows(tensor)
     if dtype.kind == "b" or ("mask" in tensor.name.lower() and rows is None):
         return _padding_mask(shape, rng).astype(dtype)
     if dtype.kind in "iu":
@@ -44,18 +41,3 @@ def _padding_mask(shape: Shape, rng: np.random.Generator) -> Array:
         return np.ones(shape)
     lengths = rng.integers((shape[-1] + 1) // 2, shape[-1] + 1, (*shape[:-1], 1))
     return np.arange(shape[-1]) < lengths
-
-
-def _table_rows(tensor: gs.Tensor) -> int | None:
-    """The size of the smallest table that `tensor`'s values index."""
-
-    def rearranged(indices: gs.Tensor) -> list[gs.Tensor]:
-        return [node.outputs[0] for node in indices.outputs if node.op in _KEEPS_VALUES and node.inputs[0] is indices]
-
-    sizes = [
-        static_size(node.inputs[0], node.attrs.get("axis", 0))
-        for indices in reachable([tensor], rearranged)
-        for node in indices.outputs
-        if node.op in ("Gather", "GatherElements") and node.inputs[1] is indices
-    ]
-    return min(filter(None, sizes), default=None)

@@ -70,8 +70,9 @@ def _together(inputs: ModelInputs, given: Sequence[_Argument]) -> SampleSet:
     for one in given:
         if one.key != "npz":
             files.setdefault(one.key, []).extend(one.samples)
-    require_equal_lengths({key: len(samples) for key, samples in files.items()})
     samples = SampleSet(inputs, files, next((one.file for one in given if one.key == "npz"), None))
+    if len(samples.sources) >= len(files):  # else some go whole with each of the others
+        require_equal_lengths({key: len(listed) for key, listed in files.items()})
     if samples.seeded:
         raise InputError(f"the model also takes {quoted(samples.seeded)}. Name an npz with that too.")
     return samples

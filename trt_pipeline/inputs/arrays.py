@@ -3,86 +3,113 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from trt_pipeline.errors import InputError, quoted
+from trt_pipeline.inputs import lengths
 from trt_pipeline.inputs.image import Preprocessing
 from trt_pipeline.inputs.image.options import ImageOptions, per_channel
+from trt_pipeline.inputs.image.settings import image_plans
+from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.source import Batch, Sample, Source
 from trt_pipeline.oracle.api import convert_feed
 from trt_pipeline.oracle.files import read_npz
+from trt_pipeline.records.signature import InputMeaning, Signature
 from trt_pipeline.shapes import Array, Profile, Shape, TensorSpec, format_shape
 
 
 @dataclass(frozen=True)
+class _Column:
+    """One input's samples."""
+
+    #: Along axis 0. A single one goes with all of the other inputs' samples.
+    samples: Array
+    #: The input's axis along which they are stacked, or `None` if each is a whole value of it.
+    axis: int | None = 0
+    #: For arrays that are not yet the input: how a batch becomes one of a shape.
+    convert: Callable[[Array, Shape], Array] | None = None
+    #: Whether that resizes them, as the signature says for pictures.
+    resizes: bool = False
+
+    def rows(self, shape: Shape) -> int:
+        return 1 if self.axis is None else max(shape[self.axis], 1)
+
+    def own_shape(self, rows: int) -> Shape:
+        shape = self.samples.shape[1:]
+        return shape if self.axis is None else (*shape[: self.axis], rows, *shape[self.axis :])
+
+    def batch(self, indices: Sequence[int], shape: Shape) -> Array:
+        chosen = self.samples[[indices[row % len(indices)] % len(self.samples) for row in range(self.rows(shape))]]
+        batch = chosen[0, ...] if self.axis is None else np.moveaxis(chosen, 0, self.axis)
+        return _at_shape(self.convert(batch, shape) if self.convert else batch, shape)
+
+
+@dataclass(frozen=True)
 class ArraySource(Source):
-    #: By input, with samples along axis 0. An array of one sample goes with all of the others' samples.
-    arrays: Mapping[str, Array]
-    #: For the arrays that are not yet the input: how a sample becomes one of a shape. It runs a batch at a time.
-    convert: Mapping[str, Callable[[Array, Shape], Array]] = field(default_factory=dict)
+    columns: Mapping[str, _Column]
+    meanings: Mapping[str, InputMeaning]
 
     def __len__(self) -> int:
-        return max(map(len, self.arrays.values()))
+        return max(len(column.samples) for column in self.columns.values())
 
     @property
     def inputs(self) -> list[str]:
-        return list(self.arrays)
+        return list(self.columns)
 
     def sample(self, index: int) -> Sample:
         return Sample(f"sample {index}")
 
+    def rows(self, shapes: Mapping[str, Shape]) -> int:
+        return max(column.rows(shapes[name]) for name, column in self.columns.items())
+
     def capacity(self, shapes: Mapping[str, Shape]) -> int:
-        """An input that has no batch axis takes one sample, however long its first axis is."""
-        several = [(samples, shapes[name]) for name, samples in self.arrays.items() if len(samples) > 1]
-        sizes = (1 if samples.ndim > len(shape) else max(shape[0], 1) for samples, shape in several)
-        return min(sizes, default=self.rows(shapes))
+        several = (column.rows(shapes[name]) for name, column in self.columns.items() if len(column.samples) > 1)
+        return min(several, default=self.rows(shapes))
 
     def shapes_for(self, indices: Sequence[int], profile: Profile) -> dict[str, Shape]:
-        """The samples keep their own shape where the profile admits it."""
-        shapes = super().shapes_for(indices, profile)
-        for name, samples in self.arrays.items():
-            own = samples.shape[1:] if samples.ndim > len(shapes[name]) else (shapes[name][0], *samples.shape[1:])
-            shapes[name] = own if profile[name].admits(own) else shapes[name]
+        shapes = {}
+        for name, column in self.columns.items():
+            rows = max(len(indices), column.rows(profile[name].min))
+            shapes[name] = column.own_shape(rows)
+            if column.resizes and not profile[name].admits(shapes[name]):
+                shapes[name] = (rows, *profile[name].opt[1:])
         return shapes
 
     def read(self, indices: Sequence[int], shapes: Mapping[str, Shape]) -> Batch:
-        feeds = {}
-        for name, samples in self.arrays.items():
-            shape = shapes[name]
-            rows = [indices[row % len(indices)] % len(samples) for row in range(max(shape[:1] or [1]) or 1)]
-            batch = samples[rows[0]] if samples.ndim > len(shape) else samples[rows]
-            feeds[name] = _at_shape(self.convert[name](batch, shape) if name in self.convert else batch, shape)
+        feeds = {name: column.batch(indices, shapes[name]) for name, column in self.columns.items()}
+        for name, meaning in self.meanings.items():
+            if name in feeds and meaning.kind == lengths.KIND.name and (source := meaning.source) in feeds:
+                axis = lengths.time_axis(meaning)
+                feeds[name] = lengths.refitted(
+                    feeds[name], self.columns[source].own_shape(1)[axis], shapes[source][axis]
+                )
         return Batch([self.sample(index) for index in indices], feeds)
 
 
 def _at_shape(batch: Array, shape: Shape) -> Array:
-    """A dynamic axis is cut short, or repeats from its start."""
+    """To try a profile's corner, an axis is cut short or repeats from its start. An empty one becomes zeros."""
+    if not batch.size:
+        return np.zeros(shape, batch.dtype)
     for axis, size in enumerate(shape):
         if batch.shape[axis] != size:
             batch = batch.take(np.arange(size), axis, mode="wrap")
     return np.asarray(batch, order="C")
 
 
-def load_arrays(
-    path: Path,
-    specs: Sequence[TensorSpec],
-    preprocessing: Mapping[str, Preprocessing] | None = None,
-    options: ImageOptions | None = None,
-    *,
-    partial: bool = False,
-) -> ArraySource:
-    """An npz file as samples for `specs`, or with `partial` for some of them.
+def load_arrays(path: Path, inputs: ModelInputs, *, partial: bool = False) -> ArraySource:
+    """An npz file as samples for `inputs`, or with `partial` for some of them, beside other files.
 
-    uint8 arrays for an input in `preprocessing` are pictures, of any size and in the input's order of channels.
-    Other arrays are the input as it is, after any `scale`, `mean` and `std` in `options`.
+    uint8 arrays for an input that takes images are pictures, of any size and in the input's order of channels.
+    Other arrays are the input as it is, after any `scale`, `mean` and `std` that are not for the other files.
     """
     try:
-        found = _by_input(read_npz(path), specs, partial)
-        return _fit(found, [spec for spec in specs if spec.name in found], preprocessing or {}, options)
+        found = _by_input(read_npz(path), inputs.specs, partial)
+        specs = [spec for spec in inputs.specs if spec.name in found]
+        return _fit(found, specs, inputs.signature, None if partial else inputs.options)
     except InputError as error:
         message = str(error) if str(path) in str(error) else f"{path}: {error}"
         raise InputError(message, key=error.key or ("samples", "npz")) from error
@@ -109,29 +136,27 @@ def _are_pictures(array: Array) -> bool:
 
 
 def _fit(
-    found: Mapping[str, Array],
-    specs: Sequence[TensorSpec],
-    preprocessing: Mapping[str, Preprocessing],
-    options: ImageOptions | None,
+    found: Mapping[str, Array], specs: Sequence[TensorSpec], signature: Signature, options: ImageOptions | None
 ) -> ArraySource:
-    arrays, convert = {}, {}
+    columns, preprocessing = {}, image_plans(signature) if options else {}
     scaled = _scaled_inputs(specs, preprocessing) if options and options.normalises else []
     for spec in specs:
         array, plan = found[spec.name], preprocessing.get(spec.name)
         if plan and len(spec.shape) == 4 and _are_pictures(array) and not _is_input(array, spec):
-            arrays[spec.name], convert[spec.name] = array, _from_pictures(plan, spec)
-        elif options and spec.name in scaled:
-            arrays[spec.name] = array = _as_samples(array, spec)
-            convert[spec.name] = _from_unscaled(array, options, plan, spec)
+            columns[spec.name] = _Column(array, 0, _from_pictures(plan, spec), resizes=True)
+            continue
+        samples, axis = _as_samples(array, spec, signature.inputs[spec.name].batch_axis)
+        if options and spec.name in scaled:
+            columns[spec.name] = _Column(samples, axis, _from_unscaled(samples, options, plan, spec))
         else:
-            arrays[spec.name] = convert_feed(_as_samples(array, spec), spec)
-    require_equal_lengths({f'"{name}"': len(array) for name, array in arrays.items()})
-    return ArraySource(arrays, convert)
+            columns[spec.name] = _Column(convert_feed(samples, spec), axis)
+    require_equal_lengths({f'"{name}"': len(column.samples) for name, column in columns.items()})
+    return ArraySource(columns, signature.inputs)
 
 
-def require_equal_lengths(lengths: Mapping[str, int]) -> None:
-    if len(set(lengths.values()) - {1}) > 1:
-        counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+def require_equal_lengths(sizes: Mapping[str, int]) -> None:
+    if len(set(sizes.values()) - {1}) > 1:
+        counts = ", ".join(f"{name} has {size}" for name, size in sizes.items())
         raise InputError(
             f"the samples cannot be paired: {counts}. Give every input as many, or a single one to go with all.",
             key=("samples", "npz"),
@@ -146,12 +171,20 @@ def _is_input(array: Array, spec: TensorSpec) -> bool:
     return array.dtype.name == spec.dtype and _fits(array.shape[1:], spec.shape[1:])
 
 
-def _as_samples(array: Array, spec: TensorSpec) -> Array:
-    """`array` with a leading axis of samples: rows of a batch, or whole values of an input that has no batch."""
-    if array.size and array.shape == spec.shape and len(spec.shape) < 2:
-        return array[None]
-    if array.size and array.ndim and (_fits(array.shape[1:], spec.shape[1:]) or _fits(array.shape[1:], spec.shape)):
-        return array
+def _as_samples(array: Array, spec: TensorSpec, axis: int | None) -> tuple[Array, int | None]:
+    """`array` with its samples along axis 0, and the input's axis for them, or `None` if each is a whole value."""
+    shape = spec.shape
+    if _fits(array.shape[1:], shape) and array.ndim and len(array):
+        is_one_row = axis is not None and array.shape[1 + axis] == 1
+        return (array.squeeze(1 + (axis or 0)), axis) if is_one_row else (array, None)
+    if _fits(array.shape, shape) and (axis is None or (array.shape == shape and len(shape) < 2)):
+        return array[None], None
+    axis = axis or 0
+    # As the model takes a batch, or else with the samples first.
+    for own_axis in (axis, 0) if shape and array.ndim == len(shape) else ():
+        samples = np.moveaxis(array, own_axis, 0)
+        if len(samples) and _fits(samples.shape[1:], (*shape[:axis], *shape[axis + 1 :])):
+            return samples, axis
     raise InputError(
         f'"{spec.name}" has shape {format_shape(array.shape)}, but the model takes '
         f"{format_shape(spec.shape)}, where -1 is any size. Put the samples along axis 0.",

@@ -5,35 +5,31 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.inputs.image import Preprocessing
 from trt_pipeline.inputs.image.options import ImageOptions
+from trt_pipeline.inputs.image.settings import image_plans
 from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.text.source import token_inputs
-from trt_pipeline.shapes import TensorSpec
+from trt_pipeline.inputs.text.settings import token_roles
+from trt_pipeline.records.signature import Signature
 
 _SCALING_KEYS = ("scale", "mean", "std")
 
 
-def refuse_idle_keys(
-    options: SampleOptions, inputs: Sequence[TensorSpec], plans: Collection[Preprocessing], seeded: Collection[str]
-) -> None:
-    """`plans` are those of the inputs that take images, and `seeded` names the inputs that have no samples."""
+def refuse_idle_keys(options: SampleOptions, signature: Signature, seeded: Collection[str]) -> None:
+    """`seeded` names the inputs that have no samples."""
     changed = options.model_dump(exclude_defaults=True)
-    for keys, reason in _idle(options, inputs, plans, seeded):
+    for keys, reason in _idle(options, signature, seeded):
         if key := next((key for key in keys if key in changed), None):
             raise InputError(f"samples.{key} has no effect, as {reason}. Remove it.", key=("samples", key))
 
 
-def _idle(
-    options: SampleOptions, inputs: Sequence[TensorSpec], plans: Collection[Preprocessing], seeded: Collection[str]
-) -> Iterator[tuple[Sequence[str], str]]:
-    described = ", ".join(map(str, inputs))
+def _idle(options: SampleOptions, signature: Signature, seeded: Collection[str]) -> Iterator[tuple[Sequence[str], str]]:
+    described, plans = ", ".join(map(str, signature.input_specs)), image_plans(signature).values()
     if not seeded:
         yield ("noise", "seed"), "every input has samples"
     if not options.text:
         yield ("text_column",), "samples.text names no file"
-    if not token_inputs(inputs):
-        yield ("tokenizer",), f"none of {described} takes tokens"
+    if not token_roles(signature):
+        yield ("tokenizer", "max_length"), f"none of {described} takes tokens"
     if not plans:
         scales_arrays = options.npz and not (options.images or options.text)
         keys = [key for key in ImageOptions.model_fields if not (scales_arrays and key in _SCALING_KEYS)]

@@ -58,6 +58,5 @@ class DerivedKind:
 
     #: As in `InputMeaning.kind`.
     name: str
-    #: The named input's value, of this shape. The batch has the other feeds, a sample for each row unless they are
-    #: seeded, and this input's own value if an npz file gave one.
+    #: The named input's value, of this shape. The batch has the other feeds, and their samples unless they are seeded.
     derive: Callable[[Signature, str, Batch, Shape], Array]

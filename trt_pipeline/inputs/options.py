@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from trt_pipeline.inputs.image.options import ImageOptions
+from trt_pipeline.records.source import TokenRole
 from trt_pipeline.schema import AnyCase, Options, RecipePath
 
 TextColumn = str | Annotated[list[str], Field(min_length=1, max_length=2)]
@@ -19,6 +20,12 @@ class StatedKind(Options):
     """It is handed over untouched."""
     image: Literal[True] | Annotated[Literal["nchw", "nhwc"], AnyCase] | None = None
     """It takes images, with this layout if its shape and the graph do not show that."""
+    image_size: Annotated[Literal["wh", "hw", "scale"], AnyCase] | None = None
+    """It takes the photo's width and height, the reverse, or the factors of its resize."""
+    length_of: str | None = None
+    """It takes the lengths of this input's sequences."""
+    tokens: Annotated[TokenRole, AnyCase] | None = None
+    """It takes this part of a tokenizer's result."""
 
     @property
     def kind(self) -> str:
@@ -46,6 +53,8 @@ class SampleOptions(ImageOptions):
     """The column with the text, or two for pairs. By default `text`, `sentence` or another usual name."""
     tokenizer: RecipePath | None = None
     """A `tokenizer.json`, or its folder. By default the model's own."""
+    max_length: PositiveInt | None = None
+    """Cut text after this many tokens. By default only the model's own limit does."""
     kinds: dict[str, Annotated[StatedKind, BeforeValidator(_bare_word, json_schema_input_type=StatedKind | str)]] = {}
     """What an input is, by its name, where the evidence does not decide: `image`, `tensor`, or a one-key mapping."""
     noise: bool = False

@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.inputs import image_size, lengths
 from trt_pipeline.inputs.image import kind as image
 from trt_pipeline.inputs.kind import DerivedKind, FileKind
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.inputs.text import kind as text
 
 FILE_KINDS: dict[str, FileKind] = {kind.key: kind for kind in (image.KIND, text.KIND)}
-_DERIVED: tuple[DerivedKind, ...] = ()
-DERIVED_KINDS = {kind.name: kind for kind in _DERIVED}
+DERIVED_KINDS: dict[str, DerivedKind] = {kind.name: kind for kind in (image_size.KIND, lengths.KIND)}
 
 
 def named_files(options: SampleOptions) -> dict[str, Path]:

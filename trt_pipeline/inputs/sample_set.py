@@ -13,7 +13,6 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import synthetic_feeds
 from trt_pipeline.inputs.arrays import load_arrays, require_equal_lengths
 from trt_pipeline.inputs.idle_keys import refuse_idle_keys
-from trt_pipeline.inputs.image.settings import image_plans
 from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.inputs.registry import DERIVED_KINDS, FILE_KINDS, named_files
@@ -37,7 +36,7 @@ def open_samples(options: SampleOptions, model: Model, signature: Signature) -> 
     inputs = ModelInputs(signature, options, model.metadata)
     samples = SampleSet(inputs, files, options.npz, model)
     samples.require_readable()
-    refuse_idle_keys(options, inputs.specs, image_plans(signature).values(), samples.seeded)
+    refuse_idle_keys(options, signature, samples.seeded)
     return samples.only(spread(samples.given, options.limit))
 
 
@@ -58,8 +57,10 @@ class SampleSet:
         self.inputs, self._model = inputs, model
         meanings = inputs.signature.inputs
         self._derived = [name for name, meaning in meanings.items() if meaning.kind in DERIVED_KINDS]
-        self.sources = self._open(files, npz)
-        fed = {*self._derived, *(name for source in self.sources for name in source.inputs)}
+        self.all_sources = opened = self._open(files, npz)
+        self.sources = [source for source in opened if not source.is_shared]
+        self._shared = [source for source in opened if source.is_shared]
+        fed = {*self._derived, *(name for source in opened for name in source.inputs)}
         #: The inputs that have no samples, and get noise.
         self.seeded = [name for name in meanings if name not in fed]
         #: How many samples there are, with those that `limit` leaves out.
@@ -78,7 +79,10 @@ class SampleSet:
         return self._joined(parts, shapes).feeds
 
     def batches(self, profiles: Sequence[Profile]) -> Iterator[Batch]:
-        """Every sample once, whole and in order, in batches of up to a profile's optimal size."""
+        """Every sample once, whole and in order, in batches of up to a profile's optimal size.
+
+        They go one at a time if an output of a batch could not be split among them.
+        """
         start = 0
         while start < len(self):
             numbers, shapes = self._next_batch(start, profiles)
@@ -141,12 +145,14 @@ class SampleSet:
         """Beside other files, the arrays feed the inputs that they are named after, and the files feed the rest."""
         inputs, arrays = self.inputs, []
         if npz:
-            specs = inputs.without(set(self._derived) - set(npz_names(npz))).specs
-            if files:
-                arrays = [load_arrays(npz, specs, partial=True)]
-            else:
-                arrays = [load_arrays(npz, specs, image_plans(inputs.signature), inputs.options)]
-            inputs = inputs.without(arrays[0].inputs)
+            # What follows from a photo or a sentence is derived, even if the file has it.
+            names, meanings = npz_names(npz), inputs.signature.inputs
+            derived = [
+                name for name in self._derived if name not in names or (files and meanings[name].source not in names)
+            ]
+            if not files or set(names) - set(derived):
+                arrays = [load_arrays(npz, inputs.without(derived), partial=bool(files))]
+                inputs = inputs.without(arrays[0].inputs)
         sources: list[Source] = []
         for key, samples in files.items():
             try:
@@ -154,7 +160,9 @@ class SampleSet:
             except InputError as error:
                 error.key = error.key or ("samples", key)
                 raise
-            require_equal_lengths({key: len(sources[-1]), **{str(npz): len(one) for one in arrays}})
+        counts = {key: len(source) for key, source in zip(files, sources, strict=True) if not source.is_shared}
+        for key in counts:  # a recipe's photos and sentences need not be as many
+            require_equal_lengths({key: counts[key], **{str(npz): len(one) for one in arrays}})
         return [*sources, *arrays]
 
     def _next_batch(self, start: int, profiles: Sequence[Profile]) -> tuple[list[int], dict[str, Shape]]:
@@ -167,7 +175,7 @@ class SampleSet:
         several = [source for source in self.sources if len(source) > 1]
         for profile in sorted(profiles, key=resizes):
             room = min((source.capacity({n: profile[n].opt for n in source.inputs}) for source in several), default=1)
-            numbers = list(self._chosen[start : start + room])
+            numbers = list(self._chosen[start : start + (1 if self.inputs.signature.mixes_samples else room)])
             count = min((source.alike(numbers, profile) for source in several), default=1)
             for together in (numbers[:count], numbers[:1]):
                 shapes = self._shapes(together, profile)
@@ -179,6 +187,8 @@ class SampleSet:
         shapes: dict[str, Shape] = {}
         for source in self.sources:
             shapes |= source.shapes_for([number % len(source) for number in numbers], profile)
+        for source in self._shared:
+            shapes |= source.shapes_for(range(len(source)), profile)
         meanings = self.inputs.signature.inputs
         for name in self._derived:
             if name not in shapes and (origin := meanings[name].source):
@@ -187,7 +197,7 @@ class SampleSet:
         return shapes
 
     def _beyond_profiles(self, number: int, profiles: Sequence[Profile]) -> str:
-        limits = []
+        limits, remedy = [], ", or cut long text with samples.max_length" if self.sample(number).text else ""
         for profile in profiles:
             shapes = self._shapes([number], profile)
             name = next(name for name, shape in shapes.items() if not profile[name].admits(shape))
@@ -195,15 +205,16 @@ class SampleSet:
             limits.append(f'"{name}" is {own}, and a profile takes from {low} to {high}')
         return (
             f"{self.sample(number).id} fits none of the engine's profiles: {'; '.join(dict.fromkeys(limits))}. "
-            "Widen profiles in the recipe, and run it again."
+            f"Widen profiles in the recipe{remedy}, and run it again."
         )
 
     def _joined(self, parts: Sequence[Batch], shapes: Mapping[str, Shape]) -> Batch:
         """One batch from those of the sources, with the inputs that follow from them."""
         rows = zip(*(part.samples for part in parts if part.samples), strict=False)
-        feeds = {name: values for part in parts for name, values in part.feeds.items()}
+        shared = [source.read(range(len(source)), shapes) for source in self._shared]
+        feeds = {name: values for part in (*parts, *shared) for name, values in part.feeds.items()}
         batch, signature = Batch([reduce(Sample.beside, row) for row in rows], feeds), self.inputs.signature
-        for name in self._derived:
+        for name in (name for name in self._derived if name not in feeds):
             meaning = signature.inputs[name]
             feeds[name] = DERIVED_KINDS[meaning.kind].derive(signature, name, batch, shapes[name]).astype(meaning.dtype)
         return replace(batch, feeds={name: feeds[name] for name in signature.inputs})

@@ -52,6 +52,11 @@ class Source(ABC):
     def inputs(self) -> list[str]:
         """The names of the inputs that it feeds."""
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether all its samples go together with each of the other sources', as CLIP's prompts do."""
+        return False
+
     @abstractmethod
     def sample(self, index: int) -> Sample:
         """What is known of a sample without reading it."""

@@ -25,6 +25,7 @@ from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.records.evaluation import Evaluation
 from trt_pipeline.schema import Record
 from trt_pipeline.tasks.rows import rows_of
+from trt_pipeline.tasks.scoring import drop_interval
 
 
 class _Result(Record):
@@ -51,7 +52,9 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
     found = result.record
     evaluation = found.evaluation.model_copy(update={"max_drop": options.max_drop})
     record = passed(result, evaluation.summary)
-    if problem := evaluation.excessive_drop("the final graph", evaluation.final, evaluation.drop_interval):
+    if evaluation.better_preprocessing:
+        record = StageRecord(status="failed", cached=result.cached, reason=evaluation.better_preprocessing)
+    elif problem := evaluation.excessive_drop("the final graph", evaluation.final, evaluation.drop_interval):
         record = StageRecord(status="failed", cached=result.cached, reason=problem + _advice(job, checked))
     sections = {
         "evaluation": evaluation,
@@ -100,7 +103,7 @@ def evaluate_engine(bundle: Bundle) -> Evaluation | str:
         # An interval needs the FP32 answer for each sample, which is slow to get, so only a suspect engine has one.
         in_fp32 = Session(graph := load_model(bundle.file("graphs/surgery.onnx")))
         before = evaluator.score(lambda feeds: rows_of(feeds, in_fp32.run(adapt(feeds, graph)), bundle.batch_axes))
-        interval = scoring.drop_interval(before, scorer, evaluation.samples)
+        interval = drop_interval(before, scorer, evaluation.samples)
     return evaluation.model_copy(update={"engine": metrics, "engine_drop_interval": interval})
 
 

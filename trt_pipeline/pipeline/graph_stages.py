@@ -125,15 +125,22 @@ def _signature(job: Job, exported: Exported) -> Signature:
     recipe, hashes = job.recipe, {}
     renamed = final_names(recipe.surgery, (spec.name for spec in exported.record.inputs))
     evaluated_on = [key for key in FILE_KINDS if getattr(recipe.evaluate, key, None)]
+    changes = any(step.name in ("normalize_input", "resize_input") for step in recipe.surgery)
     with suppress(InputError):  # a run that stops after surgery needs no samples
         hashes = hash_samples(recipe.samples)
 
     def produce(folder: Path) -> Signature:
         model = exported.graph.load().copy()
         infer_shapes(model)
-        return signature_from(InputEvidence(model, recipe.samples, renamed, evaluated_on))
+        return signature_from(InputEvidence(model, recipe.samples, renamed, evaluated_on, changes))
 
-    stated = {"samples": recipe.samples, "files": hashes, "renamed": renamed, "evaluated_on": evaluated_on}
+    stated = {
+        "samples": recipe.samples,
+        "files": hashes,
+        "renamed": renamed,
+        "evaluated_on": evaluated_on,
+        "changes": changes,
+    }
     return job.cached("surgery", {"signature_of": exported.graph.files, **stated}, Signature, produce).record
 
 

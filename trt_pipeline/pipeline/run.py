@@ -179,13 +179,17 @@ def _holds_good_bundle(folder: Path) -> bool:
         return (folder / MANIFEST).exists()  # of a later format, perhaps
 
 
-def _blank_manifest(recipe: Recipe, stages: Iterable[Stage], last: Stage) -> Manifest:
+def tool_versions() -> dict[str, str]:
     versions = {name: version for name in _TOOLS if (version := host.package_version(name, f"{name}-gpu"))}
+    return {"trt-pipeline": __version__, "python": platform.python_version(), **versions}
+
+
+def _blank_manifest(recipe: Recipe, stages: Iterable[Stage], last: Stage) -> Manifest:
     return Manifest(
         format_version=FORMAT_VERSION,
         name=recipe.bundle_name,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         stages=dict.fromkeys(stages, StageRecord(status="not_run", reason=f"the run stopped after {last}")),
         recipe=recipe.model_dump(mode="json", by_alias=True),
-        tools={"trt-pipeline": __version__, "python": platform.python_version(), **versions},
+        tools=tool_versions(),
     )

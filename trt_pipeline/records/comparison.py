@@ -12,7 +12,6 @@ from trt_pipeline.shapes import Shape
 Fraction = Annotated[float, Field(ge=0, le=1)]
 #: What is suggested for the integers that an ArgMax or a threshold gives. It is never a default.
 NEAR_TIE_AGREEMENT = 0.99
-CANDIDATES = "<nms candidates>"
 
 
 class _Limits(Options):
@@ -77,6 +76,8 @@ class OutputKind(Record):
     """A kind that the evidence suggests for a plain tensor. It is judged as one, and never answered as one."""
     batch_axis: int | None = None
     """The axis that counts samples, if one does."""
+    token_axes: tuple[int, ...] = ()
+    """The axes that have an entry for each token of a text, and for its padding."""
     settings: dict[str, JsonValue] = {}
     """What that kind needs to know, such as a head's layout."""
     column_axis: int | None = None
@@ -104,8 +105,10 @@ class DetectionOutputs(Record):
     max_detections: int
     extras: dict[str, str] = {}
     """The outputs that have a row for each detection, by their kind: `masks`, `keypoints` or `angles`."""
-    candidates: str = CANDIDATES
-    """The name under which the reference may give the boxes that entered NMS, to settle ties between scores."""
+    normalised: tuple[str, ...] = ()
+    """Which of `boxes` and `keypoints` run from 0 to 1 across the input, and are not in its pixels."""
+    candidates: str = "<nms candidates>"
+    """What a golden case calls the boxes that entered NMS, which settle ties between scores."""
     class_count: int | None = None
     """How many classes the model tells apart, if that is known."""
     mask_region: tuple[float, float, float, float] | None = None

@@ -47,6 +47,8 @@ class Evaluation(Record):
     worst_classes: list[ClassScore] = []
     changed: list[ChangedSample] = []
     """The samples whose answers changed most."""
+    better_preprocessing: str | None = None
+    """The keys under `samples` with which the FP32 model scores far better, if there are any. The stage then fails."""
     warnings: list[str] = []
 
     @property

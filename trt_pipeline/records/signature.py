@@ -36,6 +36,8 @@ class TensorMeaning(Record):
 class InputMeaning(TensorMeaning):
     source: str | None = None
     """The input whose batch this one follows from, as sizes and lengths do."""
+    shared: bool = False
+    """Its rows are no samples, and go whole with each of those, as CLIP's prompts do with each image."""
 
     @property
     def is_undecided(self) -> bool:
@@ -54,22 +56,17 @@ class Signature(Record):
     outputs: dict[str, OutputMeaning] = {}
     detections: DetectionOutputs | None = None
     """The outputs that together hold detections."""
-    sums: dict[str, list[str | int]] = {}
-    """Axes whose size is the sum of others, as a decoder's mask covers its past and its new tokens."""
 
     @property
     def batch_axes(self) -> BatchAxes:
-        """The inputs and outputs that hold one row for each sample.
+        """The inputs and outputs that hold one row for each sample."""
+        meanings = self.inputs | self.outputs
+        return {name: meaning.batch_axis for name, meaning in meanings.items() if meaning.batch_axis is not None}
 
-        A model may have a second batch, as CLIP has prompts beside images. That one goes whole with every sample.
-        """
-        batched = [meaning for meaning in self.inputs.values() if meaning.batch_axis is not None]
-        main = max(batched, key=lambda meaning: len(meaning.shape), default=None)
-        return {
-            name: meaning.batch_axis
-            for name, meaning in (self.inputs | self.outputs).items()
-            if main and meaning.batch_axis is not None and meaning.batch_name == main.batch_name
-        }
+    @property
+    def mixes_samples(self) -> bool:
+        """Whether an output of a batch cannot be split into those of its samples."""
+        return any(one.batch_axis is None and name not in self.grouped_outputs for name, one in self.outputs.items())
 
     @property
     def exact_outputs(self) -> list[str]:

@@ -8,6 +8,9 @@ from trt_pipeline.records.comparison import Comparison
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import TensorSpec
 
+#: An attention mask is 1 at real tokens, and a padding mask at the others.
+TokenRole = Literal["ids", "attention_mask", "padding_mask", "type_ids", "positions"]
+
 
 class ExportRecord(Record):
     source: str
@@ -28,10 +31,10 @@ class Tokenization(Record):
 
     tokenizer: str = "tokenizer.json"
     """The file in the bundle, for Hugging Face's tokenizers library."""
-    inputs: dict[str, Literal["ids", "attention_mask", "type_ids", "positions"]]
+    inputs: dict[str, TokenRole]
     """What each input takes."""
     max_length: int | None = None
-    """Longer text is truncated to this many tokens, or to the engine's longest if that is less."""
+    """Longer text is truncated to this many tokens."""
     pad_id: int = 0
     padding_side: Literal["left", "right"] = "right"
     lowercase: bool = False

@@ -14,9 +14,10 @@ from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.bundle.usage import bundle_tasks
 from trt_pipeline.inputs.image import Placement, Preprocessing
+from trt_pipeline.inputs.image.settings import ImageSettings, image_settings
 from trt_pipeline.records.check import GoldenCase
 from trt_pipeline.report.labels import Box, Label, font_size, place_labels
-from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.shapes import Array
 from trt_pipeline.tasks.answers import Answer, ClassNames
 from trt_pipeline.tasks.task import Task
 
@@ -69,12 +70,11 @@ def embed(bundle: Bundle, name: str) -> str:
 
 
 def _slots(bundle: Bundle, case: GoldenCase, task: Task) -> Iterator[_Slot]:
-    plans = bundle.manifest.preprocessing
-    if not (task.drawn or plans):
+    name, image = next(iter(image_settings(bundle.signature).items()), ("", None))
+    if image is None or not (task.drawn or image.preprocessing):
         return
     feeds, expected = read_case(bundle, case)
-    name, plan = next(iter(plans.items()), None) or _guess_image_input(feeds)
-    if plan is None or not feeds[name].size:
+    if not feeds[name].size or (plan := image.preprocessing or _stretching(feeds[name], image)) is None:
         return
     images = feeds[name].reshape(-1, *feeds[name].shape[-3:])
     actual = {output: np.load(bundle.file(path), allow_pickle=False) for output, path in case.actual.items()}
@@ -86,24 +86,15 @@ def _slots(bundle: Bundle, case: GoldenCase, task: Task) -> Iterator[_Slot]:
         yield _Slot(label, values, plan, answer, candidate)
 
 
-def _guess_image_input(feeds: Tensors) -> tuple[str, Preprocessing | None]:
+def _stretching(values: Array, image: ImageSettings) -> Preprocessing | None:
     """A detector's samples may be arrays of unknown scale. Stretching their range makes them visible."""
-    for name, values in feeds.items():
-        if values.ndim == 4 and values.size and {values.shape[1], values.shape[3]} & {1, 3}:
-            coarse = values.reshape(-1)[::97]
-            low, high = float(coarse.min()), float(coarse.max())
-            if np.isfinite(high - low):
-                scale = (high - low or 1) / 255
-                return name, Preprocessing(
-                    layout="nchw" if values.shape[1] in (1, 3) else "nhwc",
-                    resize="stretch",
-                    pad_value=0,
-                    channel_order="rgb",
-                    scale=scale,
-                    mean=[-low],
-                    std=[1],
-                )
-    return "", None
+    low, high = float(values.min()), float(values.max())
+    if not np.isfinite(high - low):
+        return None
+    scale = (high - low or 1) / 255
+    return Preprocessing(
+        layout=image.layout, resize="stretch", pad_value=0, channel_order="rgb", scale=scale, mean=[-low], std=[1]
+    )
 
 
 def _picture(slot: _Slot, names: ClassNames) -> Picture:

@@ -13,7 +13,7 @@ from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.options import SampleOptions, StatedKind
 from trt_pipeline.oracle.files import read_npz
-from trt_pipeline.shapes import Array, TensorSpec
+from trt_pipeline.shapes import Array, Tensors, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class InputEvidence:
     renamed: Mapping[str, str] = field(default_factory=dict)
     #: The keys under `evaluate` that name data, such as `images`.
     evaluated_on: Collection[str] = ()
+    #: Whether a pass changes how the inputs take pixels, so that the samples' values say nothing of this graph.
+    inputs_change: bool = False
+    #: Arrays to go by in place of the npz file's, such as a bundle's golden inputs.
+    fed: Tensors | None = None
 
     @cached_property
     def specs(self) -> dict[str, TensorSpec]:
@@ -49,9 +53,9 @@ class InputEvidence:
     @cached_property
     def arrays(self) -> dict[str, Array]:
         """The npz file's, by input. They are for the graph after surgery, so they may not fit this one."""
-        found: dict[str, Array] = {}
+        found = dict(self.fed or {})
         with suppress(InputError):  # the stage that needs the samples says what is wrong with them
-            found = read_npz(self.samples.npz) if self.samples.npz else {}
+            found = read_npz(self.samples.npz) if self.samples.npz else found
         if len(found) == len(self.specs) == 1:
             return dict.fromkeys(self.specs, *found.values())
         return {name: found[self.final_name(name)] for name in self.specs if self.final_name(name) in found}

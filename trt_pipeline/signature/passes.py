@@ -51,7 +51,10 @@ def _inputs_after(before: Signature, outcome: Outcome, model: Model, samples: Sa
             inputs[name] = meaning.model_copy(update={"source": source})
         elif meaning.source:
             inputs[name] = InputMeaning(dtype=meaning.dtype, shape=meaning.shape, batch_axis=meaning.batch_axis)
-    return inputs if tensors == before.input_specs else recognise_inputs(InputEvidence(model, samples), inputs)
+    if tensors == before.input_specs:
+        return inputs
+    with_axes = with_declared_axes(Signature(inputs=inputs), model)
+    return recognise_inputs(InputEvidence(model, samples, inputs_change=True), with_axes.inputs)
 
 
 def _carried(

@@ -10,7 +10,9 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.records.signature import InputMeaning, OutputMeaning, Signature
 from trt_pipeline.signature.axes.declared import with_declared_axes
+from trt_pipeline.signature.axes.ties import with_shared_inputs
 from trt_pipeline.signature.evidence import InputEvidence
+from trt_pipeline.signature.inputs.image import with_strides
 from trt_pipeline.signature.inputs.registry import RECOGNISERS
 
 
@@ -35,7 +37,8 @@ def signature_from(evidence: InputEvidence) -> Signature:
         if (stated := evidence.stated(name)) and stated.kind != meaning.kind:
             message = f"{evidence.specs[name]} cannot be of the kind {stated.kind}. Correct or remove it."
             raise InputError(message, key=("samples", "kinds", evidence.final_name(name)))
-    return plain.model_copy(update={"inputs": inputs})
+    recognised = with_declared_axes(plain.model_copy(update={"inputs": inputs}), evidence.model)
+    return with_strides(with_shared_inputs(recognised, evidence.model), evidence)
 
 
 def recognise_inputs(evidence: InputEvidence, known: Mapping[str, InputMeaning]) -> dict[str, InputMeaning]:

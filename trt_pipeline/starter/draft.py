@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,13 +14,14 @@ from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.driver import Surgery, run_passes
 from trt_pipeline.surgery.registry import Step
 
-Options = Mapping[str, Any]
+Options = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Suggestion:
     name: str
-    options: Options
+    #: `None` for a pass that does not work, which the recipe only mentions.
+    options: Options | None
     why: str
     #: If not, the recipe shows it commented out.
     active: bool = True
@@ -56,9 +57,20 @@ class Draft:
         self.records.append(record)
         self.suggestions.append(Suggestion(record.name, options, why))
 
-    def leave_out(self, name: str, why: str | InputError, options: Options) -> None:
-        reason = why if isinstance(why, str) else f"This does not work here: {str(why).splitlines()[0]}"
-        self.suggestions.append(Suggestion(name, options, reason, active=False))
+    def leave_out(self, name: str, why: str, options: Options) -> None:
+        self.suggestions.append(Suggestion(name, options, why, active=False))
+
+    def rule_out(self, name: str, error: InputError) -> None:
+        why = f"{name} does not work here: {str(error).splitlines()[0]}"
+        self.suggestions.append(Suggestion(name, None, why, active=False))
+
+    def copy(self) -> Draft:
+        return replace(self, suggestions=list(self.suggestions), records=list(self.records))
+
+    def undo_since(self, earlier: Draft) -> None:
+        """Take back the passes that were accepted since, and keep the word on the one that failed."""
+        self.model, self.context, self.records = earlier.model, earlier.context, earlier.records
+        self.suggestions = [*earlier.suggestions, self.suggestions[-1]]
 
     def attempt(
         self, name: str, why: str | Callable[[int], str], options: Options | None = None, *, expected: bool = False
@@ -68,7 +80,7 @@ class Draft:
             tried = self.try_pass(name, options or {})
         except InputError as error:
             if expected:
-                self.leave_out(name, error, options or {})
+                self.rule_out(name, error)
             return False
         self.accept(tried, why if isinstance(why, str) else why(len(tried[1].records[0].rewrote)), options or {})
         return True

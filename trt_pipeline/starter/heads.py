@@ -1,29 +1,28 @@
-"""The passes that turn a head into detections. `tasks` recognises it, from what it gives for the samples."""
+"""The passes that turn a head into detections. The signature's reader says what the head holds."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.graph.class_names import class_names, literal
 from trt_pipeline.graph.lookups import specs
-from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import Session
+from trt_pipeline.records.head import Head
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.starter.draft import Draft
-from trt_pipeline.starter.ranges import image_size, is_image
+from trt_pipeline.signature.heads.clues import Clues, read_clues
+from trt_pipeline.signature.heads.reading import describe, read_head
+from trt_pipeline.starter.draft import Draft, Options
+from trt_pipeline.surgery.detection.head_options import nms_options, split_options, top_options
 from trt_pipeline.surgery.detection.own_nms.sites import has_own_nms
 from trt_pipeline.surgery.passes.replace_nms import NoBoxes, ReplaceNmsDetails
-from trt_pipeline.tasks.detection import query_head, yolo_head
+from trt_pipeline.surgery.recipe_text import flow
 
 _LIMITS = {"score_threshold": 0.25, "max_detections": 100}
 _NMS = {"method": "auto", "score_threshold": 0.25, "iou_threshold": 0.45, "max_detections": 100}
-_EVIDENCE = {
-    "metadata": "as its number of class names shows",
-    "scores": "as its scores show",
-    "grid": "as its three anchors for each cell show",
-    "nothing": "as is usual for its shape",
+_PURPOSES = {
+    "yolo_split": "This splits it.",
+    "nms": "This puts NMS in the engine, which then gives detections.",
+    "top_detections": "It needs no NMS, and this gives the same outputs as nms.",
 }
 
 
@@ -38,7 +37,7 @@ def replace_own_nms(draft: Draft) -> None:
             why += " The model gives no boxes, so this reads them from before it, and gives padded outputs."
             draft.attempt("nms", why, error.instead, expected=True)
         else:
-            draft.leave_out("replace_nms", error, {})
+            draft.rule_out("replace_nms", error)
         return
     details = ReplaceNmsDetails.model_validate(tried[1].records[0].details)
     why += f" This gives the model's own detections as padded outputs, with {details.reading.describe()}."
@@ -47,89 +46,41 @@ def replace_own_nms(draft: Draft) -> None:
 
 def decode_head(draft: Draft, feeds: Tensors, *, real: bool) -> None:
     """A model that takes no image shows a head only on `real` samples."""
-    graph = draft.model.graph
-    image = next(filter(is_image, specs(graph.inputs)), None)
-    if not (image or real) or not any(len(spec.shape) == 3 for spec in specs(graph.outputs)):
+    clues = read_clues(draft.model, draft.signature)
+    if not (clues.image or real) or not any(len(spec.shape) == 3 for spec in specs(draft.model.graph.outputs)):
         return
-    outputs, size = Session(draft.model).run(feeds), image_size(feeds[image.name].shape) if image else None
-    if head := query_head.recognise(outputs, len(class_names(draft.model.metadata) or ())):
-        _decode_queries(draft, head, "input" if image and -1 in image.shape[1:] else list(size) if size else None)
+    heads = read_head(Session(draft.model).run(feeds), clues, clues.image.size_in(feeds) if clues.image else None)
+    if not heads or (heads[1:] and not clues.image):
         return
-    hints = _hints(draft.model, outputs, size)
-    for name, values in outputs.items():
-        if (found := yolo_head.recognise(values, hints)) and (image or found.decided_by != "nothing"):
-            _decode_yolo(draft, name, found)
+    steps, why = _steps(heads[0], clues), f"{describe(heads[0])}."
+    if question := _open_question(heads, clues):
+        for position, (name, options) in enumerate(steps.items()):
+            draft.leave_out(name, "" if position else f"Perhaps {why} {question}", options)
+        return
+    before = draft.copy()
+    for position, (name, options) in enumerate(steps.items()):
+        if not draft.attempt(name, _PURPOSES[name] if position else f"{why} {_PURPOSES[name]}", options, expected=True):
+            draft.undo_since(before)
             return
 
 
-def _hints(model: Model, outputs: Tensors, size: tuple[int, int] | None) -> yolo_head.Hints:
-    maps = [each.shape[1] for each in outputs.values() if each.ndim == 4]
-    keypoint_shape = None
-    match literal(model.metadata.get("kpt_shape", "")):
-        case [int(points), int(values)]:
-            keypoint_shape = (points, values)
-    return yolo_head.Hints(
-        image_size=size,
-        classes=len(class_names(model.metadata) or ()) or None,
-        keypoint_shape=keypoint_shape,
-        rotated=model.metadata.get("task") == "obb",
-        prototypes=maps[0] if len(maps) == 1 else None,
-    )
+def _steps(head: Head, clues: Clues) -> dict[str, Options]:
+    size: Options = {}
+    if head.normalised and clues.image:
+        size = {"image_size": list(clues.image.size) if clues.image.size else "input"}
+    if not head.needs_nms:
+        return {"top_detections": top_options(head) | size | _LIMITS}
+    if direct := nms_options(head):
+        return {"nms": direct | _NMS}
+    return {"yolo_split": split_options(head) | size, "nms": _NMS}
 
 
-def _decode_yolo(draft: Draft, name: str, head: yolo_head.YoloHead) -> None:
-    options: dict[str, Any] = {"layout": "v5" if head.objectness else "v8", "tensor": name}
-    if head.channel_axis != 1 + head.objectness:
-        options["transposed"] = True
-    options["box_format"] = head.box_format
-    if head.extras != "none" or head.decided_by != "metadata":
-        options["classes"] = head.classes
-    if head.extras != "none":
-        options["extras"] = "none" if head.extras == "unknown" else head.extras
-    if head.keypoint_shape:
-        options["keypoint_shape"] = list(head.keypoint_shape)
-
-    found = f'"{name}" is a YOLO head with {head.classes} class{"es" * (head.classes > 1)}'
-    if head.decided_by == "nothing" and head.channel_axis == 2:
-        doubt = (
-            f'"{name}" is a YOLO head, but nothing shows whether its fifth channel is an objectness. If it is, use '
-            "these two passes. If not, set layout: v8, transposed: true, and one class more."
-        )
-    elif head.extras == "unknown":
-        doubt = f"{found} and then channels of an unknown kind, which these two passes would drop. Set extras."
-    else:
-        boxes = "corners" if head.box_format == "corners" else "centres and sizes"
-        why = f"{found} and {'an' if head.objectness else 'no'} objectness, {_EVIDENCE[head.decided_by]}. "
-        why += f"Its boxes are {boxes}{f', with {head.extras}' * (head.extras != 'none')}. This splits it."
-        if draft.attempt("yolo_split", why, options, expected=True):
-            draft.attempt("nms", "Puts NMS in the engine, which then gives detections.", _NMS, expected=True)
-        return
-    draft.leave_out("yolo_split", doubt, options)
-    draft.leave_out("nms", "", _NMS)
-
-
-def _decode_queries(draft: Draft, head: query_head.QueryHead, size: list[int] | str | None) -> None:
-    if draft.model.metadata.get("task") == "obb":  # a rotated box has no corners until it is turned
-        head = replace(head, box_format="centre")
-    options: dict[str, Any] = {"boxes": head.boxes}
-    if head.scores != head.boxes:
-        options |= {"scores": head.scores} | ({"classes": head.classes} if head.classes else {})
-    else:
-        options["labelled"] = head.labelled
-    if head.activation != "none":
-        options["activation"] = "softmax" if head.activation == "unknown" else head.activation
-    options["box_format"] = head.box_format
-    options |= ({"image_size": size} if head.normalised and size else {}) | _LIMITS
-
-    if head.activation == "unknown":
-        doubt = (
-            f'"{head.scores}" holds logits, but nothing shows whether they are for softmax or sigmoid. Set activation.'
-        )
-        draft.leave_out("top_detections", doubt, options)
-        return
-    scores = {"softmax": 'logits whose last class is "no object"', "sigmoid": "a logit for each class"}.get(
-        head.activation, "a score and a label" if head.labelled else "a score for each class"
-    )
-    boxes = f"{'normalised ' * head.normalised}{'corners' if head.box_format == 'corners' else 'centres and sizes'}"
-    why = f"The head needs no NMS: its values show {boxes}, with {scores}. This gives the same outputs as nms."
-    draft.attempt("top_detections", why, options, expected=True)
+def _open_question(heads: Sequence[Head], clues: Clues) -> str:
+    """What the user has to settle, if the evidence leaves several readings or an unexplained part."""
+    if heads[0].extras == "unknown":
+        return "These passes would drop those channels. Set extras."
+    if not heads[1:]:
+        return ""
+    first, second = ({k: v for step in _steps(head, clues).values() for k, v in step.items()} for head in heads[:2])
+    others = ", ".join(f"{key}: {flow(value)}" for key, value in second.items() if first.get(key) != value)
+    return f"Nothing settles that. If it is so, use this. The other reading is {others or describe(heads[1])}."

@@ -10,25 +10,21 @@ from trt_pipeline.errors import quoted
 from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.lookups import constant_value, specs
 from trt_pipeline.graph.model import Model
-from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.sample_set import open_samples
+from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.precision.structure import Roles
 from trt_pipeline.precision.unsampled import needing_samples
 from trt_pipeline.shapes import TensorSpec
-from trt_pipeline.signature.reading import read_signature
 
 _SELECTING = ("ArgMax", "ArgMin", "EfficientNMS_TRT", "NonMaxSuppression", "TopK")
 _THRESHOLDS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _LEARNED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
-def why_samples_fall_short(model: Model, samples: SampleOptions | None) -> str:
+def why_samples_fall_short(model: Model, samples: SampleSet) -> str:
     """Empty if they are enough for FP16."""
-    if samples is None:
+    if not samples.all_sources:
         return "There are no samples to measure FP16's ranges on, and an engine made on noise can give NaN."
-    if names := needing_samples(
-        Roles(Flow(model)), open_samples(samples, model, read_signature(model, samples)).seeded
-    ):
+    if names := needing_samples(Roles(Flow(model)), samples.seeded):
         return f"The samples give no values for {quoted(names)}, so FP16's ranges cannot be measured."
     return ""
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import MIN_OPSET
 from trt_pipeline.graph.inference import infer_shapes
-from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.metadata import text_config
 from trt_pipeline.inputs.options import SampleOptions
+from trt_pipeline.inputs.sample_set import open_samples
 from trt_pipeline.records.engine import Backend
-from trt_pipeline.records.surgery import Refusal
-from trt_pipeline.shapes import Tensors, TensorSpec
+from trt_pipeline.records.signature import Signature
+from trt_pipeline.records.surgery import by_reason
+from trt_pipeline.signature.reading import read_signature
 from trt_pipeline.starter.draft import Draft, Suggestion
-from trt_pipeline.starter.examples import example_feeds, example_shapes
 from trt_pipeline.starter.heads import decode_head, replace_own_nms
 from trt_pipeline.starter.narrowing import computes_from_picks, discrete_outputs, why_samples_fall_short
 from trt_pipeline.starter.ranges import Ranges, choose_ranges
@@ -31,52 +31,50 @@ _NMS_OPS = ("NonMaxSuppression", "EfficientNMS_TRT", "CombinedNonMaxSuppression"
 
 @dataclass(frozen=True)
 class Plan:
-    inputs: list[TensorSpec]
-    outputs: list[TensorSpec]
+    signature: Signature
     suggestions: list[Suggestion]
     ranges: Ranges
-    #: What the backend would still refuse.
-    unsupported: list[Refusal]
     #: Why the recipe starts from FP32, if it does.
     why_fp32: str
     #: Outputs in which rounding may flip a near tie.
     discrete: list[str]
-    #: Why the samples could not be used, if they could not. Seeded values then took their place.
-    samples_problem: str = ""
 
 
-def plan_recipe(model: Model, backend: Backend | None, *, samples: SampleOptions | None = None) -> Plan:
+def plan_recipe(model: Model, backend: Backend | None, samples: SampleOptions, *, own_plugins: bool = False) -> Plan:
+    """Raises, and says what is needed, if no recipe would run."""
     for tensor in model.graph.inputs:
         if tensor.dtype is None or tensor.shape is None:
             raise InputError(
                 f'input "{tensor.name}" is not a tensor of known type and rank. Give it a shape first, with '
                 f'"trt-pipeline edit --input-shape {shlex.quote(tensor.name)}=...".'
             )
-    draft = Draft(model.copy(), Context(backend, "fp16"))
-    name_squeezed_axes(draft.model)
-    infer_shapes(draft.model)
+    model = model.copy()
+    name_squeezed_axes(model)
+    infer_shapes(model)
+    draft = Draft(model, Context(backend, "fp16", samples, read_signature(model, samples)))
     # With no TensorRT here the recipe is for another host, so it should build on any.
     _repair(draft, backend or Backend(name="rtx", version="1.7"))
+    if backend and not own_plugins:
+        _require_buildable(draft, backend)
 
-    problem = ""
-    try:
-        ranges, feeds = _examples(draft.model, samples or SampleOptions())
-    except InputError as error:
-        problem, (ranges, feeds) = str(error), _examples(draft.model, SampleOptions())
-    if not (ranges.problem or draft.signature.grouped_outputs or draft.has(*_NMS_OPS)):
-        decode_head(draft, feeds, real=samples is not None and not problem)
-
-    graph, grouped = draft.model.graph, draft.signature.grouped_outputs
+    opened = open_samples(samples, draft.model, draft.signature)
+    ranges = choose_ranges(draft.model, opened)
+    if not (draft.signature.grouped_outputs or draft.has(*_NMS_OPS)):
+        decode_head(draft, ranges.example, real=bool(opened.sources))
     return Plan(
-        inputs=specs(graph.inputs),
-        outputs=specs(graph.outputs),
+        signature=draft.signature,
         suggestions=draft.suggestions,
         ranges=ranges,
-        unsupported=find_unsupported(draft.model, backend) if backend else [],
-        why_fp32=(not problem and why_samples_fall_short(draft.model, samples)) or _why_fp32(draft),
-        discrete=discrete_outputs(draft.model, grouped),
-        samples_problem=problem,
+        why_fp32=why_samples_fall_short(draft.model, opened) or _why_fp32(draft),
+        discrete=discrete_outputs(draft.model, draft.signature.grouped_outputs),
     )
+
+
+def _require_buildable(draft: Draft, backend: Backend) -> None:
+    ruled_out = {step.name: step.why for step in draft.suggestions if step.options is None}
+    if lines := by_reason(find_unsupported(draft.model, backend, ruled_out)):
+        advice = "To plan for another TensorRT or your own plugins, pass --set build.backend or --set build.plugins."
+        raise InputError("\n".join([f"{backend} cannot build this graph:", *lines[:5], advice]))
 
 
 def _repair(draft: Draft, backend: Backend) -> None:
@@ -113,18 +111,13 @@ def _legalize(draft: Draft) -> None:
 
 
 def _free_batch(draft: Draft) -> None:
-    first = max(specs(draft.model.graph.inputs), key=lambda spec: len(spec.shape), default=None)
-    if first is not None and first.shape:
-        fixed = first.shape[0] != -1
-        why = f"The graph has a batch {f'of {first.shape[0]} ' * fixed}baked in. This frees it, and proves the result."
-        draft.attempt("dynamic_batch", why, expected=fixed)
-
-
-def _examples(model: Model, samples: SampleOptions) -> tuple[Ranges, Tensors]:
-    ranges = choose_ranges(model, example_shapes(model, samples))
-    batch = min(ranges.batches[-1], 2)
-    shapes = {spec.name: ranges.example(spec, batch) for spec in specs(model.graph.inputs)}
-    return ranges, example_feeds(model, samples, shapes)
+    batched = [meaning for meaning in draft.signature.inputs.values() if meaning.batch_axis is not None]
+    if not batched:
+        return
+    size = batched[0].shape[batched[0].batch_axis or 0]
+    baked = "a batch" if size == -1 else f"a batch of {size}"
+    why = f"The graph has {baked} baked in. This frees it, and proves the result."
+    draft.attempt("dynamic_batch", why, expected=size != -1)
 
 
 def _why_fp32(draft: Draft) -> str:

@@ -1,117 +1,148 @@
-"""Ranges for the dynamic axes, chosen from the sizes that the model is seen to run at."""
+"""Ranges for the dynamic axes. They cover the samples, and the model has been seen to run at each of their corners."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import bisect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
-from trt_pipeline.graph.lookups import specs
+import numpy as np
+
+from trt_pipeline.errors import InputError
 from trt_pipeline.graph.model import Model
-from trt_pipeline.graph.synthetic import synthetic_feeds
 from trt_pipeline.inputs.metadata import text_config
-from trt_pipeline.oracle.session import OracleError, Session
-from trt_pipeline.shapes import Shape, TensorSpec
+from trt_pipeline.inputs.sample_set import SampleSet
+from trt_pipeline.inputs.text.settings import token_roles
+from trt_pipeline.shapes import POINTS, ShapeRange, Tensors
+from trt_pipeline.signature.axes.ties import find_ties, moved
+from trt_pipeline.signature.probe import IMAGE_SIDES, LENGTHS, Probe, Sizes
+from trt_pipeline.starter.sample_sizes import array_sizes, longest_text, photo_range
 
 _BATCHES = (1, 4, 8)
-_IMAGE_SIDES = (224, 256, 320, 384, 512, 640)
-_LENGTHS = (8, 16, 32, 64, 128)
 #: Tokenizers allow thousands of tokens, which would make every check slow.
 _LONGEST = 512
+#: The widths of a line of text.
+_NARROWEST, _WIDEST = 32, 1280
+#: How many prompts may go with a batch of images, unless the samples have more.
+_PROMPTS = 16
+
+Corners = tuple[Sizes, Sizes, Sizes]
 
 
 @dataclass(frozen=True)
 class Ranges:
-    """Smallest, optimal and largest sizes."""
-
-    #: For every first axis that is dynamic.
     batches: tuple[int, int, int]
-    #: For every other dynamic axis.
-    sizes: tuple[int, int, int]
-    #: Why the model did not run at any of the sizes tried, if it did not.
-    problem: str = ""
-    #: The shapes of the inputs whose samples show one, in place of `sizes`.
-    sampled: Mapping[str, tuple[Shape, Shape, Shape]] = field(default_factory=dict)
-
-    def shapes(self, spec: TensorSpec) -> list[Shape]:
-        if spec.name not in self.sampled:
-            return [shape_at(spec, batch, size) for batch, size in zip(self.batches, self.sizes, strict=True)]
-        pairs = zip(self.batches, self.sampled[spec.name], strict=True)
-        return [(batch if spec.shape[0] == -1 else spec.shape[0], *shape[1:]) for batch, shape in pairs]
-
-    def example(self, spec: TensorSpec, batch: int) -> Shape:
-        """The shape of the samples, or else the smallest."""
-        return replace(self, batches=(batch, batch, batch)).shapes(spec)[bool(self.sampled)]
+    #: For every input.
+    profile: dict[str, ShapeRange]
+    #: A small batch of the samples, at the optimal sizes.
+    example: Tensors
+    #: The most tokens that the model runs with, if a sample has more and no configuration says so.
+    max_length: int | None
 
 
-def is_image(spec: TensorSpec) -> bool:
-    picture = len(spec.shape) == 4 and (spec.shape[1] in (-1, 1, 3) or spec.shape[3] in (1, 3))
-    return picture and spec.shape[3] != 4 and (spec.dtype == "uint8" or "float" in spec.dtype)
+def choose_ranges(model: Model, samples: SampleSet) -> Ranges:
+    probe = Probe(model, samples.inputs.signature, lambda shapes: samples.batch(shapes, 0))
+    given = array_sizes(samples)
+    if (corners := _photo_corners(probe, given, samples)) is None:
+        if (sizes := probe.find_sizes(given)) is None:
+            raise InputError(_cannot_run(probe, samples))
+        corners = (sizes, sizes, sizes) if probe.sides.keys() <= given.keys() else _picture_corners(probe, sizes)
+    corners, max_length = _with_lengths(probe, corners, given, samples)
+    batches = _BATCHES if probe.takes(corners[0], batch=2) else (1, 1, 1)
+    shapes = [probe.shapes(sizes, batch) for sizes, batch in zip(corners, batches, strict=True)]
+    profile = {
+        name: ShapeRange(**{point: at[name] for point, at in zip(POINTS, shapes, strict=True)}) for name in shapes[0]
+    }
+    return Ranges(batches, profile, probe.feeds(corners[1], min(batches[-1], 2)), max_length)
 
 
-def shape_at(spec: TensorSpec, batch: int, size: int) -> Shape:
-    # Hugging Face's exporter leaves even the channels of an image dynamic.
-    channels = {1: 3} if is_image(spec) and spec.shape[3] not in (1, 3) else {}
-    chosen = {0: batch} | channels
-    return tuple(chosen.get(axis, size) if own == -1 else own for axis, own in enumerate(spec.shape))
+def _cannot_run(probe: Probe, samples: SampleSet) -> str:
+    if not probe.axes and not samples.seeded:
+        return f"the model does not run on these samples. {probe.problem}"
+    return (
+        f"the model runs on none of the inputs that were tried. {probe.problem}\n"
+        "Pass --samples with an npz file that has real values for every input, at shapes that the model takes."
+    )
 
 
-def image_size(shape: Shape) -> tuple[int, int]:
-    return (shape[2], shape[3]) if shape[1] in (1, 3) else (shape[1], shape[2])
+def _photo_corners(probe: Probe, given: Sizes, samples: SampleSet) -> Corners | None:
+    """From the smallest photo to the largest, if the model takes both."""
+    if (sides := photo_range(samples, probe)) is None or (low := probe.find_sizes({**given, **sides[0]})) is None:
+        return None
+    high = {**low, **sides[1]}
+    return (low, high, high) if high == low or probe.takes(high) else None
 
 
-def with_image_size(spec: TensorSpec, size: tuple[int, int]) -> Shape:
-    shape = shape_at(spec, 1, 0)
-    first = 2 if shape[1] in (1, 3) else 1
-    return tuple(own or size[axis - first] for axis, own in enumerate(shape))
+def _picture_corners(probe: Probe, sizes: Sizes) -> Corners:
+    """Squares from the smallest that the model takes, or lines of the one height that it takes."""
+    widths = [axis for axis, side in probe.sides.items() if side == 1]
+
+    def first(axes: Iterable[str], sides: Iterable[int]) -> Sizes:
+        return next(filter(probe.takes, ({**sizes, **dict.fromkeys(axes, side)} for side in sides)), sizes)
+
+    if len({sizes[axis] for axis in probe.sides}) > 1:
+        return first(widths, [_NARROWEST]), sizes, first(widths, [_WIDEST])
+    largest = first(
+        list(probe.sides), (side for side in IMAGE_SIDES[::-1] if side > max(map(sizes.__getitem__, probe.sides)))
+    )
+    return sizes, largest, largest
 
 
-def choose_ranges(model: Model, sampled: Mapping[str, Shape]) -> Ranges:
-    """`sampled` has the shapes of the samples. An image keeps its size, and a length gets a range around it."""
-    inputs = specs(model.graph.inputs)
-    free = [spec for spec in inputs if -1 in spec.shape[1:]]
-    candidates: tuple[int, ...] = _IMAGE_SIDES if any(map(is_image, free)) else _LENGTHS
-    if candidates is _LENGTHS and (longest := text_config(model.metadata).max_length):
-        candidates = (*(length for length in _LENGTHS if length < longest), min(longest, _LONGEST))
-    untried = Ranges(_BATCHES, (candidates[0], candidates[-1], candidates[-1]))
-    try:
-        session = Session(model)
-    except OracleError as error:
-        return replace(untried, problem=str(error))
+def _with_lengths(probe: Probe, corners: Corners, given: Sizes, samples: SampleSet) -> tuple[Corners, int | None]:
+    """Each length gets a range around that of its samples. Those that are tied to it follow."""
+    signature, base = probe.signature, corners[0]
+    ties = find_ties(probe, base, [axis for axis in probe.axes if axis not in probe.sides])
+    if not ties:
+        return corners, None
+    tokens = next(
+        (signature.inputs[name].axes[1] for name, role in token_roles(signature).items() if role == "ids"), None
+    )
+    prompts = {meaning.axes[0] for meaning in signature.inputs.values() if meaning.shared}
+    limit = min(text_config(probe.model.metadata).max_length or 0, _LONGEST)
+    longest, is_sound = longest_text(samples), _like(probe, base)
+    most_prompts = max([_PROMPTS, *(len(source) for source in samples.all_sources if source.is_shared)])
 
-    def problem(ranges: Ranges, point: int = 0, batch: int = 1) -> str:
-        at_batch = replace(ranges, batches=(batch, batch, batch))
-        try:
-            session.run(synthetic_feeds(model, {spec.name: at_batch.shapes(spec)[point] for spec in inputs}))
-        except OracleError as error:
-            return str(error)
-        return ""
+    def corner(start: Sizes, wanted: Callable[[str], Iterable[int]], direction: int) -> Sizes:
+        for tie in ties:
+            leader = min(tie, key=lambda axis: (sum(axis in other for other in ties), base[axis]))
+            steps = sorted({size - start[leader] for size in wanted(leader)}, key=lambda step: -direction * step)
+            options = [moved(start, tie, step) for step in steps if step * direction > 0]
+            start = next((one for one in options if min(one.values()) >= 0 and is_sound(one)), start)
+        return start
 
-    def only(size: int) -> Ranges:
-        return Ranges(_BATCHES, (size, size, size))
+    def shortest(axis: str) -> Iterable[int]:
+        from_one = axis == tokens or axis in prompts or any(tokens in tie for tie in ties if len(tie) > 1)
+        return (
+            1 if from_one else LENGTHS[0],
+            *LENGTHS,
+            *(base[axis] // part for part in (2, 4, 8) if base[axis] > 64 * part),
+        )
 
-    def with_batches(ranges: Ranges) -> Ranges:
-        return replace(ranges, batches=(1, 1, 1)) if problem(ranges, batch=2) else ranges
+    def usual(axis: str) -> Iterable[int]:
+        return () if axis in given or axis in prompts else LENGTHS
 
-    exact = replace(only(candidates[0]), sampled={name: (shape, shape, shape) for name, shape in sampled.items()})
-    fits = bool(sampled) and not problem(exact)
-    if fits and candidates is _IMAGE_SIDES:
-        return with_batches(exact)
-    candidates = candidates if free else candidates[:1]
-    smallest = next((size for size in candidates if not problem(only(size))), None)
-    if smallest is None:
-        return with_batches(exact) if fits else replace(untried, problem=problem(only(candidates[0])))
-    largest = next(size for size in reversed(candidates) if size == smallest or not problem(only(size)))
-    usual = largest if candidates is _IMAGE_SIDES else min(largest, _LENGTHS[-1])
-    ranges = Ranges(_BATCHES, (smallest, usual, largest))
-    if fits:
-        around = {
-            spec.name: _around(spec, sampled[spec.name], smallest, largest) for spec in free if spec.name in sampled
-        }
-        ranges = replace(ranges, sampled=around)
-        ranges = exact if any(problem(ranges, point) for point in range(3)) else ranges
-    return with_batches(ranges)
+    def largest(axis: str) -> Iterable[int]:
+        if axis in prompts:
+            return [most_prompts]
+        return (*LENGTHS, limit, longest) if axis == tokens else LENGTHS
+
+    low, best = corner(base, shortest, -1), corner(base, usual, 1)
+    high, max_length = corner(best, largest, 1), None
+    if tokens and high[tokens] < longest and (tie := next((tie for tie in ties if tokens in tie), None)):
+        steps = range(longest - high[tokens])
+        step = bisect.bisect(steps, False, key=lambda step: not is_sound(moved(high, tie, step))) - 1
+        high = moved(high, tie, step)
+        max_length = high[tokens]
+    sides = [{axis: sizes[axis] for axis in probe.sides} for sizes in corners]
+    return ({**low, **sides[0]}, {**best, **sides[1]}, {**high, **sides[2]}), max_length
 
 
-def _around(spec: TensorSpec, own: Shape, smallest: int, largest: int) -> tuple[Shape, Shape, Shape]:
-    low, high = shape_at(spec, 1, smallest), shape_at(spec, 1, largest)
-    return tuple(map(min, low, own)), own, tuple(map(max, high, own))
+def _like(probe: Probe, base: Sizes) -> Callable[[Sizes], bool]:
+    """Whether the model runs at other sizes as it does at `base`. At a length of 1 it may lose an axis, or give NaN."""
+
+    def traits(sizes: Sizes) -> object:
+        outputs = probe.run(probe.feeds(sizes))
+        return outputs and [(one.ndim, one.dtype.kind == "f" and bool(np.isnan(one).any())) for one in outputs.values()]
+
+    expected = traits(base)
+    return lambda sizes: traits(sizes) == expected

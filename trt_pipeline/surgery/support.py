@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
@@ -16,24 +19,25 @@ from trt_pipeline.surgery.limits.types import foreign_input
 _ADD_LEGALIZE = 'Add "legalize" to the recipe\'s surgery list, which rewrites it.'
 
 
-def find_unsupported(model: Model, backend: Backend) -> list[Refusal]:
+def find_unsupported(model: Model, backend: Backend, ruled_out: Mapping[str, str] | None = None) -> list[Refusal]:
     """One entry for each input and node that `backend` cannot build, in functions and subgraphs too.
 
-    `legalize` is tried on a copy, so that it is only offered for what it does cure.
+    `legalize` is tried on a copy, so that it is only offered for what it does cure. `ruled_out` says why other
+    passes do not work on this graph, which then takes the place of the advice to add them.
     """
     computed = [tensor for node in all_nodes(model.graph) for tensor in node.outputs if tensor.name]
     if model.header.functions or any(tensor.dtype is None or tensor.shape is None for tensor in computed):
         model = model.copy()
         inline_functions(model)
         infer_shapes(model)
-    limits = _limits(model, backend)
+    limits = _limits(model, backend, ruled_out or {})
     if all(limit.cure for limit in limits.values()):
         return [_refusal(name, limit) for name, limit in limits.items()]
 
     trial = model.copy()
     try:
         obstacles = {refusal.node: refusal.reason for refusal in legalize(trial, backend).declined}
-        left = _limits(trial, backend)
+        left = _limits(trial, backend, ruled_out or {})
     except InputError:  # the pass says why, to whoever adds it
         obstacles, left = {}, limits
     return [
@@ -44,9 +48,13 @@ def find_unsupported(model: Model, backend: Backend) -> list[Refusal]:
     ]
 
 
-def _limits(model: Model, backend: Backend) -> dict[str, Limit]:
-    inputs = {tensor.name: limit for tensor in model.graph.inputs if (limit := foreign_input(tensor))}
-    return inputs | {node.name: limit for _, node, limit in refused_nodes(model, backend)}
+def _limits(model: Model, backend: Backend, ruled_out: Mapping[str, str]) -> dict[str, Limit]:
+    limits = {tensor.name: limit for tensor in model.graph.inputs if (limit := foreign_input(tensor))}
+    limits |= {node.name: limit for _, node, limit in refused_nodes(model, backend)}
+    return {
+        name: next((replace(limit, advice=why) for one, why in ruled_out.items() if one in limit.advice), limit)
+        for name, limit in limits.items()
+    }
 
 
 def _refusal(name: str, limit: Limit, obstacle: str = "") -> Refusal:

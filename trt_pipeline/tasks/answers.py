@@ -43,6 +43,10 @@ class Answer(ABC):
         """With its coordinates in the pixels of the photo that the input was made from."""
         return self
 
+    def unpadded(self, tokens: range) -> Answer:
+        """With only what belongs to these tokens of the padded row."""
+        return self
+
     def outlines(self, names: ClassNames) -> list[Outline]:
         return []
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from trt_pipeline.inputs.image import Placement
+from trt_pipeline.inputs.source import Sample
 from trt_pipeline.shapes import BatchAxes, Tensors, sample_count
 from trt_pipeline.tasks.answers import Answer
 from trt_pipeline.tasks.task import Task
@@ -16,9 +16,10 @@ class Row:
     slot: int
     slots: int
 
-    def answer(self, task: Task, placement: Placement | None) -> Answer:
+    def answer(self, task: Task, sample: Sample) -> Answer:
         answer = task.answers(self.outputs, self.slots)[self.slot]
-        return answer.placed(placement) if placement else answer
+        answer = answer if sample.tokens is None else answer.unpadded(sample.tokens)
+        return answer.placed(sample.placement) if sample.placement else answer
 
 
 def rows_of(feeds: Tensors, outputs: Tensors, batch_axes: BatchAxes) -> list[Row]:

@@ -7,8 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from trt_pipeline.shapes import Array
 from trt_pipeline.tasks.answers import Answer
+
+_RESAMPLES = 400
 
 
 @dataclass(frozen=True)
@@ -42,3 +46,13 @@ class Scorer(ABC):
     def notes(self) -> list[str]:
         """What a reader should know before comparing the metrics with published ones."""
         return []
+
+
+def drop_interval(before: Scorer, after: Scorer, samples: int) -> tuple[float, float]:
+    """A paired bootstrap: both sides are scored on the same resamples, so a hard sample counts against neither."""
+    generator = np.random.default_rng(0)
+    counts = np.empty((_RESAMPLES, samples), np.uint8)
+    for row in counts:
+        row[:] = np.bincount(generator.integers(samples, size=samples), minlength=samples)
+    low, high = np.quantile(before.resampled(counts) - after.resampled(counts), [0.025, 0.975])
+    return float(low), float(high)

@@ -111,7 +111,8 @@ class Tensor(Task):
         """An output with no batch axis belongs whole to each sample."""
         values, axis = outputs[self.name], self.found.batch_axis
         rows = [values] * samples if axis is None else list(np.moveaxis(values, axis, 0))
-        return [Values(self.name, np.asarray(row)) for row in rows]
+        tokens = tuple(own if axis is None or own < axis else own - 1 for own in self.found.token_axes)
+        return [Values(self.name, np.asarray(row), tokens) for row in rows]
 
     def _errors(self, expected: Array, actual: Array) -> dict[str, float]:
         metrics = dict(zip(("relative", "absolute"), distances(expected, actual), strict=True))
@@ -125,6 +126,13 @@ class Tensor(Task):
 class Values(Answer):
     name: str
     values: Array
+    token_axes: tuple[int, ...] = ()
+
+    def unpadded(self, tokens: range) -> Values:
+        values = self.values
+        for axis in self.token_axes:
+            values = values.take(tokens, axis)
+        return Values(self.name, values) if self.token_axes else self
 
     def to_json(self, names: ClassNames) -> dict[str, JsonValue]:
         numeric = not is_discrete(self.values)

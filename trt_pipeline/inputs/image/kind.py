@@ -42,8 +42,8 @@ def _open(inputs: ModelInputs, photos: Sequence[Sample]) -> Source:
         if settings.preprocessing is None:
             settings.config.require_settled(inputs.options)
             raise InputError(
-                f'it is not known how a photo becomes "{name}": {meanings[name].because}. Set scale, mean, std and '
-                "channel_order under samples to what the model was trained with, and run the recipe again.",
+                f'it is not known how a photo becomes "{name}": {meanings[name].because}. Give photos as the '
+                "recipe's samples, with the scale, mean, std and channel_order that the model was trained with.",
                 key=("samples",),
             )
     return ImageSource(photos, images, {name: meanings[name].dtype for name in images})

@@ -41,9 +41,14 @@ class ImageSettings(Record):
         last = (self.channels, height, width) if self.layout == "nchw" else (height, width, self.channels)
         return (*declared[:-3], *last)
 
+    @property
+    def side_axes(self) -> tuple[int, int]:
+        """Those of the height and the width, from the end."""
+        return (-2, -1) if self.layout == "nchw" else (-3, -2)
+
     def size(self, shape: Shape) -> tuple[int, int]:
         """The height and the width in a shape of this input."""
-        return (shape[-2], shape[-1]) if self.layout == "nchw" else (shape[-3], shape[-2])
+        return shape[self.side_axes[0]], shape[self.side_axes[1]]
 
     def prepared(self, spec: TensorSpec, recipe: ImageOptions, config: ModelImageOptions) -> ImageSettings:
         """With the preprocessing that the recipe's keys make of `config`."""

@@ -3,26 +3,36 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.metadata import TOKENIZER_KEY, TextConfig, text_config
 from trt_pipeline.inputs.source import Batch, Sample, Source
-from trt_pipeline.records.source import Tokenization
-from trt_pipeline.shapes import Array, Profile, Shape, TensorSpec
+from trt_pipeline.inputs.text.settings import token_roles
+from trt_pipeline.records.signature import InputMeaning
+from trt_pipeline.records.source import Tokenization, TokenRole
+from trt_pipeline.shapes import Array, Profile, Shape
 
 _KEY = ("samples", "tokenizer")
-#: What an input takes, by a part of its name. The input that has none of these takes the ids.
-_ROLES = {"mask": "attention_mask", "type": "type_ids", "segment": "type_ids", "position": "positions"}
-#: Inputs of the same shape that no tokenizer fills.
-_OTHERS = ("decoder", "global", "head", "label")
-_CHUNK, _ANY_LENGTH = 1024, 1 << 30
+_CHUNK = 1024
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One text's tokens, with the special ones and without padding."""
+
+    ids: list[int]
+    type_ids: list[int]
+    #: How many it had before a limit cut it, if one did.
+    truncated_from: int | None
 
 
 @dataclass(frozen=True)
@@ -36,21 +46,29 @@ class Tokenizer:
         """The one in a bundle."""
         return cls(_read(folder / settings.tokenizer), settings)
 
-    def encode(self, samples: Sequence[Sample], longest: int) -> list[dict[str, list[int]]]:
-        """The `ids` and `type_ids` of each sample, with its special tokens and without padding."""
-        limit = min(longest, self.settings.max_length or longest)
-        # The library may refuse a limit that leaves no room beside the special tokens, so those are cut here.
-        encoder, case = _encoder(self.definition, limit if limit > 4 else None), self._case
-        texts = [case(s.text) if s.pair is None else (case(s.text), case(s.pair)) for s in samples]
-        return [{"ids": row.ids[:limit], "type_ids": row.type_ids[:limit]} for row in encoder.encode_batch(texts)]
+    def encode(self, samples: Sequence[Sample], longest: int | None = None) -> list[Encoded]:
+        """Cut at the model's own limit, and at `longest` to try a profile's corner."""
+        limit = min(filter(None, (longest, self.settings.max_length)), default=None)
+        texts = [self._case(s.text) if s.pair is None else (self._case(s.text), self._case(s.pair)) for s in samples]
+        rows = whole = _encoder(self.definition, None).encode_batch(texts)
+        # The library may refuse a limit that leaves no room beside the special tokens, so those are only cut here.
+        if limit and limit > 4 and any(len(row.ids) > limit for row in whole):
+            rows = _encoder(self.definition, limit).encode_batch(texts)
+        return [
+            Encoded(row.ids[:limit], row.type_ids[:limit], len(full.ids) if limit and len(full.ids) > limit else None)
+            for row, full in zip(rows, whole, strict=True)
+        ]
 
-    def feed(self, rows: Sequence[Mapping[str, list[int]]], role: str, length: int) -> Array:
+    def place(self, row: Encoded, length: int) -> range:
+        """Where its tokens lie in a padded row."""
+        return range(length - len(row.ids), length) if self.settings.padding_side == "left" else range(len(row.ids))
+
+    def feed(self, rows: Sequence[Encoded], role: TokenRole, length: int) -> Array:
         """`[rows, length]` values for an input of this role."""
-        values = np.full((len(rows), length), self.settings.pad_id if role == "ids" else 0)
+        values = np.full((len(rows), length), {"ids": self.settings.pad_id, "padding_mask": 1}.get(role, 0))
         for padded, row in zip(values, rows, strict=True):
-            count = len(row["ids"])
-            start = length - count if self.settings.padding_side == "left" else 0
-            padded[start : start + count] = {**row, "attention_mask": 1, "positions": range(count)}[role]
+            own = {"ids": row.ids, "type_ids": row.type_ids, "positions": range(len(row.ids))}
+            padded[self.place(row, length)] = own.get(role, role == "attention_mask")
         return values
 
     def _case(self, text: str | None) -> str:
@@ -61,7 +79,7 @@ class Tokenizer:
 class TextSource(Source):
     sentences: Sequence[Sample]
     tokenizer: Tokenizer
-    specs: Sequence[TensorSpec]
+    meanings: Mapping[str, InputMeaning]
 
     def __len__(self) -> int:
         return len(self.sentences)
@@ -73,64 +91,80 @@ class TextSource(Source):
     def sample(self, index: int) -> Sample:
         return self.sentences[index]
 
+    @property
+    def is_shared(self) -> bool:
+        return any(self.meanings[name].shared for name in self.inputs)
+
     def shapes_for(self, indices: Sequence[int], profile: Profile) -> dict[str, Shape]:
-        """As long as the batch's longest sentence, as far as the profile allows."""
-        bounds = profile[self.inputs[0]]
-        rows = self.tokenizer.encode([self.sentences[index] for index in indices], bounds.max[1])
-        length = max(bounds.min[1], *(len(row["ids"]) for row in rows))
+        """As long as the batch's longest sentence, or as the profile's shortest."""
+        length = max(profile[self.inputs[0]].min[1], *self._lengths(indices))
         return {name: (shape[0], length) for name, shape in super().shapes_for(indices, profile).items()}
+
+    def alike(self, indices: Sequence[int], profile: Profile) -> int:
+        """A model with no mask reads padding like any token, so it gets none that can be avoided."""
+        if {"attention_mask", "padding_mask"} & set(self.tokenizer.settings.inputs.values()):
+            return len(indices)
+        _, first_run = next(itertools.groupby(self._lengths(indices)))
+        return len(list(first_run))
 
     def token_counts(self) -> list[int]:
         """Each sentence's length, as far as the model takes it."""
-        chunks = (self.sentences[start : start + _CHUNK] for start in range(0, len(self), _CHUNK))
-        return [len(row["ids"]) for chunk in chunks for row in self.tokenizer.encode(chunk, _ANY_LENGTH)]
+        chunks = (range(start, min(start + _CHUNK, len(self))) for start in range(0, len(self), _CHUNK))
+        return [length for chunk in chunks for length in self._lengths(chunk)]
 
     def read(self, indices: Sequence[int], shapes: Mapping[str, Shape]) -> Batch:
         roles = self.tokenizer.settings.inputs
         samples = [self.sentences[indices[row % len(indices)]] for row in range(self.rows(shapes))]
         encoded = {length: self.tokenizer.encode(samples, length) for length in {shapes[name][1] for name in roles}}
         feeds = {}
-        for spec in (spec for spec in self.specs if spec.name in roles):
-            rows, length = shapes[spec.name]
-            feeds[spec.name] = self.tokenizer.feed(encoded[length][:rows], roles[spec.name], length).astype(spec.dtype)
-        return Batch(samples, feeds)
+        for name, role in roles.items():
+            rows, length = shapes[name]
+            feeds[name] = self.tokenizer.feed(encoded[length][:rows], role, length).astype(self.meanings[name].dtype)
+        length = next(shapes[name][1] for name, role in roles.items() if role == "ids")
+        placed = [
+            replace(sample, tokens=self.tokenizer.place(row, length), truncated_from=row.truncated_from)
+            for sample, row in zip(samples, encoded[length], strict=True)
+        ]
+        return Batch(placed, feeds)
 
-
-def token_inputs(specs: Sequence[TensorSpec]) -> dict[str, str]:
-    """What each input takes of a tokenizer's result. Empty unless it is clear which takes the ids."""
-    rows = [spec for spec in specs if len(spec.shape) == 2 and not any(word in spec.name.lower() for word in _OTHERS)]
-    roles = {spec.name: role for spec in rows for word, role in _ROLES.items() if word in spec.name.lower()}
-    ids = [spec.name for spec in rows if spec.name not in roles and "int" in spec.dtype]
-    ids = ["input_ids"] if "input_ids" in ids else ids
-    return {ids[0]: "ids", **roles} if len(ids) == 1 else {}
+    def _lengths(self, indices: Sequence[int]) -> list[int]:
+        return [len(row.ids) for row in self.tokenizer.encode([self.sentences[index] for index in indices])]
 
 
 def tokenizer_file(path: Path) -> Path:
     return path / "tokenizer.json" if path.is_dir() else path
 
 
-def find_tokenizer(path: Path | None, metadata: Mapping[str, str], specs: Sequence[TensorSpec]) -> Tokenizer | None:
-    """The recipe's at `path`, or else the model's own. `None` if there is neither, or no input takes tokens."""
-    roles = token_inputs(specs)
-    definition = _read(tokenizer_file(path)) if path else metadata.get(TOKENIZER_KEY)
-    if not (roles and definition):
+def find_tokenizer(inputs: ModelInputs) -> Tokenizer | None:
+    """The recipe's, or else the model's own. `None` if there is neither, or no input takes tokens."""
+    roles, path = token_roles(inputs.signature), inputs.options.tokenizer
+    definition = _read(tokenizer_file(path)) if path else inputs.metadata.get(TOKENIZER_KEY)
+    if not ("ids" in roles.values() and definition):
         return None
-    config = text_config(metadata)
+    config = text_config(inputs.metadata)
     try:
         pad_id = _pad_id(json.loads(definition), config)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise InputError(f"{path or 'the tokenizer'} is not a tokenizer.json. Name one.", key=_KEY) from error
-    settings = config.model_dump(include={"max_length", "padding_side", "lowercase"})
-    return Tokenizer(definition, Tokenization.model_validate({"inputs": roles, "pad_id": pad_id, **settings}))
+    fixed = next(inputs.signature.inputs[name].shape[1] for name, role in roles.items() if role == "ids")
+    limits = (inputs.options.max_length or config.max_length, max(fixed, 0))
+    settings = Tokenization(
+        inputs=roles,
+        max_length=min(filter(None, limits), default=None),
+        pad_id=pad_id,
+        padding_side=config.padding_side,
+        lowercase=config.lowercase,
+    )
+    return Tokenizer(definition, settings)
 
 
-def require_tokenizer(path: Path | None, metadata: Mapping[str, str], specs: Sequence[TensorSpec]) -> Tokenizer:
-    if not token_inputs(specs):
+def require_tokenizer(inputs: ModelInputs) -> Tokenizer:
+    if "ids" not in token_roles(inputs.signature).values():
         raise InputError(
-            f"cannot tell which input takes tokens: the model has {', '.join(map(str, specs))}. "
-            'Call it "input_ids" with the rename pass, or give the samples as npz.'
+            f"cannot tell which input takes tokens: the model has {inputs}. "
+            "Name it under samples.kinds, as in {x: {tokens: ids}}, or give the samples as npz."
         )
-    if tokenizer := find_tokenizer(path, metadata, specs):
+    if tokenizer := find_tokenizer(inputs):
         return tokenizer
     raise InputError(
         "the model came without a tokenizer.json. Name one with samples.tokenizer. "

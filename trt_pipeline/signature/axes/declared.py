@@ -8,6 +8,7 @@ from typing import TypeVar
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.image.settings import IMAGE
 from trt_pipeline.records.signature import Signature, TensorMeaning
 
 MeaningT = TypeVar("MeaningT", bound=TensorMeaning)
@@ -23,25 +24,34 @@ def with_declared_axes(signature: Signature, model: Model) -> Signature:
     """`signature` with the batch axes and the names of the dynamic axes that `model`'s shapes suggest."""
     inputs, outputs = ({t.name: _dims(t) for t in tensors} for tensors in (model.graph.inputs, model.graph.outputs))
     recurrent = {tensor.name for tensor in model.graph.inputs if _has_batch_second(tensor)}
-    batch = inputs[min(recurrent)][1] if recurrent else _commonest_first_axis(inputs, outputs)
+    shared = {name for name, meaning in signature.inputs.items() if meaning.shared}
+    samples = {name: dims for name, dims in inputs.items() if name not in shared}
+    batch = inputs[min(recurrent)][1] if recurrent else _commonest_first_axis(samples, outputs)
 
     def read_input(name: str, meaning: MeaningT) -> MeaningT:
         dims = inputs[name]
         axis, why = _input_axis(dims, batch, is_state=dims in outputs.values())
         if name in recurrent:
             axis, why = 1, "a recurrent layer reads it so"
+        elif name in shared:
+            axis, why = None, "an output crosses its rows with the batch"
+        elif meaning.kind == IMAGE and len(dims) == 3:
+            axis, why = None, "it is one image"
         return _with_axes(meaning, dims, axis, batch, why, unnamed=name)
 
     def read_output(name: str, meaning: MeaningT) -> MeaningT:
         dims = outputs[name]
         states = [one.batch_axis for other, one in read.items() if one.batch_axis and inputs[other] == dims]
         axis = states[0] if states else _output_axis(dims, batch)
+        has_batch = any(one.batch_axis is not None for one in read.values())
+        if not has_batch or (axis == 0 and dims[0] and any(inputs[other][0] == dims[0] for other in shared)):
+            axis = None
         why = "no axis is declared like the batch" if axis is None else "it is declared like the batch"
         return _with_axes(meaning, dims, axis, batch, why, unnamed=None)
 
     read = {name: read_input(name, meaning) for name, meaning in signature.inputs.items()}
     given = {name: read_output(name, meaning) for name, meaning in signature.outputs.items()}
-    return signature.model_copy(update={"inputs": read, "outputs": given, "sums": {}})
+    return signature.model_copy(update={"inputs": read, "outputs": given})
 
 
 def _dims(tensor: gs.Tensor) -> tuple[Dim, ...]:

@@ -11,8 +11,10 @@ import numpy as np
 from pydantic import JsonValue
 
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.image.settings import ImageSettings, image_settings
 from trt_pipeline.records.signature import OutputMeaning, Signature
 from trt_pipeline.shapes import Array, Shape, Tensors
+from trt_pipeline.signature.heads.clues import Clues, read_clues
 from trt_pipeline.signature.outputs.ending import Ending, find_ending
 from trt_pipeline.tasks.columns import find_scales
 from trt_pipeline.tasks.padding import without_padding
@@ -69,6 +71,21 @@ class Observed:
     ranked: Sequence[str] = ()
     #: Whether the recipe scores the model on labels.
     labelled: bool = False
+
+    @cached_property
+    def clues(self) -> Clues:
+        found = read_clues(self.model, self.signature) if self.model else Clues()
+        return found.model_copy(update={"classes": self.classes or None})
+
+    @property
+    def image(self) -> tuple[ImageSettings, Shape] | None:
+        """The first input that takes images, with its shape in the first example."""
+        images = image_settings(self.signature) if self.input_shapes else {}
+        return next(((settings, self.input_shapes[0][name]) for name, settings in images.items()), None)
+
+    @property
+    def image_size(self) -> tuple[int, int] | None:
+        return self.image[0].size(self.image[1]) if self.image else None
 
 
 @dataclass(frozen=True)
@@ -130,9 +147,3 @@ class Evidence:
         """The axis of its columns or channels, and the scale of each that is smaller than the others."""
         one_for_each_sample = len(self.shape) == 1 and self.meaning.batch_axis == 0
         return find_scales(self.batches) if self.batches and self.is_float and not one_for_each_sample else (None, {})
-
-    @property
-    def image(self) -> Shape | None:
-        """The shape of the first example's input that could be a batch of images."""
-        shapes = self.observed.input_shapes[0].values() if self.observed.input_shapes else ()
-        return next((shape for shape in shapes if len(shape) == 4 and {shape[1], shape[3]} & {1, 3}), None)

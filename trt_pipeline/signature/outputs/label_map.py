@@ -62,7 +62,8 @@ def _class_axis(evidence: Evidence) -> int | None:
     if (shape[1] == shape[2]) != (shape[-2] == shape[-1]):
         axis = last if shape[1] == shape[2] else 1
     else:
-        axis = last if evidence.image and evidence.image[1] not in (1, 3) else 1
+        image = evidence.observed.image
+        axis = last if image and image[0].layout == "nhwc" else 1
     return axis if axis in axes else None
 
 

@@ -8,8 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.signature import OutputMeaning, Signature
 from trt_pipeline.shapes import Tensors, format_shape
+from trt_pipeline.signature.axes.observed import with_observed_axes
+from trt_pipeline.signature.heads.boxes import NORMALISED
 from trt_pipeline.signature.outputs.evidence import Evidence, Observed, Reading, Recogniser, Support
 from trt_pipeline.tasks.registry import defined
 
@@ -18,7 +21,8 @@ _PLAIN = "tensor"
 
 def read_outputs(observed: Observed, stated: Mapping[str, str]) -> Signature:
     """The signature with the kind of each output. `stated` is the recipe's `check.kinds`."""
-    signature = observed.signature
+    signature = with_observed_axes(observed.signature, observed.model, observed.examples, observed.input_shapes)
+    observed = replace(observed, signature=signature)
     singles = [name for name in signature.outputs if name not in signature.grouped_outputs]
     for name in stated.keys() - singles:
         message = f'the graph has no output "{name}". {suggest(name, singles)}'
@@ -30,7 +34,21 @@ def read_outputs(observed: Observed, stated: Mapping[str, str]) -> Signature:
         evidence = {name: Evidence(name, observed) for name in singles}
         for name, one in evidence.items():
             outputs[name] = _meaning(one, *(_as_stated(one, stated[name]) if name in stated else _decide(one)))
-    return with_detections_named(signature.model_copy(update={"outputs": outputs}))
+    detections = signature.detections and _with_units(signature.detections, observed.examples)
+    return with_detections_named(signature.model_copy(update={"outputs": outputs, "detections": detections}))
+
+
+def _with_units(layout: DetectionOutputs, examples: Sequence[Tensors]) -> DetectionOutputs:
+    """Coordinates that all lie near the origin are fractions of the input, as TensorFlow's models give them."""
+
+    def are_fractions(name: str, coordinates: int) -> bool:
+        largest = max((np.abs(outputs[name][..., :coordinates]).max(initial=0) for outputs in examples), default=0)
+        return bool(0 < largest <= NORMALISED)
+
+    roles = ["boxes"] if are_fractions(layout.boxes, 4) else []
+    if "keypoints" in layout.extras and are_fractions(layout.extras["keypoints"], 2):
+        roles.append("keypoints")
+    return layout.model_copy(update={"normalised": tuple(roles)})
 
 
 def with_detections_named(signature: Signature) -> Signature:
@@ -45,16 +63,6 @@ def with_detections_named(signature: Signature) -> Signature:
         for role, name in roles.items()
     }
     return signature.model_copy(update={"outputs": signature.outputs | named})
-
-
-def with_first_axes(signature: Signature, examples: Sequence[Tensors], sizes: Sequence[int]) -> Signature:
-    """For when only values are at hand: an output has a batch axis if its first has the size of every batch."""
-    outputs = dict(signature.outputs)
-    for name, meaning in outputs.items():
-        pairs = zip(examples, sizes, strict=False)
-        if meaning.batch_axis is None and examples and all(batch[name].shape[:1] == (size,) for batch, size in pairs):
-            outputs[name] = meaning.model_copy(update={"batch_axis": 0})
-    return signature.model_copy(update={"outputs": outputs})
 
 
 def _recognisers() -> dict[str, Recogniser]:

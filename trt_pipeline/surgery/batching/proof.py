@@ -17,7 +17,7 @@ from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.batching.placement import Stuck
 from trt_pipeline.surgery.batching.probe import Probe
 from trt_pipeline.surgery.batching.routes import Place, one_sample
-from trt_pipeline.tasks.detection.detections import CANDIDATES, widen_candidates
+from trt_pipeline.tasks.detection.candidates import equally_wide
 from trt_pipeline.tasks.tensor import compare_arrays
 
 #: Where tensors hold the batch, by name. One that is absent has it first, and one with `None` has none.
@@ -55,9 +55,7 @@ def in_exported_batches(
             for name, place in batched.items()
         }
         results.append(run({**feeds, **part}))
-    if CANDIDATES in results[0]:
-        most = max(result[CANDIDATES].shape[1] for result in results)
-        results = [result | {CANDIDATES: widen_candidates(result[CANDIDATES], most)} for result in results]
+    results = equally_wide(results)
     slots = [divmod(sample, exported) for sample in range(count)]
     return {
         name: _join([one_sample(results[batch][name], place, exported, slot) for batch, slot in slots], place)

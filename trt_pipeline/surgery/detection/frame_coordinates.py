@@ -10,9 +10,9 @@ from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.placement import Placement
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.signature.heads.boxes import NORMALISED
+from trt_pipeline.tasks.detection.candidates import Candidates
 
-#: Boxes that all lie within this of the origin cannot be in pixels.
-_NORMALISED = 2
 #: In the model's pixels. Clipping leaves boxes so thin that their IoU says nothing, so they are compared at this size.
 _SLIVER = 16
 
@@ -77,9 +77,8 @@ class FrameCoordinates(Record):
                 moved[name][..., :2] = self._points(values[name][..., :2], clip=False)
             if layout.layout == "padded":
                 moved[name][np.arange(values[name].shape[1]) >= values[layout.counts].reshape(-1, 1)] = 0
-        if (candidates := values.get(layout.candidates)) is not None:
-            moved[layout.candidates] = np.concatenate([self._boxes(candidates[..., :4]), candidates[..., 4:]], -1)
-        return moved
+        candidates = Candidates.among(values)
+        return candidates.moved(self._boxes).beside(moved) if candidates else moved
 
     def _boxes(self, boxes: Array) -> Array:
         order = [1, 0, 3, 2] if self.layout.y_first else [0, 1, 2, 3]
@@ -90,7 +89,7 @@ class FrameCoordinates(Record):
         return self.placement.to_original(points.astype(np.float64) * unit, clip=clip)
 
     def _require_pixels(self, boxes: Array) -> None:
-        if not self.normalised and 0 < np.abs(boxes).max(initial=0) <= _NORMALISED:
+        if not self.normalised and 0 < np.abs(boxes).max(initial=0) <= NORMALISED:
             raise InputError(
                 f'resize_input: every box in "{self.layout.boxes}" lies between 0 and {boxes.max():.2g}, '
                 "so they are not in pixels. Give the pass boxes: normalised.",

@@ -11,13 +11,15 @@ from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.lookups import producer, static_size
 from trt_pipeline.ops.batched_nms import batched_nms, batched_nms_of_head
-from trt_pipeline.ops.nms.candidates import Scores, pair_predictions, take_rows, to_corners
+from trt_pipeline.ops.nms.candidates import Scores, pair_predictions, take_rows
 from trt_pipeline.ops.nms.extras import draw_masks, rows_at
 from trt_pipeline.ops.nms.levels import Levels
 from trt_pipeline.ops.nms.packing import used_rows
 from trt_pipeline.ops.nms.select import Method, Selection, select
 from trt_pipeline.ops.nms.settings import Extra, NmsSettings
 from trt_pipeline.ops.nms.yolo_head import head_predictions
+from trt_pipeline.records.head import Head
+from trt_pipeline.surgery.detection.head_nodes import as_corners
 from trt_pipeline.surgery.detection.nms_inputs import ExtraInputs, NmsInputs, objectness_head, untransposed_scores
 from trt_pipeline.surgery.detection.yolo_decode import FoundDecode, find_decode
 
@@ -29,17 +31,14 @@ class Request:
     settings: NmsSettings
     method: Method
     unroll: int | None
-    #: Whether the boxes are centres and sizes, and whether the scores are logits.
-    centres: bool
-    sigmoid: bool
+    head: Head
 
 
 def build_nms(g: Builder, request: Request) -> tuple[list[Value], list[gs.Tensor]]:
     """The four padded outputs and then the extras; and the logits that they come from, if the decode was found."""
-    boxes = g.wrap(request.inputs.boxes).astype(np.float32)
-    boxes = to_corners(g, boxes) if request.centres else boxes
+    boxes = as_corners(g, g.wrap(request.inputs.boxes).astype(np.float32), request.head.box_format)
     scores = untransposed_scores(g, request.inputs)
-    if request.sigmoid:
+    if request.head.activation == "sigmoid":
         scores, shape = replace(scores, values=g.op("Sigmoid", scores.values)), scores.values.tensor.shape
         scores.values.tensor.shape = shape
 
@@ -71,7 +70,7 @@ def _select_decoded(g: Builder, boxes: Value, scores: Scores, request: Request) 
     if method == "plugin":
         by_row = scores.values if scores.class_axis == 2 else g.transpose(scores.values, [0, 2, 1])
         return Selection(*batched_nms(g, boxes, by_row, settings, angles, sources=bool(request.extras.tables)))
-    found = None if request.sigmoid else objectness_head(g.model, request.inputs)
+    found = None if request.head.activation == "sigmoid" else objectness_head(g.model, request.inputs)
     if found is None:
         return select(g, pair_predictions(g, boxes, scores), settings, method, request.unroll, angles)
     head, has_boxes = found
@@ -79,7 +78,7 @@ def _select_decoded(g: Builder, boxes: Value, scores: Scores, request: Request) 
     prefilter = settings.score_threshold if method == "onnx" else None
     classes = static_size(request.inputs.scores, 2)
     predictions = head_predictions(g, g.wrap(head).astype(np.float32), classes, prefilter)
-    if request.centres or not has_boxes:
+    if request.head.box_format != "corners" or not has_boxes:
         predictions = replace(predictions, boxes_at=lambda index, _: take_rows(index.builder, boxes, index, 4))
     return select(g, predictions, settings, method, request.unroll, angles)
 

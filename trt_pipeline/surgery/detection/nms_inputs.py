@@ -12,11 +12,13 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph import pattern
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.facts import Facts
-from trt_pipeline.graph.lookups import producer, specs, static_size
-from trt_pipeline.graph.model import Model, dependencies
+from trt_pipeline.graph.lookups import computed_from, producer, specs, static_size
+from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.pattern import Matcher, op
 from trt_pipeline.ops.nms.candidates import Scores
 from trt_pipeline.ops.nms.settings import Extra
+from trt_pipeline.signature.heads.clues import find_image
+from trt_pipeline.signature.heads.layouts import boxes_first, side_by_side
 from trt_pipeline.surgery.detection.yolo_decode import at_trial_size
 
 #: The outputs that `nms` carries along unasked, which are those that `yolo_split` gives.
@@ -54,28 +56,22 @@ class ExtraInputs:
 
 
 def find_inputs(model: Model, boxes_name: str | None, scores_name: str | None, layout: str) -> NmsInputs:
+    outputs = specs(model.graph.outputs)
     if boxes_name and scores_name:
-        boxes, scores = model.tensor(boxes_name), model.tensor(scores_name)
-    else:
-        boxes, scores = _output_pair(model)
-    pair = " and ".join(map(str, specs([boxes, scores])))
-    ranks = {len(tensor.shape) for tensor in (boxes, scores) if tensor.shape is not None}
-    if ranks - {3} or static_size(boxes, 2) not in (4, None):
-        raise InputError(f"needs boxes [B,N,4] and scores [B,N,C] or [B,C,N], but got {pair}.")
-
-    def agreement(class_axis: int) -> int:
-        """1 if that leaves the scores as many rows as the boxes, -1 if it cannot, 0 if unknown."""
-        if boxes.shape is None or scores.shape is None:
-            return 0
-        rows, other = boxes.shape[1], scores.shape[3 - class_axis]
-        if isinstance(rows, int) == isinstance(other, int):
-            return 1 if rows == other or not isinstance(rows, int) else -1
-        return 0
-
-    class_axis = {"bnc": 2, "bcn": 1}.get(layout) or max((2, 1), key=agreement)
-    if agreement(class_axis) < 0:
-        raise InputError(f"{pair} have different numbers of boxes. Check the tensors and scores_layout.")
-    return NmsInputs(boxes, scores, class_axis)
+        pair = specs(map(model.tensor, (boxes_name, scores_name)))
+    elif {"boxes", "scores"} <= {spec.name for spec in outputs}:
+        pair = specs(map(model.tensor, ("boxes", "scores")))
+    elif len(pair := boxes_first(outputs)) != 2:
+        raise InputError(
+            f"needs a pair of boxes and scores, but the model gives {', '.join(map(str, outputs))}. "
+            "Put yolo_split first, or name the tensors with boxes and scores."
+        )
+    described = " and ".join(map(str, pair))
+    if {len(spec.shape) for spec in pair} - {0, 3} or pair[0].shape[2:] not in ((), (4,), (-1,)):
+        raise InputError(f"needs boxes [B,N,4] and scores [B,N,C] or [B,C,N], but got {described}.")
+    if (parts := side_by_side(pair, [2, {"bnc": 2, "bcn": 1}.get(layout)])) is None:
+        raise InputError(f"{described} have different numbers of boxes. Check the tensors and scores_layout.")
+    return NmsInputs(model.tensor(pair[0].name), model.tensor(pair[1].name), parts[1].channel_axis or 2)
 
 
 def find_extras(
@@ -99,12 +95,11 @@ def find_extras(
 
 
 def mask_stride(model: Model, prototypes: gs.Tensor) -> tuple[float, float]:
-    """Masks cover the input, which may have its channels first or last."""
+    """Masks cover the input."""
     fixed = at_trial_size(model)
-    images = [each.shape for each in fixed.graph.inputs if len(each.shape) == 4 and min(each.shape[1::2]) <= 4]
-    match images, Facts(fixed)[fixed.tensor(prototypes.name)].shape:
-        case [image], (_, _, int(rows), int(columns)):
-            height, width = image[2:] if image[1] <= 4 else image[1:3]
+    image = find_image(fixed)
+    match image and image.size, Facts(fixed)[fixed.tensor(prototypes.name)].shape:
+        case (height, width), (_, _, int(rows), int(columns)):
             return height / rows, width / columns
     raise InputError("cannot tell how many of the boxes' pixels a mask's pixel covers. Set mask_stride.")
 
@@ -145,25 +140,5 @@ def untransposed_scores(g: Builder, inputs: NmsInputs) -> Scores:
 
 def unrelated_outputs(model: Model, inputs: NmsInputs) -> list[gs.Tensor]:
     """The outputs that stay. The pair itself and whatever follows it, such as another NMS, are replaced."""
-    downstream = {inputs.boxes.name, inputs.scores.name}
-    for node in model.graph.nodes:
-        if any(tensor.name in downstream for tensor in dependencies(node)):
-            downstream.update(tensor.name for tensor in node.outputs)
+    downstream = computed_from(model.graph, {inputs.boxes.name, inputs.scores.name})
     return [tensor for tensor in model.graph.outputs if tensor.name not in downstream]
-
-
-def _output_pair(model: Model) -> tuple[gs.Tensor, gs.Tensor]:
-    outputs = {tensor.name: tensor for tensor in model.graph.outputs}
-    if "boxes" in outputs and "scores" in outputs:
-        return outputs["boxes"], outputs["scores"]
-    if len(outputs) == 2:
-        # With four classes both look like boxes, so a name decides, and then the order.
-        boxes, scores = sorted(
-            outputs.values(),
-            key=lambda tensor: (static_size(tensor, 2) != 4, "box" not in tensor.name.lower()),
-        )
-        return boxes, scores
-    raise InputError(
-        f"needs a pair of boxes and scores, but the model gives {', '.join(map(str, specs(outputs.values())))}. "
-        "Put yolo_split first, or name the tensors with boxes and scores."
-    )

@@ -9,8 +9,9 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from trt_pipeline.ops.nms.select import Method
 from trt_pipeline.ops.nms.settings import FLAT_OUTPUTS, PADDED_OUTPUTS, Extra, NmsSettings
 from trt_pipeline.records.comparison import Fraction
-from trt_pipeline.schema import AnyCase, Record
+from trt_pipeline.schema import AnyCase
 from trt_pipeline.surgery.contract import PassOptions
+from trt_pipeline.surgery.detection.head_options import BoxFormatOption, HeadDetails
 from trt_pipeline.surgery.detection.own_nms.reading import Reading
 
 
@@ -40,8 +41,9 @@ class NmsOptions(PassOptions):
     """The `[B,N,4]` tensor of corners, if it is not one of the graph's two outputs."""
     scores: str | None = None
     """The tensor of scores, likewise."""
-    box_format: Annotated[Literal["corners", "centre", "center"], AnyCase] = "corners"
-    """`centre` takes boxes as centre x, centre y, width and height. The outputs are corners either way."""
+    box_format: BoxFormatOption | None = None
+    """`centre` is centre x, centre y, width and height, and `corner_size` starts with the top left corner. Unset, it
+    is `corners`, and a detector's boxes that look otherwise fail. The outputs are corners either way."""
     scores_layout: Annotated[Literal["auto", "bnc", "bcn"], AnyCase] = "auto"
     """Whether scores are `[B,N,C]` or `[B,C,N]`. `auto` compares their shape with that of the boxes."""
     activation: Annotated[Literal["sigmoid", "none"], AnyCase] | None = None
@@ -87,11 +89,8 @@ class NmsOptions(PassOptions):
         return kind if self.outputs == "flat" else f"detection_{kind}"
 
 
-class NmsDetails(Record):
+class NmsDetails(HeadDetails):
     method: Method
-    boxes: str
-    scores: str
-    class_axis: int
     max_candidates: int | None
     """How many candidates the graph takes. Null if it takes them all."""
     unroll: int | None

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import expit
 
-from trt_pipeline.errors import InputError
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.oracle import nms as numpy_nms
 from trt_pipeline.oracle.nms import Detections
+from trt_pipeline.records.head import Head
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Evaluate
+from trt_pipeline.surgery.detection.head_options import nms_options, require_supported
 from trt_pipeline.surgery.detection.nms_options import NmsDetails, NmsOptions
 from trt_pipeline.surgery.detection.own_nms.superseded import model_detections
-from trt_pipeline.tasks.detection.detections import CANDIDATES, pack_candidates
+from trt_pipeline.tasks.detection.candidates import Candidates
+from trt_pipeline.tasks.detection.head import head_boxes, head_scores, head_table
 from trt_pipeline.tasks.detection.matching import with_runners_up
 
 #: The comparison is shown this many candidates beyond a full output's last. Its memory grows with their square.
@@ -24,15 +25,15 @@ _BEYOND, _MOST_RIVALS = 1024, 8192
 
 def reference(options: NmsOptions, details: NmsDetails, before: Evaluate) -> Evaluate:
     settings = options.settings
-    sources = [details.boxes, details.scores, *details.extras.values(), *filter(None, [details.prototypes])]
+    sources = [*details.head.tensors, *details.extras.values(), *filter(None, [details.prototypes])]
     made = [*options.names, *map(options.extra_name, details.extras)]
 
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
         values = before(feeds, [*sources, *(name for name in names if name not in made)])
         given = {name: values[name].astype(np.float32, copy=False) for name in sources}
-        boxes, scores = decode(given[details.boxes], given[details.scores], details.class_axis, options)
+        boxes, scores = decode(details.head, given)
         if details.replaced is None:
-            _refuse_logits(scores, options, details)
+            require_supported("nms", details, feeds, given, lambda head: nms_options(head) or {})
         candidates = [numpy_nms.find_candidates(*image, settings) for image in zip(boxes, scores, strict=True)]
         candidates = [_with_extras(image, slot, given, details) for slot, image in enumerate(candidates)]
         if details.replaced is None:
@@ -42,20 +43,18 @@ def reference(options: NmsOptions, details: NmsDetails, before: Evaluate) -> Eva
             found = [_with_extras(image, slot, given, details) for slot, image in enumerate(found)]
         found = [_with_masks(image, slot, given, details) for slot, image in enumerate(found)]
         values.update(zip(made, _as_outputs(found, options), strict=True))
-        values[CANDIDATES] = _rivals(candidates, found, scores, settings)
-        return values
+        return _rivals(candidates, found, scores, settings).beside(values)
 
     return evaluate
 
 
-def decode(boxes: Array, scores: Array, class_axis: int, options: NmsOptions) -> tuple[Array, Array]:
+def decode(head: Head, values: Tensors) -> tuple[Array, Array]:
     """Corners `[B,N,4]` and scores `[B,N,C]`, from the tensors that the pass reads."""
-    boxes, scores = boxes.astype(np.float32, copy=False), scores.astype(np.float32, copy=False)
-    corners = boxes if options.box_format == "corners" else numpy_nms.to_corners(boxes)
-    return corners, np.moveaxis(expit(scores) if options.activation == "sigmoid" else scores, class_axis, 2)
+    table = head_table(head, values)
+    return head_boxes(head, table, None), head_scores(head, table)
 
 
-def _rivals(candidates: list[Detections], found: list[Detections], scores: Array, settings: NmsSettings) -> Array:
+def _rivals(candidates: list[Detections], found: list[Detections], scores: Array, settings: NmsSettings) -> Candidates:
     """The candidates that a near tie could make detections of. Only `max_candidates` can fill the last row."""
     rows = settings.max_candidates
     if rows is None:
@@ -66,7 +65,7 @@ def _rivals(candidates: list[Detections], found: list[Detections], scores: Array
         rows = 2 * max(map(len, candidates)) + 1
     if not settings.multi_label:
         candidates = [with_runners_up(*image, rows) for image in zip(candidates, scores, strict=True)]
-    return pack_candidates(candidates, rows)
+    return Candidates.of(candidates, rows)
 
 
 def _reached(candidates: Detections, found: Detections, settings: NmsSettings) -> int:
@@ -94,17 +93,3 @@ def _as_outputs(found: list[Detections], options: NmsOptions) -> list[Array]:
     if options.outputs == "flat":
         return [*numpy_nms.flatten(found), *(np.concatenate([each.extras[kind] for each in found]) for kind in kinds)]
     return [*numpy_nms.pad(found, rows), *(numpy_nms.pad_extra(found, kind, rows) for kind in kinds)]
-
-
-def _refuse_logits(scores: Array, options: NmsOptions, details: NmsDetails) -> None:
-    # A threshold that is no probability shows that the recipe knows what the scores are.
-    if options.activation is not None or not 0 <= options.score_threshold <= 1:
-        return
-    low, high = np.fmin.reduce(scores, None, initial=0), np.fmax.reduce(scores, None, initial=0)
-    # Scores that merely stray below zero, as quantised ones do, are under the threshold anyway.
-    if low < -0.25 or high > 1 + 1e-3:
-        raise InputError(
-            f'nms: the scores in "{details.scores}" run from {low:.3g} to {high:.3g}, not from 0 to 1. Set '
-            "activation to sigmoid if they are logits, or to none to take them as they are.",
-            key=("surgery",),
-        )

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from trt_pipeline.graph.builder import Builder, Value
-from trt_pipeline.graph.class_names import literal
-from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops.nms.extras import draw_masks
 from trt_pipeline.ops.nms.settings import Extra
 from trt_pipeline.oracle import nms as numpy_nms
+from trt_pipeline.records.head import Head, Part
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.signature.heads.clues import read_clues, with_declared_extras
 from trt_pipeline.surgery.detection.nms_inputs import mask_stride
 from trt_pipeline.surgery.editing import Sizes
 
@@ -56,14 +57,18 @@ class RowExtras(Record):
         return numpy_nms.pad_extra(finished, self.kind, rows)
 
 
-def find_row_extras(model: Model, width: int, keypoint_shape: tuple[int, int] | None = None) -> RowExtras | None:
-    """What `width` more columns are, if the metadata or an output of prototypes shows it."""
-    match keypoint_shape or literal(model.metadata.get("kpt_shape", "")):
-        case [int(points), int(size)] if points * size == width:
-            return RowExtras(kind="keypoints", keypoint_shape=(points, size))
-    if width == 1 and model.metadata.get("task") == "obb":
-        return RowExtras(kind="angles")
-    for maps in model.graph.outputs:
-        if len(maps.shape or ()) == 4 and static_size(maps, 1) == width:
-            return RowExtras(kind="masks", prototypes=maps.name, mask_stride=mask_stride(model, maps))
-    return None
+def row_extras(model: Model, head: Head) -> RowExtras | None:
+    if head.extras in ("none", "unknown"):
+        return None
+    stride = mask_stride(model, model.tensor(head.prototypes)) if head.prototypes else None
+    return RowExtras(
+        kind=head.extras, keypoint_shape=head.keypoint_shape, prototypes=head.prototypes, mask_stride=stride
+    )
+
+
+def find_row_extras(model: Model, width: int) -> RowExtras | None:
+    """What `width` columns after a box, a score and a label are, if the metadata or the prototypes show it."""
+    head = with_declared_extras(
+        Head(parts=(Part(tensor="", width=6 + width),), labelled=True), read_clues(model, Signature())
+    )
+    return row_extras(model, head) if head.extra_channels == width else None

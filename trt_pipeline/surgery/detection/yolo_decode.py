@@ -82,13 +82,13 @@ def find_decode(
     return None
 
 
-def at_trial_size(model: Model, sizes: Sequence[int] = TRIAL_SIZES[0]) -> Model:
+def at_trial_size(model: Model, sizes: Sequence[int] = TRIAL_SIZES[0], batch: int = 2) -> Model:
     """A copy whose inputs have no dynamic axes."""
     fixed = model.copy()
     forget_shapes(fixed)
     for tensor in fixed.graph.inputs:
         tensor.shape = [
-            size if isinstance(size, int) else sizes[axis % 2] if axis else 2
+            size if isinstance(size, int) else sizes[axis % 2] if axis else batch
             for axis, size in enumerate(tensor.shape or ())
         ]
     return fixed

@@ -19,7 +19,7 @@ from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.surgery.detection.nms_nodes import as_outputs, find_nodes, replace_node
 from trt_pipeline.surgery.editing import evaluate_if_fed, evaluate_rest
-from trt_pipeline.tasks.detection.detections import CANDIDATES, pack_candidates
+from trt_pipeline.tasks.detection.candidates import Candidates
 
 #: How many of the best pairs the comparison is shown, to recognise a near tie that rounding decided.
 _RIVALS = 2048
@@ -95,7 +95,7 @@ def reference(options: CombinedNmsOptions, details: CombinedNmsDetails, before: 
     """The graph before the pass, with each node's outputs fed from numpy in turn."""
 
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
-        known, extra = dict(feeds), {}
+        known, extra = dict(feeds), dict[str, Array]()
         for site in details.sites:
             if (values := evaluate_if_fed(before, known, site.inputs)) is None:
                 continue
@@ -106,7 +106,7 @@ def reference(options: CombinedNmsOptions, details: CombinedNmsDetails, before: 
                 rivals = [_ranked(*image, spec, _RIVALS) for image in zip(boxes, scores, strict=True)]
                 # The spare row says that no limit was reached: here there is none.
                 shown = [replace(_clip(image, spec), classes=image.classes + site.first_class) for image in rivals]
-                extra[CANDIDATES] = pack_candidates(shown, _RIVALS + 1)
+                extra = Candidates.of(shown, _RIVALS + 1).beside({})
         return evaluate_rest(before, known, names) | extra
 
     return evaluate

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model
@@ -10,10 +12,13 @@ from trt_pipeline.ops.nms.select import Method, candidate_limit
 from trt_pipeline.ops.nms.settings import Extra
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.engine import MAX_TOP_K, Backend
+from trt_pipeline.records.head import Head, Part
 from trt_pipeline.records.surgery import Outcome, Rewrite
+from trt_pipeline.signature.heads.clues import Clues
 from trt_pipeline.surgery.contract import Context, Pass
+from trt_pipeline.surgery.detection.head_options import model_clues, with_stated
 from trt_pipeline.surgery.detection.nms_graph import Request, build_nms, extra_shape
-from trt_pipeline.surgery.detection.nms_inputs import find_extras, find_inputs, unrelated_outputs
+from trt_pipeline.surgery.detection.nms_inputs import NmsInputs, find_extras, find_inputs, unrelated_outputs
 from trt_pipeline.surgery.detection.nms_options import NmsDetails, NmsOptions
 from trt_pipeline.surgery.detection.nms_reference import decode, reference
 from trt_pipeline.surgery.detection.own_nms.superseded import read_superseded
@@ -44,6 +49,22 @@ def backend_limit(options: NmsOptions, backend: Backend) -> str | None:
     return None
 
 
+def _stated_head(inputs: NmsInputs, options: NmsOptions, clues: Clues) -> Head:
+    boxes = Part(tensor=inputs.boxes.name, width=4)
+    scores = Part(tensor=inputs.scores.name, channel_axis=inputs.class_axis)
+    return with_stated(
+        Head(parts=(boxes, scores), box_format="corners"),
+        # Boxes that are fed in may have any two opposite corners.
+        box_format=options.box_format or (None if clues.image else "corners"),
+        # A threshold that is no probability shows that the recipe knows what the scores are.
+        activation=options.activation or (None if 0 <= options.score_threshold <= 1 else "none"),
+        **dict.fromkeys(("y_first", "normalised", "objectness", "labelled"), False),
+        strides=(),
+        extras="none",
+        needs_nms=True,
+    )
+
+
 def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
     inputs = find_inputs(model, options.boxes, options.scores, options.scores_layout)
     named: dict[Extra, str | None] = {
@@ -56,20 +77,17 @@ def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
     consumed = {tensor.name for tensor in (inputs.boxes, inputs.scores, *extras.tensors)}
     kept = [tensor for tensor in unrelated_outputs(model, inputs) if tensor.name not in consumed]
     superseded = {tensor.name for tensor in model.graph.outputs} - {tensor.name for tensor in kept} - consumed
-    pair = inputs.boxes.name, inputs.scores.name
-    replaced = read_superseded(
-        model, superseded, pair, lambda run: decode(run[pair[0]], run[pair[1]], inputs.class_axis, options), settings
-    )
+    clues = model_clues(model, context.signature)
+    head = _stated_head(inputs, options, clues)
+    replaced = read_superseded(model, superseded, head.tensors, partial(decode, head), settings)
 
     g = Builder(model, "nms")
-    centres, sigmoid = options.box_format != "corners", options.activation == "sigmoid"
-    values, logits = build_nms(g, Request(inputs, extras, settings, method, options.unroll, centres, sigmoid))
+    values, logits = build_nms(g, Request(inputs, extras, settings, method, options.unroll, head))
     limit = candidate_limit(settings, method, options.unroll, rotated="angles" in extras.tables)
     details = NmsDetails(
         method=method,
-        boxes=inputs.boxes.name,
-        scores=inputs.scores.name,
-        class_axis=inputs.class_axis,
+        head=head,
+        clues=clues,
         max_candidates=limit,
         unroll=options.unroll,
         logits=[tensor.name for tensor in logits],
@@ -93,7 +111,7 @@ def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
         notes.append(f"this NMS takes the best {limit} candidates, and check compares it with one that takes them all")
     counts, boxes, scores, classes = options.names
     return Outcome(
-        rewrote=[Rewrite(node=details.scores, description=f"added NMS by the {method} method")],
+        rewrote=[Rewrite(node=head.tensors[1], description=f"added NMS by the {method} method")],
         notes=notes,
         variant=method,
         details=details.model_dump(mode="json"),

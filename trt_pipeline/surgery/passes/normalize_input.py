@@ -22,9 +22,9 @@ from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.signature.channels import channel_axis
 from trt_pipeline.signature.passes import as_image
+from trt_pipeline.signature.pixel_paths import gains, image_inputs
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.surgery.editing import evaluate_if_fed, evaluate_rest, rewire
-from trt_pipeline.surgery.pixel_paths import gains, image_inputs
 
 #: A gain below this divides by about 255.
 _DIVIDES = 0.1

@@ -14,7 +14,8 @@ from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.metadata import text_config
-from trt_pipeline.inputs.text.source import token_inputs
+from trt_pipeline.inputs.text.settings import token_roles
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
@@ -49,7 +50,9 @@ class PoolDetails(Record):
 def apply(model: Model, options: PoolOptions, context: Context) -> Outcome:
     g, tokens = Builder(model, "pool"), _tokens(model, options)
     mode, normalize, notes = _settings(model, options)
-    details = PoolDetails(mode=mode, normalize=normalize, tensor=tokens.name, mask=_mask(model, options))
+    details = PoolDetails(
+        mode=mode, normalize=normalize, tensor=tokens.name, mask=_mask(model, options, context.signature)
+    )
     x = g.wrap(tokens).astype(np.float32)
     if mode == "first":
         pooled = g.op("Gather", x, g.ints(0), axis=1)
@@ -88,10 +91,12 @@ def _tokens(model: Model, options: PoolOptions) -> gs.Tensor:
     return tensor
 
 
-def _mask(model: Model, options: PoolOptions) -> str | None:
-    inputs = specs(model.graph.inputs)
+def _mask(model: Model, options: PoolOptions, signature: Signature) -> str | None:
+    inputs, by_role = specs(model.graph.inputs), {role: name for name, role in token_roles(signature).items()}
+    if inverted := by_role.get("padding_mask"):
+        raise InputError(f'"{inverted}" marks the padding, and pooling needs a mask that marks the tokens.')
     if options.mask is None:
-        return next((name for name, role in token_inputs(inputs).items() if role == "attention_mask"), None)
+        return by_role.get("attention_mask")
     if options.mask not in (fitting := [spec.name for spec in inputs if len(spec.shape) == 2]):
         raise InputError(
             f'there is no input "{options.mask}" of two axes. {suggest(options.mask, fitting)}', key=("mask",)

@@ -22,6 +22,7 @@ from trt_pipeline.ops.nms.settings import PADDED_OUTPUTS
 from trt_pipeline.oracle import nms as numpy_nms
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.engine import MAX_TOP_K
+from trt_pipeline.records.head import BoxFormat
 from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
@@ -32,7 +33,6 @@ from trt_pipeline.surgery.detection.own_nms.columns import Found, Given, find_re
 from trt_pipeline.surgery.detection.own_nms.fixed_size import pack, swap_node
 from trt_pipeline.surgery.detection.own_nms.reading import (
     RIVALS,
-    BoxFormat,
     Reading,
     batch_of,
     read_detections,
@@ -41,7 +41,7 @@ from trt_pipeline.surgery.detection.own_nms.reading import (
 from trt_pipeline.surgery.detection.own_nms.sites import OP, SCOPE, Opened, fold, has_own_nms, open_up
 from trt_pipeline.surgery.detection.row_extras import RowExtras, find_row_extras
 from trt_pipeline.surgery.recipe_text import recipe_lines
-from trt_pipeline.tasks.detection.detections import CANDIDATES, pack_candidates
+from trt_pipeline.tasks.detection.candidates import Candidates
 
 _MOST_ROWS = 1000
 
@@ -184,7 +184,7 @@ def reference(options: ReplaceNmsOptions, details: ReplaceNmsDetails, before: Ev
         values = {name: array for name, array in given.items() if name in others or name not in sources}
         if rivals := run_unsuppressed(reading, before, feeds, given):
             # The spare row says that no limit was reached: here there is none.
-            values[CANDIDATES] = pack_candidates([image[:RIVALS] for image in rivals], RIVALS + 1)
+            values = Candidates.of([image[:RIVALS] for image in rivals], RIVALS + 1).beside(values)
         return values | dict(zip(made, arrays, strict=True))
 
     return evaluate

@@ -23,10 +23,10 @@ from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors, TensorSpec
 from trt_pipeline.signature.passes import as_image
+from trt_pipeline.signature.pixel_paths import image_inputs
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.surgery.detection.frame_coordinates import FrameCoordinates
 from trt_pipeline.surgery.editing import rewire
-from trt_pipeline.surgery.pixel_paths import image_inputs
 
 Side = Annotated[int, Field(ge=1, le=16384)]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,10 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from trt_pipeline.errors import quoted
-from trt_pipeline.oracle.nms import Detections, pad
-from trt_pipeline.records.comparison import CANDIDATES, Comparison, DetectionOutputs, DetectionTolerance
+from trt_pipeline.oracle.nms import Detections
+from trt_pipeline.records.comparison import Comparison, DetectionOutputs, DetectionTolerance
 from trt_pipeline.shapes import Array, Tensors, format_shape
 from trt_pipeline.tasks.answers import Answer
+from trt_pipeline.tasks.detection.candidates import Candidates
 from trt_pipeline.tasks.detection.extra import known_extras
 from trt_pipeline.tasks.detection.matching import Matching, match
 from trt_pipeline.tasks.detection.objects import Objects
@@ -20,15 +22,6 @@ from trt_pipeline.tasks.detection.scorer import DetectionScorer
 from trt_pipeline.tasks.scoring import Scorer
 from trt_pipeline.tasks.tally import Tallied, Tally, tally_answers
 from trt_pipeline.tasks.task import EACH_CLASS, Measure, Metrics, Task
-
-__all__ = [
-    "CANDIDATES",
-    "DetectionsTask",
-    "compare_detections",
-    "pack_candidates",
-    "split_by_image",
-    "widen_candidates",
-]
 
 NO_DETECTION = (
     "no sample had a detection, and agreeing on empty results is not evidence. "
@@ -113,7 +106,8 @@ class DetectionsTask(Task):
         region = None if self.layout.mask_region is None else np.array(self.layout.mask_region)
         order = [1, 0, 3, 2] if self.layout.y_first else [0, 1, 2, 3]
         images = split_by_image(outputs, self.layout, samples)
-        return [Objects(replace(image, boxes=image.boxes[:, order]), region) for image in images]
+        upright = (replace(image, boxes=image.boxes[:, order]) for image in images)
+        return [Objects(image, region, normalised=self.layout.normalised) for image in upright]
 
     def is_readable(self, expected: Tensors, actual: Tensors, samples: int) -> bool:
         if self.layout.layout == "padded" or not set(self.outputs) <= set(actual):
@@ -126,10 +120,9 @@ class DetectionsTask(Task):
         return DetectionScorer(self.layout)
 
     def warnings(self, expected: Tensors, samples: Sequence[str]) -> dict[str, list[str]]:
-        if self.layout.candidates not in expected:
+        if (candidates := Candidates.among(expected)) is None:
             return {}
-        last_classes = expected[self.layout.candidates][:, -1, 5]
-        return {_CROWDED: [name for name, last in zip(samples, last_classes, strict=False) if last >= 0]}
+        return {_CROWDED: list(itertools.compress(samples, candidates.at_limit))}
 
     def missing_evidence(self, expected: Tensors, *, quantised: bool) -> str:
         if any(map(len, split_by_image(expected, self.layout))):
@@ -140,11 +133,8 @@ class DetectionsTask(Task):
         return NO_DETECTION
 
     def _candidates(self, expected: Tensors, slot: int) -> Detections | None:
-        packed = expected.get(self.layout.candidates)
-        if packed is None or slot >= len(packed):
-            return None
-        rows = packed[slot][packed[slot][:, 5] >= 0]
-        return self._grown(Detections(rows[:, :4], rows[:, 4], rows[:, 5]))
+        found = candidates.in_image(slot) if (candidates := Candidates.among(expected)) else None
+        return None if found is None else self._grown(found)
 
     def _grown(self, found: Detections) -> Detections:
         if not self.layout.min_side:
@@ -180,19 +170,6 @@ def median_shift(boxes: Array, moves: Array) -> float:
     sides = np.tile(np.abs(boxes[:, 2:] - boxes[:, :2]), 2)
     shares = np.divide(np.abs(moves), sides, out=np.zeros(sides.shape), where=sides > 0)
     return float(np.median(shares.max(axis=1)))
-
-
-def pack_candidates(images: list[Detections], size: int) -> Array:
-    """The boxes that entered NMS, as `[B,M,6]`: corners, score and class. Unused rows have class -1."""
-    counts, boxes, scores, classes = pad(images, size)
-    classes = np.where(np.arange(size) < counts, classes, -1)
-    return np.concatenate([boxes, scores[..., None], classes[..., None]], axis=-1, dtype=np.float32)
-
-
-def widen_candidates(packed: Array, size: int) -> Array:
-    """With unused rows added, so that it can be joined to that of a more crowded batch."""
-    unused = np.broadcast_to(np.array([0, 0, 0, 0, 0, -1], np.float32), (len(packed), size - packed.shape[1], 6))
-    return np.concatenate([packed, unused], axis=1)
 
 
 def split_by_image(outputs: Tensors, layout: DetectionOutputs, images: int = 0) -> list[Detections]:

@@ -31,6 +31,8 @@ class Objects(Answer):
     mask_region: Array | None = None
     #: The photo's width and height, once the answer is placed.
     size: tuple[int, int] = (0, 0)
+    #: Which of `boxes` and `keypoints` are fractions of the input until then.
+    normalised: tuple[str, ...] = ()
 
     @property
     def extras(self) -> list[Extra]:
@@ -38,8 +40,11 @@ class Objects(Answer):
 
     def placed(self, placement: Placement) -> Objects:
         before = self.detections
-        if len(before) and np.abs(before.boxes).max() <= 2:  # fractions of the input, as TensorFlow's models give
+        if "boxes" in self.normalised:
             before = replace(before, boxes=before.boxes * np.tile(placement.canvas, 2))
+        if "keypoints" in self.normalised:
+            points = before.extras["keypoints"]
+            before = before.carrying(keypoints=points * [*placement.canvas, 1][: points.shape[-1]])
         corners = placement.to_original(before.boxes, clip=True).reshape(-1, 2, 2)
         after = replace(before, boxes=np.sort(corners, axis=1).reshape(-1, 4))
         for extra in self.extras:

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.oracle.nms import find_candidates, suppress
 from trt_pipeline.records.comparison import Tolerance
+from trt_pipeline.records.head import BoxFormat, Head, Part
+from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.answers import Answer
 from trt_pipeline.tasks.detection.detections import NO_DETECTION, DetectionsTask, median_shift
+from trt_pipeline.tasks.detection.head import head_boxes, head_scores, head_table
 from trt_pipeline.tasks.detection.objects import Objects
-from trt_pipeline.tasks.detection.yolo_head import YoloHead
 from trt_pipeline.tasks.tally import CHANCE, Tally, tally_answers
 from trt_pipeline.tasks.task import Measure
 from trt_pipeline.tasks.tensor import Tensor
@@ -24,6 +25,17 @@ from trt_pipeline.tasks.tensor import Tensor
 _COUNTS_FROM = 0.1
 _USUAL_THRESHOLD = 0.25
 _USUAL_NMS = NmsSettings(score_threshold=_USUAL_THRESHOLD, iou_threshold=0.45, max_detections=100)
+
+
+class RawHeadSettings(Record):
+    """The C++ self-test reads these too."""
+
+    channel_axis: int
+    objectness: bool
+    classes: int
+    box_format: BoxFormat = "centre"
+    extras: str = "none"
+    normalised: bool = False
 
 
 class RawHead(Tensor):
@@ -37,22 +49,30 @@ class RawHead(Tensor):
     classes_by_batch = False
 
     @cached_property
-    def _head(self) -> YoloHead:
-        return TypeAdapter(YoloHead).validate_python(self.found.settings)
+    def _settings(self) -> RawHeadSettings:
+        return RawHeadSettings.model_validate(self.found.settings)
+
+    def _decode(self, values: Array) -> tuple[Array, Array]:
+        """Corners `[B,N,4]` and scores `[B,N,C]`."""
+        parts = (Part(tensor=self.name, channel_axis=self._settings.channel_axis),)
+        head = Head(parts=parts, **self._settings.model_dump(include={"objectness", "classes", "box_format"}))
+        table = head_table(head, {self.name: values})
+        return head_boxes(head, table, None), head_scores(head, table)
 
     @property
     def judges_answers(self) -> bool:
         return True
 
     def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
-        if self._head.extras != "none":
+        if self._settings.extras != "none":
             return super().answers(outputs, samples)
-        images = zip(*self._head.decode(outputs[self.name]), strict=True)
-        return [Objects(suppress(find_candidates(*image, _USUAL_NMS), _USUAL_NMS)) for image in images]
+        images = zip(*self._decode(outputs[self.name]), strict=True)
+        found = (suppress(find_candidates(boxes, scores, _USUAL_NMS), _USUAL_NMS) for boxes, scores in images)
+        return [Objects(image, normalised=("boxes",) if self._settings.normalised else ()) for image in found]
 
     def missing_evidence(self, expected: Tensors, *, quantised: bool) -> str:
         """Quantising fits the ranges to the samples, so it would clip away the objects that they lack."""
-        if not quantised or (self._head.decode(expected[self.name])[1] > _COUNTS_FROM).any():
+        if not quantised or (self._decode(expected[self.name])[1] > _COUNTS_FROM).any():
             return ""
         return f'"{self.name}" scores no box above {_COUNTS_FROM}, so {NO_DETECTION}'
 
@@ -61,7 +81,7 @@ class RawHead(Tensor):
         metrics = super().measure(expected, actual)
         boxes, moves, scores, changes = [], [], [], []
         for slot in range(len(expected)):
-            (wanted, before), (got, after) = (self._head.decode(side[slot : slot + 1]) for side in (expected, actual))
+            (wanted, before), (got, after) = (self._decode(side[slot : slot + 1]) for side in (expected, actual))
             pairs = np.maximum(before, after) > _COUNTS_FROM
             rows = pairs.any(axis=2)
             boxes.append(wanted[rows])
@@ -88,7 +108,7 @@ class RawHead(Tensor):
         return metrics, tally_answers(rows, classes, (after < before / 2)[shown], len(expected), CHANCE)
 
     def _best_scores(self, image: Array) -> Array:
-        return np.asarray(self._head.decode(image[None])[1][0].max(axis=0))
+        return np.asarray(self._decode(image[None])[1][0].max(axis=0))
 
     def measurable(self, examples: Sequence[Array]) -> set[str]:
         return super().measurable(examples) | {"each_class"}

@@ -16,9 +16,10 @@ from scipy.special import expit
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.nms import Detections
+from trt_pipeline.records.head import BoxFormat
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.detection.own_nms.filters import compared_with_constant
-from trt_pipeline.surgery.detection.own_nms.reading import BoxFormat, Columns, Picks, Reading, read_detections
+from trt_pipeline.surgery.detection.own_nms.reading import Columns, Picks, Reading, read_detections
 from trt_pipeline.surgery.detection.own_nms.sites import Opened, find_picks
 from trt_pipeline.surgery.detection.own_nms.trial import Trial, trials
 

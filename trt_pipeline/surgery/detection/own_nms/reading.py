@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import re
-from typing import Literal
 
 import numpy as np
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.ops.nms.settings import Extra
-from trt_pipeline.oracle.nms import Detections, to_corners
+from trt_pipeline.oracle.nms import Detections
+from trt_pipeline.records.head import BoxFormat
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Evaluate
 from trt_pipeline.surgery.editing import evaluate_if_fed
+from trt_pipeline.tasks.detection.head import as_corners
 
-#: `corner_size` is the top left corner, then width and height.
-BoxFormat = Literal["corners", "centre", "corner_size"]
 #: How many of the boxes that entered NMS are shown to the comparison, to excuse near ties.
 RIVALS = 1024
 
@@ -95,12 +94,6 @@ class Reading(Record):
         extras = "".join(f", {kind} from {part}" for kind, part in self.extras.items())
         scores = self.scores or "the node"
         return f"boxes from {self.boxes} ({self.box_format}), scores from {scores}{extras} and {classes}"
-
-
-def as_corners(boxes: Array, box_format: BoxFormat) -> Array:
-    if box_format == "corner_size":
-        return np.concatenate([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], axis=1)
-    return to_corners(boxes) if box_format == "centre" else boxes
 
 
 def run_model(reading: Reading, before: Evaluate, feeds: Tensors) -> list[Detections]:

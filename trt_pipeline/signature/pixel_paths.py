@@ -8,8 +8,10 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import InputError, suggest
+from trt_pipeline.graph.flow import BLIND_OPS
 from trt_pipeline.graph.lookups import constant_value, specs
 from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.walk import skip_back
 from trt_pipeline.inputs.image.settings import image_settings
 from trt_pipeline.records.signature import Signature
 
@@ -63,7 +65,27 @@ def _through(node: gs.Node, operands: list[dict[str, float]]) -> dict[str, float
 
 
 def _positive_scalar(tensor: gs.Tensor) -> float | None:
-    while tensor.inputs and tensor.inputs[0].op in ("Cast", "Identity"):
-        tensor = tensor.inputs[0].inputs[0]
-    values = constant_value(tensor)
+    values = constant_value(skip_back(tensor, ("Cast", "Identity")))
     return float(values.flat[0]) if values is not None and len(np.unique(values)) == 1 and values.flat[0] > 0 else None
+
+
+def first_normalisation(pixels: gs.Tensor) -> tuple[float, float]:
+    """The `gain` and `centre` of the `(x - centre) * gain` before an input's first layer, as means over channels."""
+    gain, offset, tensor = 1.0, 0.0, pixels
+    while node := next((reader for reader in tensor.outputs if reader.op not in BLIND_OPS), None):
+        constants = [_constant_mean(other) for other in node.inputs if other is not tensor]
+        constant = constants[0] if len(constants) == 1 else None
+        if node.op == "BatchNormalization" and constants[2] is not None and constants[3]:
+            return gain / math.sqrt(constants[3]), (constants[2] - offset) / gain
+        if constant and (node.op in ("Add", "Mul") or (node.op in ("Div", "Sub") and node.inputs[0] is tensor)):
+            factor = {"Mul": constant, "Div": 1 / constant}.get(node.op, 1)
+            gain, offset = gain * factor, offset * factor + {"Add": constant, "Sub": -constant}.get(node.op, 0)
+        elif node.op not in (*_KEEP_SCALE, "Concat") and constant != 0:
+            break
+        tensor = node.outputs[0]
+    return gain, -offset / gain
+
+
+def _constant_mean(tensor: gs.Tensor) -> float | None:
+    values = constant_value(skip_back(tensor, ("Cast", "Identity", "Reshape", "Unsqueeze")))
+    return float(values.astype(np.float64).mean()) if values is not None and values.size else None

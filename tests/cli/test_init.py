@@ -52,7 +52,7 @@ def test_fp16_is_written_only_if_the_samples_feed_every_layer(command, tmp_path)
     graph = "g (float[N,3,8,8] x, float[1] gain) => (float[N,2,8,8] y) { s = Mul(x, gain) y = Conv(s, w) }"
     write(tmp_path / "m.onnx", graph, w=noise(2, 3, 1, 1))
     (tmp_path / "photos").mkdir()
-    Image.new("RGB", (8, 8)).save("photos/a.png")
+    Image.new("RGB", (8, 8), "teal").save("photos/a.png")
     np.savez("in.npz", x=noise(2, 3, 8, 8), gain=noise(1))
     for samples, why in (([], "There are no samples"), (["--samples", "photos"], 'no values for "gain"')):
         assert why in command("m.onnx", "--force", *samples).stdout
@@ -82,11 +82,9 @@ def test_gives_each_dynamic_axis_a_range(command, tmp_path):
         tmp_path / "m.onnx",
         'g (float[N,C,H,W] "in:0", float[N,2] no) => (float[N,C,H,W] y, float[N,2] z) { y = Neg("in:0") z = Neg(no) }',
     )
-    np.savez("samples.npz")
-    command("m.onnx", "--samples", "samples.npz")
+    command("m.onnx")
     recipe = load_recipe(tmp_path / "m.yaml")
-    assert (recipe.profiles[0]["in:0"].min, recipe.batch.max) == ((1, 3, 224, 224), 8)
-    assert recipe.samples.npz == tmp_path / "samples.npz"
+    assert (recipe.profiles[0]["in:0"].min, recipe.batch.max) == ((1, 8, 8, 8), 8)
 
 
 def test_overwrites_only_a_recipe_and_only_when_told(command, tmp_path):

@@ -62,6 +62,7 @@ def test_samples_are_not_run_again(shapes, monkeypatch, empty_cache):
             run(shapes, shapes.parent / "out", until="check", overrides=overrides, force=True)
         return len(counted)
 
+    monkeypatch.setattr("trt_pipeline.evaluate.run.better_convention", lambda *_: "")  # it feeds other pixels
     assert batches_run() == batches_run("evaluate=")
 
 

@@ -128,7 +128,7 @@ def test_keys_that_the_model_gives_nothing_to_do_are_refused(folder):
 
 def test_a_way_to_resize_reaches_the_bundle_although_the_samples_are_arrays(folder):
     write(folder / "m.onnx", "g (float[B,3,8,8] x) => (float[B,4,8,8] y) { y = Conv(x, w) }", w=normal(4, 3, 1, 1))
-    np.savez(folder / "in.npz", x=normal(4, 3, 8, 8))
+    np.savez(folder / "in.npz", x=np.random.default_rng(0).random((4, 3, 8, 8), np.float32))
     assert checked(folder, NPZ, "samples.resize=crop").manifest.preprocessing["x"].resize == "crop"
 
 

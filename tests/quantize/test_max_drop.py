@@ -65,8 +65,8 @@ def test_a_large_drop_loosens_the_limits_unless_the_recipe_sets_them(folder):
 
 def test_labels_do_not_choose_the_layers(folder):
     before = quantise(folder, "evaluate.max_drop=0.05").files["graphs/precision.onnx"]
-    for old, new in (("0", "x"), ("1", "0"), ("x", "1")):
-        (folder / "val" / old).rename(folder / "val" / new)
+    for photo in sorted(folder.glob("val/*/*.png"))[::3]:
+        photo.rename(folder / f"val/{(int(photo.parent.name) + 1) % 3}" / photo.name)
     after = quantise(folder, "evaluate.max_drop=0.05")
     assert after.evaluation.reference["top1"] < 0.7
     assert after.files["graphs/precision.onnx"] == before

@@ -101,7 +101,7 @@ def test_after_a_tensor(after, fed):
     zeros = np.zeros((1, 3, 2, 2), np.float32)
     y = edited.run(left=zeros, right=zeros, gain=np.full((1, 1, 1, 1), 2, np.float32))["y"]
     assert y[0, :, 0, 0].tolist() == [-2, -4, -6]
-    assert list(plans(edited)) == fed
+    assert [name for name, plan in plans(edited).items() if plan.scale == 1] == fed
 
 
 def fed_a_photo(edited, folder):

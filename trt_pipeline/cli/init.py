@@ -69,6 +69,7 @@ def init(
         loaded, files = _load(Path(location)) if local else (None, [])
         _require_free(recipe, [*files, *filter(None, [samples])], force=force)
         loaded = loaded or _export(kind, location, Path(scratch, "bundle"))
+        recipe.parent.mkdir(parents=True, exist_ok=True)  # the recipe's paths lead through it
         backend, source = assumed_backend(options.build.backend), Source(kind, location, loaded.metadata)
         try:
             plan = plan_recipe(loaded, backend, options.samples, own_plugins=bool(options.build.plugins))

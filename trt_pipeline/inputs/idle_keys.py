@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.image.options import ImageOptions
-from trt_pipeline.inputs.image.settings import image_plans
+from trt_pipeline.inputs.image.settings import image_plans, image_settings
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.inputs.text.settings import token_roles
 from trt_pipeline.records.signature import Signature
@@ -30,11 +30,11 @@ def _idle(options: SampleOptions, signature: Signature, seeded: Collection[str])
         yield ("text_column",), "samples.text names no file"
     if not token_roles(signature):
         yield ("tokenizer", "max_length"), f"none of {described} takes tokens"
-    if not plans:
+    if not image_settings(signature):
         scales_arrays = options.npz and not (options.images or options.text)
         keys = [key for key in ImageOptions.model_fields if not (scales_arrays and key in _SCALING_KEYS)]
         yield keys, f"none of {described} takes images"
-    elif not any(plan.in_engine for plan in plans):  # resize_input has taken the keys into the graph
+    elif plans and not any(plan.in_engine for plan in plans):  # resize_input has taken the keys into the graph
         if all(plan.channel_order == "grey" for plan in plans):
             yield ("channel_order",), "the images are grey"
         if all(plan.resize != "letterbox" and plan.crop_fraction <= 1 for plan in plans):

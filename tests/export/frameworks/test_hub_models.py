@@ -5,6 +5,7 @@ import pytest
 
 from tests.export.helpers import export, shapes
 from tests.graphs import run
+from tests.samples import samples_for
 from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.metadata import image_config
 from trt_pipeline.inputs.source import Sample
@@ -36,9 +37,9 @@ def test_classifier_keeps_its_head_and_labels(tmp_path):
     model, record = export(tmp_path, huggingface=section)
     assert record.class_names == ["NEGATIVE", "POSITIVE"]
     ids = np.array([[101, 6919, 102], [101, 6659, 102]])  # "wonderful" and "terrible"
-    tokenizer = require_tokenizer(None, model.metadata, record.inputs)  # the repository has only a vocab.txt
+    tokenizer = require_tokenizer(samples_for(model).inputs)  # the repository has only a vocab.txt
     rows = tokenizer.encode([Sample("", text=word) for word in ("Wonderful", "terrible")], 8)
-    assert [row["ids"] for row in rows] == ids.tolist()
+    assert [row.ids for row in rows] == ids.tolist()
     assert run(model, input_ids=ids, attention_mask=np.ones_like(ids))["logits"].argmax(1).tolist() == [1, 0]
 
 

@@ -63,7 +63,7 @@ def main() -> int:
             worse = len(new.kernels) > len(old.kernels) or new.fused_attentions < old.fused_attentions
             missed |= worse
             figures = (len(old.kernels), len(new.kernels), old.fused_attentions, new.fused_attentions)
-            print("", case.path.stem, precision, *figures, "MISSED" * worse, sep=" | ", flush=True)
+            print("", case.path.stem, precision, *figures, "MISSED" if worse else "", sep=" | ", flush=True)
     return int(missed)
 
 

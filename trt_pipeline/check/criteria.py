@@ -11,8 +11,7 @@ from trt_pipeline.recipe.check import CheckOptions
 from trt_pipeline.records.comparison import Comparison, Criteria, DetectionTolerance, Tolerance
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.tasks.detection.detections import DetectionsTask
-from trt_pipeline.tasks.outputs import declared_tasks, excess, task_named, without_counts
+from trt_pipeline.tasks.outputs import QUANTISED_DETECTIONS, declared_tasks, excess, task_named, without_counts
 from trt_pipeline.tasks.padding import without_padding
 from trt_pipeline.tasks.tensor import Tensor, is_discrete
 from trt_pipeline.tasks.variation import variation
@@ -94,7 +93,7 @@ def quantised_criteria(final: Criteria, examples: Sequence[Tensors]) -> Criteria
             allowed = limits.relative or math.sqrt((1 - (limits.cosine or 0)) / 2)
             scaled = _scaled(limits, float(f"{min(_OF_VARIATION * spread / allowed, 1):.2g}"))
             found[name] = limits.model_copy(update=scaled.model_dump(include={"relative", "column", "cosine"}))
-    defaults = {"default": Tensor.quantised, "outputs": found, "detection_tolerance": DetectionsTask.quantised}
+    defaults = {"default": Tensor.quantised, "outputs": found, "detection_tolerance": QUANTISED_DETECTIONS}
     return final.model_copy(update=defaults | {"pooled": True})
 
 

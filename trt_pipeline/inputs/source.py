@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trt_pipeline.inputs.image import Placement
+from trt_pipeline.records.placement import Placement
 from trt_pipeline.shapes import Array, Profile, Shape
 
 

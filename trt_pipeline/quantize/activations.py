@@ -16,7 +16,7 @@ import numpy as np
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.quantize.calibrate import Observed
 from trt_pipeline.quantize.grid import Grid
-from trt_pipeline.quantize.layers import Site
+from trt_pipeline.quantize.layers import QdqSite
 from trt_pipeline.quantize.noise import Noise, Tails
 from trt_pipeline.shapes import Array
 
@@ -51,7 +51,7 @@ class _Choice:
     error: float
 
 
-def fit_activation(site: Site, observed: Observed, grid: Grid, options: PrecisionOptions) -> Activation:
+def fit_activation(site: QdqSite, observed: Observed, grid: Grid, options: PrecisionOptions) -> Activation:
     halves, noise = observed.used_halves, Noise(site, observed, grid)
     clips = np.array([_FP8_CLIP]) if not grid.is_uniform else _CLIPS if options.method == "mse" else np.ones(1)
     is_padded = any(layer.window.is_padded for layer in site.layers)
@@ -87,7 +87,7 @@ def fit_activation(site: Site, observed: Observed, grid: Grid, options: Precisio
     return Activation(scale, factors if best.strength else None, shifts if best.centred else None)
 
 
-def _worthwhile_shift(site: Site, grid: Grid) -> float:
+def _worthwhile_shift(site: QdqSite, grid: Grid) -> float:
     match site.layers[0].source_op:
         case "Relu" | "Clip" if grid.is_uniform:
             return _WORTHWHILE_AFTER_RELU

@@ -11,7 +11,7 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.progress import track
-from trt_pipeline.quantize.layers import Layer, Site, Window
+from trt_pipeline.quantize.layers import Layer, QdqSite, Window
 from trt_pipeline.quantize.statistics import Distribution, Moments
 from trt_pipeline.shapes import Array, Tensors
 
@@ -36,7 +36,7 @@ class Observed:
 
 
 def calibrate(
-    model: Model, sites: Sequence[Site], batches: Sequence[Tensors], threads: int | None
+    model: Model, sites: Sequence[QdqSite], batches: Sequence[Tensors], threads: int | None
 ) -> dict[str, Observed]:
     """By the name of the site. One whose tensor was always empty is missing."""
     session = Session(model, [site.tensor for site in sites], threads=threads, literal=True)
@@ -66,7 +66,7 @@ def calibrate(
     return found
 
 
-def _start(site: Site, channels: int) -> Observed:
+def _start(site: QdqSite, channels: int) -> Observed:
     moments = {window: Moments(window, channels) for window in dict.fromkeys(map(_window, site.layers))}
     return Observed((Distribution(channels), Distribution(channels)), moments)
 
@@ -76,5 +76,5 @@ def _window(layer: Layer) -> Window:
     return Window(layer.window.groups) if layer.is_transposed else layer.window
 
 
-def _channels_second(values: Array, site: Site) -> Array:
+def _channels_second(values: Array, site: QdqSite) -> Array:
     return values if site.channel_axis == 1 else values.reshape(1, -1, values.shape[-1]).swapaxes(1, 2)

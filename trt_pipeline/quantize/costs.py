@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from trt_pipeline.graph.flow import reads
 from trt_pipeline.graph.model import Model
-from trt_pipeline.quantize.layers import Site
+from trt_pipeline.quantize.layers import QdqSite
 from trt_pipeline.quantize.work import Work
 
 #: Converting an element is taken to cost as much as this many multiplications save, and a kernel as many elements.
@@ -23,7 +23,7 @@ _KEPT_SHARE = 0.855
 class Costs:
     """All sets and keys are names of sites."""
 
-    def __init__(self, model: Model, sites: Sequence[Site], work: Mapping[str, Work], samples: int) -> None:
+    def __init__(self, model: Model, sites: Sequence[QdqSite], work: Mapping[str, Work], samples: int) -> None:
         """`work` is for one batch, which holds `samples` samples."""
         self._total = sum(one.multiplications for one in work.values())
         self._kernel = _KERNEL * samples

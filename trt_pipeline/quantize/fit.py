@@ -17,7 +17,7 @@ from trt_pipeline.progress import track
 from trt_pipeline.quantize.activations import Activation, fit_activation
 from trt_pipeline.quantize.calibrate import calibrate
 from trt_pipeline.quantize.grid import GRIDS
-from trt_pipeline.quantize.layers import Site
+from trt_pipeline.quantize.layers import QdqSite
 from trt_pipeline.quantize.sensitivity import measure_sensitivity
 from trt_pipeline.quantize.weights import Weights, fit_weights
 from trt_pipeline.quantize.write import Fitted
@@ -40,7 +40,7 @@ class _Stored(Record):
 
 
 def fit_sites(
-    model: Model, sites: Sequence[Site], options: PrecisionOptions, goal: Goal, multiplications: int
+    model: Model, sites: Sequence[QdqSite], options: PrecisionOptions, goal: Goal, multiplications: int
 ) -> Calibration:
     """A site whose tensor was empty on every sample is left out."""
     grid, fitted = GRIDS[options.type], []
@@ -56,7 +56,7 @@ def fit_sites(
 
 def fit_sites_once(
     model: Model,
-    sites: Sequence[Site],
+    sites: Sequence[QdqSite],
     options: PrecisionOptions,
     goal: Goal,
     multiplications: int,
@@ -92,7 +92,7 @@ def _as_arrays(fitted: Sequence[Fitted]) -> dict[str, Array]:
     return arrays
 
 
-def _from_arrays(arrays: Mapping[str, Array], index: int, site: Site, type_name: str) -> Fitted:
+def _from_arrays(arrays: Mapping[str, Array], index: int, site: QdqSite, type_name: str) -> Fitted:
     activation = Activation(arrays[f"{index}.scale"], arrays.get(f"{index}.factors"), arrays.get(f"{index}.shifts"))
     weights = []
     for turn in range(len(site.layers)):

@@ -63,7 +63,7 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class QdqSite:
     """A tensor and the layers that read it. They share one Q/DQ pair, so they are quantised together or not at all."""
 
     tensor: str
@@ -111,11 +111,11 @@ def as_layer(node: gs.Node) -> Layer | str:
     return Layer(node.name, node.op, *source, weights, 0 if attrs.get("transB", 0) else 1, Window())
 
 
-def group_by_source(layers: list[Layer]) -> list[Site]:
+def group_by_source(layers: list[Layer]) -> list[QdqSite]:
     groups: dict[tuple[str, bool], list[Layer]] = {}
     for layer in layers:
         groups.setdefault((layer.source, layer.is_convolution), []).append(layer)
-    return [Site(tensor, tuple(members)) for (tensor, _), members in groups.items()]
+    return [QdqSite(tensor, tuple(members)) for (tensor, _), members in groups.items()]
 
 
 def _source_op(tensor: gs.Tensor) -> str | None:

@@ -21,7 +21,7 @@ from trt_pipeline.progress import track
 from trt_pipeline.quantize.costs import Costs
 from trt_pipeline.quantize.fit import Calibration, fit_sites_once
 from trt_pipeline.quantize.grid import GRIDS
-from trt_pipeline.quantize.search import Search, Trial
+from trt_pipeline.quantize.search import ScoredChoice, Search
 from trt_pipeline.quantize.selection import Candidates, find_candidates
 from trt_pipeline.quantize.sensitivity import measure_blame
 from trt_pipeline.quantize.work import Work, measure_work, share_by_type
@@ -97,7 +97,7 @@ class _Quantiser:
     goal: Goal
     request: Request
 
-    def choose(self) -> tuple[Calibration, Trial]:
+    def choose(self) -> tuple[Calibration, ScoredChoice]:
         """The first way to quantise that meets the limits."""
         misses = []
         for fitted in self._calibrations():
@@ -179,7 +179,7 @@ def _require_enough_layers(
     raise InputError(f"{what} can be {options.type.upper()}: {why}. {cure}", key=("precision",))
 
 
-def _explain(missed: Trial, attainable: Trial, options: PrecisionOptions) -> str:
+def _explain(missed: ScoredChoice, attainable: ScoredChoice, options: PrecisionOptions) -> str:
     name, failed, corner = options.type.upper(), missed.verdict.comparison, missed.verdict.corner
     text = f'with {missed.share:.0%} of the multiplications in {name}, "{failed.output}" misses its limit'
     text += f"{f' at {corner}' if corner else ''}: {failed.problem}.\n"
@@ -192,7 +192,7 @@ def _explain(missed: Trial, attainable: Trial, options: PrecisionOptions) -> str
 
 
 def _float_layers(
-    model: Model, candidates: Candidates, calibration: Calibration, trial: Trial, work: Mapping[str, Work]
+    model: Model, candidates: Candidates, calibration: Calibration, trial: ScoredChoice, work: Mapping[str, Work]
 ) -> list[FloatLayer]:
     reasons, errors = dict(candidates.reasons), {}
     for site in candidates.sites:

@@ -6,7 +6,7 @@ import numpy as np
 
 from trt_pipeline.quantize.calibrate import Observed
 from trt_pipeline.quantize.grid import Grid
-from trt_pipeline.quantize.layers import Site
+from trt_pipeline.quantize.layers import QdqSite
 from trt_pipeline.quantize.statistics import CENTRES, Distribution
 from trt_pipeline.shapes import Array
 
@@ -20,7 +20,7 @@ _COHERENT_WEIGHT = 16.0
 class Noise:
     """Errors are summed over the outputs' channels."""
 
-    def __init__(self, site: Site, observed: Observed, grid: Grid) -> None:
+    def __init__(self, site: QdqSite, observed: Observed, grid: Grid) -> None:
         self._grid = grid
         #: How much of each input channel's squared error reaches the outputs.
         self._gains = sum(np.square(layer.matrix).sum(axis=(1, 3)).ravel() for layer in site.layers)

@@ -21,7 +21,7 @@ _ENOUGH_TRIALS, _CLOSE_SHARE = 4, 0.02
 
 
 @dataclass(frozen=True)
-class Trial:
+class ScoredChoice:
     chosen: frozenset[str]
     #: The sites that were left out for their error. The others that are not chosen were for their cost.
     sensitive: frozenset[str]
@@ -46,20 +46,20 @@ class Search:
         self._ranked = sorted(free, key=lambda name: -(errors[name] ** 2) / max(costs.multiplications[name], 1))
         self._selections: dict[int, frozenset[str]] = {}
 
-    def best(self, aim: float = 1.0) -> Trial:
+    def best(self, aim: float = 1.0) -> ScoredChoice:
         """The selection to use, which has at least `min_share` unless none has. It may still miss the limit."""
         counts = range(len(self._ranked) + 1)
         worthwhile = [count for count in counts if (chosen := self._chosen(count)) and self._is_enough(chosen)]
         return self._first_within(_MARGIN * aim, max(worthwhile, default=0))
 
-    def attainable(self) -> Trial:
+    def attainable(self) -> ScoredChoice:
         """The largest selection that meets the limit, however small."""
         return self._first_within(1.0, len(self._ranked))
 
     def _is_enough(self, chosen: Collection[str]) -> bool:
         return self._costs.share(chosen) >= self._min_share
 
-    def _first_within(self, aim: float, most: int) -> Trial:
+    def _first_within(self, aim: float, most: int) -> ScoredChoice:
         """Leave out as few of the ranked sites as give an error within `aim`, and at most `most`."""
         failed, passed, count, trials = -1, None, 0, 0
         while True:
@@ -80,9 +80,9 @@ class Search:
             ratio = trial.error / max(self._predicted(count), 1e-12)
             count = next((n for n in range(first, last) if ratio * self._predicted(n) <= 0.95 * aim), last)
 
-    def _try(self, count: int) -> Trial:
+    def _try(self, count: int) -> ScoredChoice:
         chosen = self._chosen(count)
-        return Trial(chosen, frozenset(self._ranked[:count]), self._costs.share(chosen), self._attempt(chosen))
+        return ScoredChoice(chosen, frozenset(self._ranked[:count]), self._costs.share(chosen), self._attempt(chosen))
 
     def _chosen(self, count: int) -> frozenset[str]:
         if count not in self._selections:

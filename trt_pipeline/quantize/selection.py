@@ -15,13 +15,13 @@ from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.precision.overrides import named_nodes, typed_nodes
 from trt_pipeline.precision.structure import Roles
-from trt_pipeline.quantize.layers import WEIGHTED_OPS, Layer, Site, as_layer, group_by_source
+from trt_pipeline.quantize.layers import WEIGHTED_OPS, Layer, QdqSite, as_layer, group_by_source
 from trt_pipeline.quantize.work import weighted_layers
 
 
 @dataclass(frozen=True)
 class Candidates:
-    sites: list[Site]
+    sites: list[QdqSite]
     #: The names of the sites that the recipe insists on.
     forced: set[str]
     #: Why each other layer stays in floating point, by its name.

@@ -14,7 +14,7 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.quantize.activations import Activation
 from trt_pipeline.quantize.folding import fold_equalisers
 from trt_pipeline.quantize.grid import Grid
-from trt_pipeline.quantize.layers import Site
+from trt_pipeline.quantize.layers import QdqSite
 from trt_pipeline.quantize.weights import Weights
 from trt_pipeline.shapes import Array
 
@@ -26,7 +26,7 @@ OPSET = 19
 class Fitted:
     """All that it takes to quantise one site."""
 
-    site: Site
+    site: QdqSite
     activation: Activation
     #: In the order of the site's layers.
     weights: tuple[Weights, ...]

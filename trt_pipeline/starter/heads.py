@@ -13,7 +13,7 @@ from trt_pipeline.signature.heads.clues import Clues, read_clues
 from trt_pipeline.signature.heads.reading import describe, read_head
 from trt_pipeline.starter.draft import Draft, Options
 from trt_pipeline.surgery.detection.head_options import nms_options, split_options, top_options
-from trt_pipeline.surgery.detection.own_nms.sites import has_own_nms
+from trt_pipeline.surgery.detection.own_nms.nodes import has_own_nms
 from trt_pipeline.surgery.passes.replace_nms import NoBoxes, ReplaceNmsDetails
 from trt_pipeline.surgery.recipe_text import flow
 

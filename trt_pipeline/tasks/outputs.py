@@ -14,6 +14,9 @@ from trt_pipeline.tasks.registry import defined
 from trt_pipeline.tasks.task import Measure, Task
 from trt_pipeline.tasks.tensor import Tensor
 
+#: The default limits on an INT8 or FP8 graph's detections.
+QUANTISED_DETECTIONS = DetectionsTask.quantised
+
 
 def known_kinds() -> dict[str, type[Tensor]]:
     """The kinds of single output."""

@@ -169,4 +169,4 @@ def test_check_catches_a_wrong_rule(recipe, tmp_path, monkeypatch):
 
     monkeypatch.setitem(driver.RULES, "resize", Rule(("Resize",), without_the_filter, "lost its filter"))
     with pytest.raises(trt_pipeline.CheckFailed):
-        trt_pipeline.run(recipe, tmp_path / "out", until="check")
+        trt_pipeline.run(recipe, tmp_path / "out", until="check", force=True)  # init has cached the right graph

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from trt_pipeline.graph.builder import Builder, Value
-from trt_pipeline.ops.efficient_nms import efficient_nms
 from trt_pipeline.ops.nms.candidates import Predictions, pick_best
+from trt_pipeline.ops.nms.efficient import efficient_nms
 from trt_pipeline.ops.nms.loop import any_image
 from trt_pipeline.ops.nms.packing import pack_with_sources
 from trt_pipeline.ops.nms.settings import NmsSettings

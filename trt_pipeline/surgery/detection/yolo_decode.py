@@ -43,7 +43,7 @@ class FoundDecode:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Decoder:
     """The graph's own decode at one input size. Its outputs are corners, scores and perhaps coefficients."""
 
     session: Session
@@ -65,11 +65,11 @@ def find_decode(
         return None
     is_dynamic = any(static_size(tensor, 2) is None or static_size(tensor, 3) is None for tensor in logits.values())
     try:
-        trials = [_trial(model, list(logits), results, sizes) for sizes in TRIAL_SIZES[: 1 + is_dynamic]]
-        if not all(trials):
+        decoders = [_trial(model, list(logits), results, sizes) for sizes in TRIAL_SIZES[: 1 + is_dynamic]]
+        if not all(decoders):
             return None
-        first, *_ = usable = [trial for trial in trials if trial]
-        at_zero, samples = first.run(0)[1], [trial.run(3) for trial in usable]
+        first, *_ = usable = [decoder for decoder in decoders if decoder]
+        at_zero, samples = first.run(0)[1], [decoder.run(3) for decoder in usable]
     except OracleError:  # the graph does not take these sizes
         return None
     for decode, names in _proposals(first.shapes, *at_zero[:2]):
@@ -112,7 +112,7 @@ def _last_layers(model: Model, results: list[gs.Tensor]) -> dict[str, gs.Tensor]
     return layers if sources == layers.keys() and all(t.dtype == np.float32 for t in layers.values()) else {}
 
 
-def _trial(model: Model, logits: list[str], results: list[str], sizes: Sequence[int]) -> _Trial | None:
+def _trial(model: Model, logits: list[str], results: list[str], sizes: Sequence[int]) -> _Decoder | None:
     fixed = at_trial_size(model, sizes)
     facts, tensors = Facts(fixed), fixed.tensors()
     shapes = {
@@ -123,7 +123,7 @@ def _trial(model: Model, logits: list[str], results: list[str], sizes: Sequence[
     for name, shape in shapes.items():
         tensors[name].dtype, tensors[name].shape = np.dtype(np.float32), list(shape)
     blanks = {tensor.name: np.zeros(tensor.shape, tensor.dtype) for tensor in fixed.graph.inputs}
-    return _Trial(Session(fixed, results, inputs=logits, threads=1), shapes, blanks)
+    return _Decoder(Session(fixed, results, inputs=logits, threads=1), shapes, blanks)
 
 
 def _proposals(shapes: dict[str, Shape], corners: Array, scores: Array) -> Iterator[tuple[Decode, list[str]]]:

@@ -12,11 +12,11 @@ from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops.combined_nms import OP, CombinedNms, expand, read_node
 from trt_pipeline.oracle import nms as numpy_nms
-from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
+from trt_pipeline.surgery.detection.framework_nms import detection_outputs
 from trt_pipeline.surgery.detection.nms_nodes import as_outputs, find_nodes, replace_node
 from trt_pipeline.surgery.editing import evaluate_if_fed, evaluate_rest
 from trt_pipeline.tasks.detection.candidates import Candidates
@@ -29,7 +29,7 @@ class CombinedNmsOptions(PassOptions):
     pass
 
 
-class Site(Record):
+class CombinedNmsNode(Record):
     """A node of the main graph."""
 
     inputs: list[str]
@@ -40,7 +40,7 @@ class Site(Record):
 
 
 class CombinedNmsDetails(Record):
-    sites: list[Site]
+    sites: list[CombinedNmsNode]
 
 
 def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcome:
@@ -54,7 +54,7 @@ def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcom
         exact_outputs += final or [tensor.name for tensor in outputs]
         if graph is model.graph:
             names, first_class = [tensor.name for tensor in outputs], offset if final else None
-            sites.append(Site(inputs=inputs, outputs=names, first_class=first_class, node=_storable(spec)))
+            sites.append(CombinedNmsNode(inputs=inputs, outputs=names, first_class=first_class, node=_storable(spec)))
         if final:
             classes = None if offset else static_size(scores, 2)
             detections = detection_outputs(spec, final).model_copy(update={"class_count": classes})
@@ -69,20 +69,6 @@ def apply(model: Model, options: CombinedNmsOptions, context: Context) -> Outcom
         details=CombinedNmsDetails(sites=sites).model_dump(mode="json"),
         exact_outputs=exact_outputs,
         detections=detections,
-    )
-
-
-def detection_outputs(spec: CombinedNms, names: Sequence[str]) -> DetectionOutputs:
-    return DetectionOutputs(
-        layout="padded",
-        boxes=names[0],
-        scores=names[1],
-        classes=names[2],
-        counts=names[3],
-        score_threshold=spec.score_threshold if np.isfinite(spec.score_threshold) else None,
-        iou_threshold=spec.iou_threshold,
-        max_detections=spec.rows,
-        y_first=True,
     )
 
 

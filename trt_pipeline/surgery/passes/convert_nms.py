@@ -7,7 +7,7 @@ import numpy as np
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model, all_nodes
-from trt_pipeline.ops.efficient_nms import read_node
+from trt_pipeline.ops.nms.efficient import read_node
 from trt_pipeline.ops.nms.exact import exact_nms
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.surgery import Outcome, Refusal, Rewrite

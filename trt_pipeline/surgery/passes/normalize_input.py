@@ -65,7 +65,7 @@ class NormalizeInputOptions(PassOptions):
         return not any((self.scale, self.mean, self.std, self.channel_order, self.dtype, self.layout))
 
 
-class Site(Record):
+class ConvertedSite(Record):
     channel_axis: int
     order: list[int]
     """The model's axes in the order in which the engine takes them."""
@@ -73,7 +73,7 @@ class Site(Record):
 
 
 class Details(Record):
-    tensors: dict[str, Site]
+    tensors: dict[str, ConvertedSite]
     scale: float
     mean: list[float]
     std: list[float]
@@ -185,7 +185,7 @@ def _left_to_the_caller(config: ModelImageOptions, scale: float, order: Order, d
 
 def _insert(
     g: Builder, tensor: gs.Tensor, options: NormalizeInputOptions, details: Details, image: ImageSettings | None
-) -> Site:
+) -> ConvertedSite:
     if tensor.shape is None or tensor.dtype is None or np.dtype(tensor.dtype).kind != "f":
         raise InputError(f"needs a float tensor of known rank, but got {specs([tensor])[0]}.")
     if any(tensor is output for output in g.model.graph.outputs):
@@ -195,7 +195,7 @@ def _insert(
         stated = -3 if image.layout == "nchw" else -1
     axis = channel_axis(tensor, stated, details.channels, must_be_sure=bool(details.channels or options.layout))
     order = _outer_order(len(tensor.shape), axis, options.layout)
-    site = Site(channel_axis=axis, order=order, dtype=np.dtype(tensor.dtype).name)
+    site = ConvertedSite(channel_axis=axis, order=order, dtype=np.dtype(tensor.dtype).name)
     consumers, dtype, shape = list(tensor.outputs), tensor.dtype, list(tensor.shape)
     if not options.after:
         tensor.dtype = np.dtype(options.dtype or dtype)
@@ -207,7 +207,7 @@ def _insert(
     return site
 
 
-def _normalise(x: Value, site: Site, details: Details) -> Value:
+def _normalise(x: Value, site: ConvertedSite, details: Details) -> Value:
     x = x.astype(np.float32)  # first, since TensorRT can do nothing else with uint8
     if site.order != sorted(site.order):
         x = x.builder.transpose(x, np.argsort(site.order).tolist())
@@ -226,7 +226,7 @@ def _outer_order(rank: int, axis: int, layout: str | None) -> list[int]:
 
 
 def reference(options: NormalizeInputOptions, details: Details, before: Evaluate) -> Evaluate:
-    def normalise(pixels: Array, site: Site) -> Array:
+    def normalise(pixels: Array, site: ConvertedSite) -> Array:
         last = np.moveaxis(pixels.transpose(np.argsort(site.order)), site.channel_axis, -1)
         if details.swaps:
             last = np.concatenate([last[..., 2::-1], last[..., 3:]], axis=-1)

@@ -31,6 +31,7 @@ from trt_pipeline.surgery.detection.nms_advice import replacement_options
 from trt_pipeline.surgery.detection.nms_nodes import padded_detections
 from trt_pipeline.surgery.detection.own_nms.columns import Found, Given, find_reading
 from trt_pipeline.surgery.detection.own_nms.fixed_size import pack, swap_node
+from trt_pipeline.surgery.detection.own_nms.nodes import OP, SCOPE, Opened, fold, has_own_nms, open_up
 from trt_pipeline.surgery.detection.own_nms.reading import (
     RIVALS,
     Reading,
@@ -38,7 +39,6 @@ from trt_pipeline.surgery.detection.own_nms.reading import (
     read_detections,
     run_unsuppressed,
 )
-from trt_pipeline.surgery.detection.own_nms.sites import OP, SCOPE, Opened, fold, has_own_nms, open_up
 from trt_pipeline.surgery.detection.row_extras import RowExtras, find_row_extras
 from trt_pipeline.surgery.recipe_text import recipe_lines
 from trt_pipeline.tasks.detection.candidates import Candidates
@@ -78,8 +78,8 @@ def apply(model: Model, options: ReplaceNmsOptions, context: Context) -> Outcome
     opened = open_up(model)
     found = find_reading(model, opened, Given(options.boxes, options.scores, options.classes, options.box_format))
     reading, extras = _complete_reading(model, opened, found)
-    edited, site, trial = opened.model, opened.sites[0], found.trial
-    most = min(site.limits.per_class, static_size(site.node.inputs[1], 2) or _MOST_ROWS) * trial.classes
+    edited, nms, observation = opened.model, opened.nms_nodes[0], found.observation
+    most = min(nms.limits.per_class, static_size(nms.node.inputs[1], 2) or _MOST_ROWS) * observation.classes
     picks = min(most, options.max_detections or _MOST_ROWS)
     rows = _rows_for_each_image(opened, found, picks)
     size = min(rows, picks)
@@ -90,7 +90,7 @@ def apply(model: Model, options: ReplaceNmsOptions, context: Context) -> Outcome
                 tensor.shape[0] = 1
 
     g = Builder(edited, SCOPE)
-    picked = [swap_node(g, each, size, dynamic=reading.images is None) for each in opened.sites]
+    picked = [swap_node(g, each, size, dynamic=reading.images is None) for each in opened.nms_nodes]
     fold(edited, [value.tensor for values in picked for value in values])
     values = pack(g, opened, reading, picked, rows=rows, size=size, wanted=wanted)
 
@@ -105,27 +105,27 @@ def apply(model: Model, options: ReplaceNmsOptions, context: Context) -> Outcome
     model.graph, model.header, model.node_headers = edited.graph, edited.header, edited.node_headers
 
     notes = [*opened.notes, f"took {reading.describe()}"]
-    if trial.images < trial.batch:
+    if observation.images < observation.batch:
         notes.append("the model gives the detections of its first image only")
     if size == _MOST_ROWS and not options.max_detections:
         notes.append(f"kept the best {size} detections of an image. Raise max_detections for more")
     return Outcome(
         rewrote=[
-            Rewrite(node=each.node.name, description=f"rebuilt it to give {wanted} rows") for each in opened.sites
+            Rewrite(node=each.node.name, description=f"rebuilt it to give {wanted} rows") for each in opened.nms_nodes
         ],
         notes=notes,
         details=ReplaceNmsDetails(reading=reading, max_detections=wanted, extras=extras).model_dump(mode="json"),
         exact_outputs=[name for name in names if name != "detection_masks"],
         detections=padded_detections(
-            reading.score_threshold, site.limits.iou_threshold, size, extras.outputs if extras else {}
+            reading.score_threshold, nms.limits.iou_threshold, size, extras.outputs if extras else {}
         ),
     )
 
 
 def _complete_reading(original: Model, opened: Opened, found: Found) -> tuple[Reading, RowExtras | None]:
     """Raises unless everything that the model says about a detection reaches the new outputs."""
-    nodes, reading, unread = len(opened.sites), found.reading, found.unread
-    if nodes > 1 and found.trial.images != found.trial.batch:
+    nodes, reading, unread = len(opened.nms_nodes), found.reading, found.unread
+    if nodes > 1 and found.observation.images != found.observation.batch:
         raise InputError(
             f"the model has {nodes} {OP} nodes, which are not one for each image. Cut it before them with prune, "
             "and add nms."
@@ -159,16 +159,16 @@ def _no_boxes(original: Model, opened: Opened) -> NoBoxes:
 
 def _rows_for_each_image(opened: Opened, found: Found, picks: int) -> int:
     """How many rows the model's outputs have for that many picks. It may cut the list short, or pad it."""
-    boxes, model, images = found.reading.boxes, opened.model.copy(), len(found.trial.offered)
+    boxes, model, images = found.reading.boxes, opened.model.copy(), len(found.observation.offered)
     assert boxes is not None
     forget_shapes(model)
     rows = np.pad(np.repeat(np.arange(images), picks)[:, None], ((0, 0), (0, 2)))
-    fed = {site.node.outputs[0].name: rows for site in opened.sites}
+    fed = {nms.node.outputs[0].name: rows for nms in opened.nms_nodes}
     try:
-        outputs = Session(model, [boxes.tensor], inputs=list(fed)).run({**found.trial.feeds, **fed})
+        outputs = Session(model, [boxes.tensor], inputs=list(fed)).run({**found.observation.feeds, **fed})
     except OracleError as error:
         raise InputError(f"the nodes after the NMS cannot take {picks} rows. Lower max_detections. {error}") from error
-    return len(boxes.of(outputs)) // found.trial.images
+    return len(boxes.of(outputs)) // found.observation.images
 
 
 def reference(options: ReplaceNmsOptions, details: ReplaceNmsDetails, before: Evaluate) -> Evaluate:

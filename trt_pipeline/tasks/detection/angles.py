@@ -11,8 +11,7 @@ from trt_pipeline.inputs.image import Placement
 from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.records.comparison import DetectionTolerance
 from trt_pipeline.shapes import Array
-from trt_pipeline.tasks.detection.extra import Extra
-from trt_pipeline.tasks.detection.objects import Objects
+from trt_pipeline.tasks.detection.objects import Extra, Objects
 from trt_pipeline.tasks.task import Measure
 
 

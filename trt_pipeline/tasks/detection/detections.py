@@ -15,9 +15,8 @@ from trt_pipeline.records.comparison import Comparison, DetectionOutputs, Detect
 from trt_pipeline.shapes import Array, Tensors, format_shape
 from trt_pipeline.tasks.answers import Answer
 from trt_pipeline.tasks.detection.candidates import Candidates
-from trt_pipeline.tasks.detection.extra import known_extras
 from trt_pipeline.tasks.detection.matching import Matching, match
-from trt_pipeline.tasks.detection.objects import Objects
+from trt_pipeline.tasks.detection.objects import Objects, known_extras
 from trt_pipeline.tasks.detection.scorer import DetectionScorer
 from trt_pipeline.tasks.scoring import Scorer
 from trt_pipeline.tasks.tally import Tallied, Tally, tally_answers

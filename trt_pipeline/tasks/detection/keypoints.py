@@ -11,8 +11,7 @@ from pydantic import JsonValue
 from trt_pipeline.inputs.image import Placement
 from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.records.comparison import DetectionTolerance
-from trt_pipeline.tasks.detection.extra import CocoMetric, Extra
-from trt_pipeline.tasks.detection.objects import Objects
+from trt_pipeline.tasks.detection.objects import CocoMetric, Extra, Objects
 from trt_pipeline.tasks.drawing import class_colour
 from trt_pipeline.tasks.task import Measure
 

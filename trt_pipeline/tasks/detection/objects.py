@@ -1,17 +1,20 @@
-"""The objects that a detector found in one picture."""
+"""The objects that a detector found in one picture, and what rides along with each, such as its mask."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic import JsonValue
 
 from trt_pipeline.oracle.nms import Detections
+from trt_pipeline.records.comparison import DetectionTolerance
 from trt_pipeline.shapes import Array
 from trt_pipeline.tasks.answers import Answer, ClassNames, Outline, class_name
-from trt_pipeline.tasks.detection.extra import Extra, known_extras
+from trt_pipeline.tasks.registry import defined
+from trt_pipeline.tasks.task import Measure
 from trt_pipeline.text import counted
 
 if TYPE_CHECKING:
@@ -71,7 +74,8 @@ class Objects(Answer):
 
     def caption(self, names: ClassNames) -> str:
         drawn = len(self._clearest().detections)
-        return counted(len(self.detections), "detection") + f", the best {drawn} drawn" * (drawn < len(self.detections))
+        found = counted(len(self.detections), "detection")
+        return f"{found}, the best {drawn} drawn" if drawn < len(self.detections) else found
 
     def outlines(self, names: ClassNames) -> list[Outline]:
         clearest = self._clearest()
@@ -103,3 +107,53 @@ class Objects(Answer):
         if len(found) > _MOST_DRAWN and found.scores.max() > _FAINT:
             found = found[found.scores > _FAINT]
         return replace(self, detections=found[:_MOST_DRAWN])
+
+
+@dataclass(frozen=True)
+class CocoMetric:
+    iou_type: str
+    #: The key of an annotation that it needs.
+    field: str
+    #: Goes before `map` in the metric's name.
+    prefix: str
+
+
+class Extra(ABC):
+    """A module of this package that defines `EXTRA` adds one."""
+
+    #: Its key in `DetectionOutputs.extras` and in `Detections.extras`.
+    kind: ClassVar[str]
+    measures: ClassVar[dict[str, Measure]]
+    #: How COCO scores it, if it does.
+    coco: ClassVar[CocoMetric | None] = None
+    #: Whether the boxes alone say where an object is.
+    upright: ClassVar[bool] = True
+
+    @abstractmethod
+    def measure(self, expected: Detections, actual: Detections) -> dict[str, float]:
+        """The worst over one or more detections, which are paired row for row."""
+
+    @abstractmethod
+    def limits(self, tolerance: DetectionTolerance) -> dict[str, float]: ...
+
+    @abstractmethod
+    def to_json(self, found: Objects, row: int) -> dict[str, JsonValue]: ...
+
+    def placed(self, before: Detections, after: Detections, placement: Placement) -> Detections:
+        """`after` is `before` with its boxes in the photo's pixels. This takes the rest there."""
+        return after
+
+    def turned(self, found: Objects, corners: Array) -> Array:
+        """The `[n,4,2]` corners that outline the detections."""
+        return corners
+
+    def paint(self, found: Objects, picture: Image, zoom: float) -> None:
+        return
+
+    def to_coco(self, found: Objects, row: int) -> dict[str, Any]:
+        """What a COCO result has for it."""
+        return {}
+
+
+def known_extras() -> dict[str, Extra]:
+    return {extra.kind: extra for extra in defined("EXTRA")}

@@ -12,8 +12,7 @@ from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.shapes import Array
 from trt_pipeline.tasks.answers import Answer
 from trt_pipeline.tasks.detection.average_precision import Annotation, AveragePrecision
-from trt_pipeline.tasks.detection.extra import known_extras
-from trt_pipeline.tasks.detection.objects import Objects
+from trt_pipeline.tasks.detection.objects import Objects, known_extras
 from trt_pipeline.tasks.scoring import Scorer, Truth
 
 #: Published figures keep scores down to 0.001. Up to this, the difference is small.

@@ -1,4 +1,4 @@
-"""Finding which columns of a model's outputs are its boxes, scores and classes, from what they hold in a trial.
+"""Finding which columns of a model's outputs are its boxes, scores and classes, from what they hold in an observation.
 
 Scores are those that the node kept. Boxes are four columns whose sizes are proportional to those that it saw,
 which still holds after class offsets, a rescale or a swap of x and y.
@@ -19,9 +19,9 @@ from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.records.head import BoxFormat
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.detection.own_nms.filters import compared_with_constant
+from trt_pipeline.surgery.detection.own_nms.nodes import Opened, find_picks
+from trt_pipeline.surgery.detection.own_nms.observation import Observation, observe
 from trt_pipeline.surgery.detection.own_nms.reading import Columns, Picks, Reading, read_detections
-from trt_pipeline.surgery.detection.own_nms.sites import Opened, find_picks
-from trt_pipeline.surgery.detection.own_nms.trial import Trial, trials
 
 #: The share of rows that must fit. Rounding spoils the smallest boxes.
 _ENOUGH = 0.6
@@ -40,37 +40,42 @@ class Given:
 @dataclass(frozen=True)
 class Found:
     reading: Reading
-    trial: Trial
+    observation: Observation
     #: The other columns that have a row for each detection and do not hold whole numbers.
     unread: list[Columns]
 
     def detections(self) -> list[Detections]:
-        values = dict(self.trial.values)
+        values = dict(self.observation.values)
         if picks := self.reading.picks:
-            values[picks.result] = self.trial.picks[:, 2] if picks.indices_only else self.trial.picks
-            values[picks.scores] = self.trial.offered
-        return read_detections(self.reading, values, self.trial.images)
+            values[picks.result] = self.observation.picks[:, 2] if picks.indices_only else self.observation.picks
+            values[picks.scores] = self.observation.offered
+        return read_detections(self.reading, values, self.observation.images)
 
 
 def find_reading(original: Model, opened: Opened, given: Given) -> Found:
     compared = [found for mask in opened.masks if (found := compared_with_constant(mask))]
     picks, attempts = find_picks(original, opened), []
-    for trial in trials(opened, [tensor.name for tensor, _ in compared]):
+    for observation in observe(opened, [tensor.name for tensor, _ in compared]):
         filters = [  # each image of an unrolled batch has a filter of its own
-            (np.concatenate([trial.values[tensor.name].ravel() for tensor, own in compared if own == limit]), limit)
+            (
+                np.concatenate([observation.values[tensor.name].ravel() for tensor, own in compared if own == limit]),
+                limit,
+            )
             for _, limit in compared
         ]
-        attempts.append(_read(opened, trial, given, picks, filters))
+        attempts.append(_read(opened, observation, given, picks, filters))
         if attempts[-1].reading.boxes:
             return attempts[-1]
     return attempts[0]
 
 
-def _read(opened: Opened, trial: Trial, given: Given, picks: Picks | None, filters: list[tuple[Array, float]]) -> Found:
-    outputs = {name: trial.values[name] for name in opened.outputs}
-    scores, source, threshold = _scores(outputs, trial, given, opened.sites[0].limits.score_threshold)
+def _read(
+    opened: Opened, observation: Observation, given: Given, picks: Picks | None, filters: list[tuple[Array, float]]
+) -> Found:
+    outputs = {name: observation.values[name] for name in opened.outputs}
+    scores, source, threshold = _scores(outputs, observation, given, opened.nms_nodes[0].limits.score_threshold)
     used = source >= 0
-    kept = replace(trial, picks=trial.picks[source[used]], corners=trial.corners[source[used]])
+    kept = replace(observation, picks=observation.picks[source[used]], corners=observation.corners[source[used]])
 
     columns = [each for each in _with_rows(outputs, len(source)) if each != scores]
     boxes, box_format = _boxes(columns, outputs, used, kept, given)
@@ -78,22 +83,22 @@ def _read(opened: Opened, trial: Trial, given: Given, picks: Picks | None, filte
     whole = {each: shown for each in columns if ((shown := each.of(outputs)[used, 0]) % 1 == 0).all()}
 
     def from_node(column: int, what: str) -> Columns:
-        if picks is None or len(source) != len(trial.picks):
+        if picks is None or len(source) != len(observation.picks):
             raise InputError(f"the model's outputs do not show {what}.")
         return Columns(tensor=picks.result, width=3, start=column, stop=column + 1)
 
     image, table = None, outputs[part.tensor] if (part := scores or boxes) else np.empty(0)
-    if trial.images > 1 and not (table.ndim > 1 and len(table) == trial.images):
+    if observation.images > 1 and not (table.ndim > 1 and len(table) == observation.images):
         image = next((each for each, shown in whole.items() if np.array_equal(shown, kept.picks[:, 0])), None)
         image = image or from_node(0, "which image each detection belongs to")
     labels = {each: shown for each, shown in whole.items() if each != image}
     classes = Columns.parse(given.classes, 1, outputs, "classes") if given.classes else _classes(labels, kept)
-    if classes is None and trial.classes > 1:
+    if classes is None and observation.classes > 1:
         classes = from_node(1, "the detections' classes")
-    if scores is None and (picks is None or len(source) > len(trial.picks)):
+    if scores is None and (picks is None or len(source) > len(observation.picks)):
         raise InputError("the model's outputs do not show the detections' scores. Name their column with scores.")
 
-    shown_scores = scores.of(outputs)[used, 0] if scores else trial.scores
+    shown_scores = scores.of(outputs)[used, 0] if scores else observation.scores
     limits = [limit for values, limit in filters if np.isin(shown_scores, values).all()]
     reading = Reading(
         boxes=boxes,
@@ -101,29 +106,29 @@ def _read(opened: Opened, trial: Trial, given: Given, picks: Picks | None, filte
         scores=scores,
         classes=classes,
         image=image,
-        images=None if trial.dynamic and trial.images > 1 else trial.images,
-        first_image_only=trial.dynamic and trial.images == 1,
+        images=None if observation.dynamic and observation.images > 1 else observation.images,
+        first_image_only=observation.dynamic and observation.images == 1,
         picks=picks,
         score_threshold=max(limits + ([] if threshold is None else [threshold]), default=None),
     )
-    return Found(reading, trial, [each for each in columns if each not in whole and each != classes])
+    return Found(reading, observation, [each for each in columns if each not in whole and each != classes])
 
 
 def _scores(
-    outputs: Tensors, trial: Trial, given: Given, threshold: float | None
+    outputs: Tensors, observation: Observation, given: Given, threshold: float | None
 ) -> tuple[Columns | None, Array, float | None]:
     """The column of scores, each of its rows' place in what the node kept, and the threshold on that scale."""
     named = Columns.parse(given.scores, 1, outputs, "scores") if given.scores else None
     for column in [named] if named else _every_column(outputs):
         shown = column.of(outputs)[:, 0]
-        if (source := _sources(shown, trial.scores)) is not None:
+        if (source := _sources(shown, observation.scores)) is not None:
             return column, source, threshold
-        if (source := _sources(shown, expit(trial.scores))) is not None:
+        if (source := _sources(shown, expit(observation.scores))) is not None:
             return column, source, None if threshold is None else float(expit(threshold))
     # The rows are taken to be in the node's order.
     tables = [each.size // each.shape[-1] for each in outputs.values() if each.ndim > 1 and each.shape[-1] > 3]
-    rows = np.arange(len(named.of(outputs)) if named else min([*tables, len(trial.picks)]))
-    return named, np.where(rows < len(trial.picks), rows, -1), None if named else threshold
+    rows = np.arange(len(named.of(outputs)) if named else min([*tables, len(observation.picks)]))
+    return named, np.where(rows < len(observation.picks), rows, -1), None if named else threshold
 
 
 def _every_column(outputs: Tensors) -> list[Columns]:
@@ -156,7 +161,7 @@ def _sources(shown: Array, kept: Array) -> Array | None:
 
 
 def _boxes(
-    columns: list[Columns], outputs: Tensors, used: Array, kept: Trial, given: Given
+    columns: list[Columns], outputs: Tensors, used: Array, kept: Observation, given: Given
 ) -> tuple[Columns | None, BoxFormat]:
     if given.boxes:
         windows = [Columns.parse(given.boxes, 4, outputs, "boxes")]
@@ -176,7 +181,7 @@ def _boxes(
     return None, "corners"
 
 
-def _fit(boxes: Array, kept: Trial) -> tuple[float, BoxFormat]:
+def _fit(boxes: Array, kept: Observation) -> tuple[float, BoxFormat]:
     """The share of `boxes` that are a rescaled copy of those that the node saw, and in which format."""
     at_limit = ((boxes == limit) & ((boxes == limit).sum(axis=0) > 1) for limit in (boxes.min(0), boxes.max(0)))
     clipped = np.where(np.logical_or(*at_limit) & (np.ptp(boxes, axis=0) > 0), np.nan, boxes)
@@ -206,7 +211,7 @@ def _repeats(shifts: Array) -> float:
     return float(np.median(np.diff(np.sort(shifts)))) if len(shifts) > 1 else 0.0
 
 
-def _classes(whole: dict[Columns, Array], kept: Trial) -> Columns | None:
+def _classes(whole: dict[Columns, Array], kept: Observation) -> Columns | None:
     """Of the columns of whole numbers, one that varies or else the last: an image's index comes first."""
     others = [each for each, shown in whole.items() if not np.array_equal(shown, kept.picks[:, 2])]
     varying = [each for each in others if np.ptp(whole[each])]

@@ -12,18 +12,18 @@ from trt_pipeline.ops.nms.candidates import take_rows, to_corners
 from trt_pipeline.ops.nms.exact import exact_with_sources
 from trt_pipeline.ops.nms.packing import used_rows
 from trt_pipeline.ops.nms.settings import NmsSettings
+from trt_pipeline.surgery.detection.own_nms.nodes import NmsNode, Opened
 from trt_pipeline.surgery.detection.own_nms.reading import Columns, Reading
-from trt_pipeline.surgery.detection.own_nms.sites import Opened, Site
 
 
-def swap_node(g: Builder, site: Site, rows: int, *, dynamic: bool) -> list[Value]:
+def swap_node(g: Builder, nms: NmsNode, rows: int, *, dynamic: bool) -> list[Value]:
     """Give the node's readers `rows` picks for each image. Returns the counts, scores and classes."""
-    node, limits = site.node, site.limits
+    node, limits = nms.node, nms.limits
     images, classes, count = (static_size(node.inputs[1], axis) for axis in range(3))
     boxes, scores = (g.wrap(tensor).astype(np.float32) for tensor in node.inputs[:2])
     boxes = to_corners(g, boxes) if node.attrs.get("center_point_box", 0) else boxes
-    if site.offered is not None:
-        scores = g.where(g.reshape(g.wrap(site.offered), [1, 1, -1]), scores, -np.inf)
+    if nms.offered is not None:
+        scores = g.where(g.reshape(g.wrap(nms.offered), [1, 1, -1]), scores, -np.inf)
     scores = g.transpose(scores, [0, 2, 1])
     scores.tensor.shape = [images, count, classes]
     settings = NmsSettings(
@@ -82,7 +82,7 @@ def pack(
     scores, classes = column(reading.scores, node_scores), column(reading.classes, node_classes)
 
     valid = used_rows(g, counts, size) & ~scores.equals(0)
-    for masks in zip(*(site.accepted for site in opened.sites), strict=True):
+    for masks in zip(*(nms.accepted for nms in opened.nms_nodes), strict=True):
         each = (g.reshape(g.wrap(mask), [g.size(counts, 0) if len(masks) == 1 else 1, -1]) for mask in masks)
         valid = valid & (joined([mask.astype(np.float32)[:, :size] for mask in each]) > 0)
     scores = g.where(valid, scores, -np.inf)

@@ -21,14 +21,14 @@ from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Evaluate
 from trt_pipeline.surgery.detection.nms_nodes import as_outputs
 from trt_pipeline.surgery.detection.own_nms.columns import Found, Given, find_reading
+from trt_pipeline.surgery.detection.own_nms.nodes import OP, open_up
 from trt_pipeline.surgery.detection.own_nms.reading import Columns, Reading, run_model
-from trt_pipeline.surgery.detection.own_nms.sites import OP, open_up
 
 #: From the values of the tensors that `nms` reads, its corners `[B,N,4]` and scores `[B,N,C]`.
 Decode = Callable[[Tensors], tuple[Array, Array]]
 
 _FIXES = {OP: "replace_nms", "EfficientNMS_TRT": "convert_nms", "CombinedNonMaxSuppression": "combined_nms"}
-#: How many of the model's best detections in a trial must be ours too.
+#: How many of the model's best detections in an observation must be ours too.
 _COMPARED = 16
 
 
@@ -52,12 +52,12 @@ def read_superseded(
         found = find_reading(model, opened, Given())
         if found.reading.boxes is None and len(found.unread) >= 4:
             raise InputError("its boxes are no rescaled copy of those that its NMS reads.")
-        limits, threshold = opened.sites[0].limits, found.reading.score_threshold
+        limits, threshold = opened.nms_nodes[0].limits, found.reading.score_threshold
         if not np.isclose(limits.iou_threshold, settings.iou_threshold):
             raise InputError(f"its iou_threshold is {limits.iou_threshold:g}, not {settings.iou_threshold:g}.")
         if threshold is not None and settings.score_threshold < threshold - 1e-6:
             raise InputError(f"its score_threshold is {threshold:g}, not {settings.score_threshold:g}.")
-        values = Session(model, list(sources)).run(found.trial.feeds)
+        values = Session(model, list(sources)).run(found.observation.feeds)
         _require_same_detections(found, *decode(values), settings, min(limits.per_class, _COMPARED))
     except InputError as error:
         raise InputError(
@@ -88,7 +88,7 @@ def _located(reading: Reading, image: Detections, boxes: Array, scores: Array) -
 
 
 def _require_same_detections(found: Found, boxes: Array, scores: Array, settings: NmsSettings, count: int) -> None:
-    """Samples may show no detection at all, whereas a trial has no threshold."""
+    """Samples may show no detection at all, whereas an observation has no threshold."""
     own = _located(found.reading, found.detections()[0], boxes[0], scores[0])
     unlimited = replace(settings, score_threshold=-np.inf, max_detections=4 * count, max_per_class=None)
     ours = numpy_nms.suppress(numpy_nms.find_candidates(boxes[0], scores[0], unlimited), unlimited)

@@ -8,11 +8,10 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.functions import transform_proto
 from trt_pipeline.graph.model import Model, all_nodes
-from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.editing import Declined, rewire
 from trt_pipeline.surgery.legalize.rule import Rule, Site
 from trt_pipeline.surgery.legalize.splice import splice
-from trt_pipeline.surgery.passes import simplify
+from trt_pipeline.surgery.simplification import simplify
 
 _OPS = """Attention BlackmanWindow CausalConvWithState Celu CenterCropPad DynamicQuantizeLinear GeGLU
     GroupNormalization GroupedMatMul HammingWindow HannWindow LayerNormalization LinearAttention LogCumSumExp
@@ -36,7 +35,7 @@ def rewrite(site: Site) -> None:
         if (value := site.facts.constant(node.inputs[int(tensor.name)])) is not None:
             rewire(tensor, gs.Constant(f"constant{tensor.name}", value))
     # A definition covers every rank and type, with branches and shape arithmetic that are constant here.
-    simplify.apply(alone, simplify.SimplifyOptions(), Context())
+    simplify(alone)
     arguments = [site.input(int(tensor.name)) for tensor in alone.graph.inputs]
     results = iter(splice(site.g, alone.graph, arguments, own_constants=True))
     site.replace(*(next(results) if tensor.name else None for tensor in node.outputs))

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.surgery.fusion.attention_writer import AttentionWriter
 from trt_pipeline.surgery.fusion.rewriting import replace_block
 from trt_pipeline.surgery.optimize.rule import OptimizeRule, Survey
-from trt_pipeline.surgery.passes.fuse_attention import AttentionWriter
 
 
 def rewrite(survey: Survey, softmax: gs.Node) -> str | None:

@@ -16,16 +16,16 @@ from trt_pipeline.oracle.nms import to_corners
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.batching.probe import seeded_shapes
-from trt_pipeline.surgery.detection.own_nms.sites import Opened
+from trt_pipeline.surgery.detection.own_nms.nodes import Opened
 
 #: Inputs from 0 to 1 suit images. Boxes that are fed in need the size of pixels to survive a rescale and a clip.
 _GAINS = (1, 640, 160)
-#: About how many detections the trial lets through.
+#: About how many detections the observation lets through.
 _ROWS = 1100
 
 
 @dataclass(frozen=True)
-class Trial:
+class Observation:
     feeds: Tensors
     #: The outputs that follow the NMS, and any tensors that were asked for.
     values: Tensors
@@ -45,12 +45,12 @@ class Trial:
         return int(self.offered.shape[1])
 
 
-def trials(opened: Opened, watch: Sequence[str] = ()) -> Iterator[Trial]:
+def observe(opened: Opened, watch: Sequence[str] = ()) -> Iterator[Observation]:
     model = opened.model.copy()
-    nodes = [next(node for node in model.graph.nodes if node.name == site.node.name) for site in opened.sites]
-    for node, site in zip(nodes, opened.sites, strict=True):
-        most = np.clip(site.limits.per_class, 4, _ROWS // (static_size(node.inputs[1], 1) or 80) + 4)
-        node.inputs[2] = gs.Constant(model.fresh_name("trial/most"), np.array([most], np.int64))
+    nodes = [next(node for node in model.graph.nodes if node.name == nms.node.name) for nms in opened.nms_nodes]
+    for node, nms in zip(nodes, opened.nms_nodes, strict=True):
+        most = np.clip(nms.limits.per_class, 4, _ROWS // (static_size(node.inputs[1], 1) or 80) + 4)
+        node.inputs[2] = gs.Constant(model.fresh_name("observation/most"), np.array([most], np.int64))
         node.inputs = list(node.inputs)[:4]
     forget_shapes(model)
     around = [tensor.name for node in nodes for tensor in (*node.inputs[:2], node.outputs[0])]
@@ -80,7 +80,7 @@ def trials(opened: Opened, watch: Sequence[str] = ()) -> Iterator[Trial]:
             corners.append(boxes[kept[:, 0], kept[:, 2]])
             scores.append(offered[tuple(kept.T)])
             images += len(offered)
-        yield Trial(
+        yield Observation(
             feeds=feeds,
             values={name: values[name] for name in (*opened.outputs, *watch)},
             picks=np.concatenate(picks),

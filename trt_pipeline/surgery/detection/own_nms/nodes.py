@@ -16,18 +16,17 @@ from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.lookups import constant_value, producer
 from trt_pipeline.graph.model import Model, all_nodes, subgraphs
 from trt_pipeline.records.engine import MAX_TOP_K
-from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.detection.own_nms.filters import open_filters
 from trt_pipeline.surgery.detection.own_nms.reading import Picks
-from trt_pipeline.surgery.passes import simplify
 from trt_pipeline.surgery.recipe_text import shortest
+from trt_pipeline.surgery.simplification import simplify
 
 OP = "NonMaxSuppression"
 SCOPE = "replace_nms"
 
 
 @dataclass(frozen=True)
-class Limits:
+class NmsOperands:
     """A node's constant operands. `None` is no limit."""
 
     per_class: int
@@ -36,9 +35,9 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Site:
+class NmsNode:
     node: gs.Node
-    limits: Limits
+    limits: NmsOperands
     #: Which of the node's boxes passed the filters before it, and which of its results pass each one after it.
     offered: gs.Tensor | None
     accepted: Sequence[gs.Tensor]
@@ -49,7 +48,7 @@ class Opened:
     """A copy of a model in which only the `NonMaxSuppression` nodes give results of no fixed size."""
 
     model: Model
-    sites: Sequence[Site]
+    nms_nodes: Sequence[NmsNode]
     #: The names of the outputs that follow from the nodes or the filters.
     outputs: Sequence[str]
     masks: Sequence[gs.Tensor]
@@ -79,8 +78,8 @@ def open_up(original: Model) -> Opened:
     masks = [*filters.masks, *(mask for mask in filters.offered if mask is not None)]
     model.graph.outputs += {mask.name: mask for mask in masks}.values()
     fold(model)
-    sites = [
-        Site(node, _limits(node), offered, accepted)
+    nms_nodes = [
+        NmsNode(node, _limits(node), offered, accepted)
         for node, offered, accepted in zip(nodes, filters.offered, filters.accepted, strict=True)
     ]
     notes = [
@@ -88,7 +87,7 @@ def open_up(original: Model) -> Opened:
         for name, count in ((name, constant_value(sort.inputs[1])) for name, sort in filters.sorts.items())
         if count is None or count.item() == MAX_TOP_K
     ]
-    return Opened(model, sites, outputs, filters.masks, notes)
+    return Opened(model, nms_nodes, outputs, filters.masks, notes)
 
 
 def fold(model: Model, keep: Sequence[gs.Tensor] = ()) -> None:
@@ -96,7 +95,7 @@ def fold(model: Model, keep: Sequence[gs.Tensor] = ()) -> None:
     outputs = list(model.graph.outputs)
     model.graph.outputs = [*outputs, *keep]
     model.tidy()
-    simplify.apply(model, simplify.SimplifyOptions(), Context())
+    simplify(model)
     model.graph.outputs = outputs
 
 
@@ -110,7 +109,7 @@ def _enter_branches(model: Model) -> None:
     fold(model)
 
 
-def _limits(node: gs.Node) -> Limits:
+def _limits(node: gs.Node) -> NmsOperands:
     given: list[Any] = [None] * 3
     for position, tensor in enumerate(node.inputs[2:]):
         if (values := constant_value(tensor) if tensor.name else np.empty(0)) is None:
@@ -119,7 +118,7 @@ def _limits(node: gs.Node) -> Limits:
     per_class, iou, score = given
     if not per_class or per_class < 0:
         raise InputError(f'"{node.name}" has a max_output_boxes_per_class of 0, so it never keeps a box.')
-    return Limits(per_class, shortest(iou or 0), None if score is None or score == -np.inf else shortest(score))
+    return NmsOperands(per_class, shortest(iou or 0), None if score is None or score == -np.inf else shortest(score))
 
 
 def find_picks(original: Model, opened: Opened) -> Picks | None:
@@ -127,7 +126,7 @@ def find_picks(original: Model, opened: Opened) -> Picks | None:
     nodes = [node for node in all_nodes(original.graph) if node.op == OP]
     if len(nodes) != 1:
         return None
-    node, threshold, outer = nodes[0], opened.sites[0].limits.score_threshold, original.tensors()
+    node, threshold, outer = nodes[0], opened.nms_nodes[0].limits.score_threshold, original.tensors()
     if node.outputs[0].name in outer:
         return Picks(
             result=node.outputs[0].name, indices_only=False, scores=node.inputs[1].name, score_threshold=threshold

@@ -70,9 +70,8 @@ def _role(probe: Probe, ids: str, name: str, hint: TokenRole | None, table: int 
         return "attention_mask", "it has the name that transformers gives it"
     hidden_by = [value for value in (0, 1) if _hides_tokens(probe, ids, name, value)]
     if len(hidden_by) == 1:
-        return "padding_mask" if hidden_by[
-            0
-        ] else "attention_mask", f"a {hidden_by[0]} in it hides a token from the others"
+        role: TokenRole = "padding_mask" if hidden_by[0] else "attention_mask"
+        return role, f"a {hidden_by[0]} in it hides a token from the others"
     return (hint, "it is named so") if hint and (hidden_by or hint != "attention_mask") else None
 
 
@@ -94,5 +93,7 @@ def _hides_tokens(probe: Probe, ids: str, mask: str, value: int) -> bool:
         feeds[ids][_HIDDEN] = token
         if (outputs := probe.run(feeds)) is None:
             return False
-        results.append([one[:, -1] if one.shape[1:2] == (length,) else one for one in outputs.values()])
+        results.append(
+            [one[tuple(-1 if size == length else slice(None) for size in one.shape)] for one in outputs.values()]
+        )
     return all(np.allclose(first, second, rtol=1e-5, atol=1e-6) for first, second in zip(*results, strict=True))

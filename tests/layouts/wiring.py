@@ -3,6 +3,7 @@
 A wiring is nodes in ONNX's text syntax. The original reads `x`, and any `mask` and `types`, and gives `y`.
 """
 
+import copy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,7 +39,7 @@ class Layout:
 
 
 def rewire(original, layout):
-    body = gs.import_onnx(original)
+    body = gs.import_onnx(copy.deepcopy(original))  # exporting it renames its weights
     for tensor in body.tensors().values():
         tensor.name = f"original/{tensor.name}"
     for tensor, name in [*zip(body.inputs, ("x", "mask", "types"), strict=False), (body.outputs[0], "y")]:

@@ -49,14 +49,7 @@ def axis_orders(head: Head, seen: Seen) -> list[Head]:
     """Cells come row by row, so x jumps back at the end of each row and y only at the end of a level."""
     places = seen.table[0, :, :2]
     first, second = (np.diff(places, axis=0) < -np.ptp(places, axis=0) / 3).sum(axis=0)
-    are_cells = seen.anchors or all(map(_moves_smoothly, places.T))
-    return [head.settled(VALUES, y_first=bool(are_cells and second > 3 * first + 8))]
-
-
-def _moves_smoothly(coordinates: Array) -> bool:
-    """Whether each is like the one before, as on any grid. Queries and sorted lists jump about."""
-    centred = coordinates - coordinates.mean(dtype=np.float64)
-    return bool(centred[1:] @ centred[:-1] > 0.5 * (centred @ centred))
+    return [head.settled(VALUES, y_first=bool((seen.anchors or seen.scans_a_grid) and second > 3 * first + 8))]
 
 
 def units(head: Head, seen: Seen) -> list[Head]:

@@ -97,5 +97,6 @@ def _without_grid(shape: Shape, grid: tuple[int, int]) -> Iterator[tuple[int, Sh
         if sides == grid:
             yield 1, (*shape[:axis], *shape[axis + 2 :])
     for axis, anchors in product(range(len(shape)), (1, 2, 3, 6, 9)):
-        if shape[axis] == anchors * math.prod(grid) and len(shape) in (2, 3):
+        # An axis of one score, or of a box's four or five numbers, is no level of that many cells.
+        if shape[axis] == anchors * math.prod(grid) > 5 and len(shape) in (2, 3):
             yield anchors, (*shape[:axis], *shape[axis + 1 :])

@@ -12,6 +12,8 @@ from trt_pipeline.signature.heads.clues import Clues, pyramid
 
 #: DETR has 100 queries and DINO 900. A head with more rows than this predicts from every cell.
 MOST_QUERIES = 1000
+#: Fewer boxes than this may come in order by chance.
+_FEWEST_CELLS = 64
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,17 @@ class Seen:
         """How many boxes each cell of a feature pyramid has, or 0 if their number fits none."""
         return next((each for each in (1, 3) if pyramid(self.size, self.count / each)), 0)
 
+    @cached_property
+    def scans_a_grid(self) -> bool:
+        """Whether each box lies near the one before, and mostly further along a row. Queries and lists jump about."""
+        places = self.table[0, :, :2] - self.table[0, :, :2].mean(axis=0, dtype=np.float64)
+        is_smooth = (places[1:] * places[:-1]).sum(axis=0) > 0.5 * (places**2).sum(axis=0)
+        advances = (np.diff(places, axis=0) > 0).sum(axis=0) > 0.7 * self.count
+        return self.count >= _FEWEST_CELLS and bool(is_smooth.all() and advances.any())
+
     @property
     def is_dense(self) -> bool:
-        return bool(self.anchors) or self.count > MOST_QUERIES
+        return bool(self.anchors) or self.count > MOST_QUERIES or self.scans_a_grid
 
     def scores(self, channels: slice) -> Array:
         """`[rows,channels]` for enough rows to take a median of."""

@@ -11,6 +11,7 @@ from trt_pipeline.inputs.metadata import TOKENIZER_KEY
 from trt_pipeline.inputs.text.settings import token_roles, with_role
 from trt_pipeline.records.signature import InputMeaning, Signature
 from trt_pipeline.records.source import TokenRole
+from trt_pipeline.shapes import Array
 from trt_pipeline.signature.evidence import InputEvidence
 from trt_pipeline.signature.probe import LENGTHS, Probe
 
@@ -93,7 +94,9 @@ def _hides_tokens(probe: Probe, ids: str, mask: str, value: int) -> bool:
         feeds[ids][_HIDDEN] = token
         if (outputs := probe.run(feeds)) is None:
             return False
-        results.append(
-            [one[tuple(-1 if size == length else slice(None) for size in one.shape)] for one in outputs.values()]
-        )
+        results.append([_at_last_token(one, length) for one in outputs.values()])
     return all(np.allclose(first, second, rtol=1e-5, atol=1e-6) for first, second in zip(*results, strict=True))
+
+
+def _at_last_token(values: Array, length: int) -> Array:
+    return np.asarray(values[tuple(-1 if size == length else slice(None) for size in values.shape)])

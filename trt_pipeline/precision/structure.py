@@ -74,6 +74,9 @@ def promised_pins(roles: Roles, exact_outputs: Sequence[str]) -> Iterator[Pin]:
     selecting = selecting_nodes(roles, exact_outputs)
     yield from ((node, "it decodes or selects boxes") for node in decoding if node.name not in selecting)
     yield from _quantised(roles)
+    for node in flow.find("GRU", "LSTM", "RNN"):
+        if any(lengths.name for lengths in node.inputs[4:5]):
+            yield node, "TensorRT parses a recurrent layer that takes lengths only in FP32"
 
 
 def selecting_nodes(roles: Roles, exact_outputs: Sequence[str]) -> dict[str, set[str]]:

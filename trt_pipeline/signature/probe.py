@@ -19,8 +19,8 @@ Sizes = Mapping[str, int]
 
 IMAGE_SIDES = (224, 256, 320, 384, 512, 640)
 LENGTHS = (8, 16, 32, 64, 128)
-#: Text recognisers take lines of one height.
-_LINES = [(height, 320) for height in (32, 48, 64)]
+#: Text recognisers take lines of one height. PP-OCR's was trained at 48 but runs at 32 too, so 48 comes first.
+_LINES = [(height, 320) for height in (48, 32, 64)]
 
 
 @dataclass

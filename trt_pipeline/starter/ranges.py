@@ -10,6 +10,7 @@ import numpy as np
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.model import Model
+from trt_pipeline.inputs.image.settings import image_settings
 from trt_pipeline.inputs.metadata import text_config
 from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.inputs.text.settings import token_roles
@@ -69,8 +70,15 @@ def _photo_corners(probe: Probe, given: Sizes, samples: SampleSet) -> Corners | 
     """From the smallest photo to the largest, if the model takes both."""
     if (sides := photo_range(samples, probe)) is None or (low := probe.find_sizes({**given, **sides[0]})) is None:
         return None
+    has_size = any(one.config.size for one in image_settings(probe.signature).values())
+    if not has_size and (usual := probe.find_sizes(given)) and _is_line(probe, usual):
+        return None  # a recogniser runs at heights near its own, but reads badly there
     high = {**low, **sides[1]}
     return (low, high, high) if high == low or probe.takes(high) else None
+
+
+def _is_line(probe: Probe, sizes: Sizes) -> bool:
+    return len({sizes[axis] for axis in probe.sides}) > 1
 
 
 def _picture_corners(probe: Probe, sizes: Sizes) -> Corners:
@@ -80,7 +88,7 @@ def _picture_corners(probe: Probe, sizes: Sizes) -> Corners:
     def first(axes: Iterable[str], sides: Iterable[int]) -> Sizes:
         return next(filter(probe.takes, ({**sizes, **dict.fromkeys(axes, side)} for side in sides)), sizes)
 
-    if len({sizes[axis] for axis in probe.sides}) > 1:
+    if _is_line(probe, sizes):
         return first(widths, [_NARROWEST]), sizes, first(widths, [_WIDEST])
     largest = first(
         list(probe.sides), (side for side in IMAGE_SIDES[::-1] if side > max(map(sizes.__getitem__, probe.sides)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -119,7 +120,9 @@ def _with_lengths(probe: Probe, corners: Corners, given: Sizes, samples: SampleS
         return start
 
     def shortest(axis: str) -> Iterable[int]:
-        from_one = axis == tokens or axis in prompts or any(tokens in tie for tie in ties if len(tie) > 1)
+        # Only a decoder has ties that overlap, and it goes on one step at a time.
+        is_decoder = any(set(first) & set(second) for first, second in itertools.combinations(ties, 2))
+        from_one = is_decoder or axis == tokens or axis in prompts or any(tokens in tie for tie in ties if tie[1:])
         return (
             1 if from_one else LENGTHS[0],
             *LENGTHS,

@@ -14,7 +14,8 @@ from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.cli.init import init
 from trt_pipeline.errors import InputError
 
-TALLY = "g (int64[B,T] input_ids) => (float[B,2] y) { rows = Gather(table, input_ids) y = ReduceSum<keepdims=0>(rows, one) }"
+TALLY = """g (int64[B,T] input_ids) => (float[B,2] y) {
+    rows = Gather(table, input_ids) y = ReduceSum<keepdims=0>(rows, one) }"""
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +67,8 @@ def test_an_array_reaches_the_model_whole_or_not_at_all():
 
 
 def test_a_state_has_its_batch_on_the_second_axis():
-    text = "g (float[B,4] x, float[2,B,4] h) => (float[B,4] y, float[2,B,4] hn) { hn = Add(h, x) y = ReduceMax<axes=[0], keepdims=0>(hn) }"
+    text = """g (float[B,4] x, float[2,B,4] h) => (float[B,4] y, float[2,B,4] hn) {
+        hn = Add(h, x) y = ReduceMax<axes=[0], keepdims=0>(hn) }"""
     write("m.onnx", text)
     feeds = {"x": normal(5, 4), "h": normal(2, 5, 4, seed=1)}
     bundle = started(feeds)

@@ -76,12 +76,13 @@ def main() -> int:
     logging.disable(logging.WARNING)
     photos, verdicts = sorted(arguments.photos.glob("*.jpg"))[:PHOTOS], Counter[str]()
     encoder, tokenizer = (hf_hub_download(ENCODER, name) for name in ("onnx/model.onnx", "tokenizer.json"))
+    minilm = onnx.version_converter.convert_version(onnx.load(encoder), 17)  # the opset that the wirings are in
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         subjects: dict[str, tuple[Subject, Iterator[Layout]]] = {
             "YOLOv5n": (Detector(onnx.load(arguments.detector), photos, folder / "wide"), detector_layouts()),
             "ResNet-18": (Classifier(resnet18(folder / "timm"), photos, folder / "square"), classifier_layouts()),
-            "MiniLM": (Encoder(onnx.load(encoder), arguments.sentences, tokenizer), text_layouts()),
+            "MiniLM": (Encoder(minilm, arguments.sentences, tokenizer), text_layouts()),
         }
         print("| Model | Layout | Result |\n|---|---|---|")
         for name, (subject, layouts) in subjects.items():

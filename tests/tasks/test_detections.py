@@ -5,7 +5,7 @@ from trt_pipeline.ops.nms.settings import FLAT_OUTPUTS, PADDED_OUTPUTS
 from trt_pipeline.oracle.nms import Detections, flatten, pad
 from trt_pipeline.records.comparison import DetectionOutputs, DetectionTolerance
 from trt_pipeline.tasks.detection.candidates import Candidates
-from trt_pipeline.tasks.detection.detections import compare_detections
+from trt_pipeline.tasks.detection.detections import DetectionsTask
 
 CAT, DOG = (0, 0, 100, 100, 0.9, 0), (200, 0, 300, 100, 0.6, 1)
 ROWS = 3
@@ -29,7 +29,7 @@ def compare(expected, actual, **tolerance):
     layout = DetectionOutputs(
         layout="flat" if flat else "padded", score_threshold=0.25, iou_threshold=0.45, max_detections=ROWS, **roles
     )
-    return compare_detections(expected, actual, layout, DetectionTolerance(**tolerance))
+    return DetectionsTask(layout, DetectionTolerance(**tolerance)).compare(expected, actual)
 
 
 @pytest.mark.parametrize("flat", [False, True])

@@ -21,7 +21,7 @@ PLUGIN_ATTRIBUTES = {"plugin_version": "1", "plugin_namespace": DOMAIN}
 _MODULES = {
     "BatchedNms": "batched_nms",
     "CombinedNonMaxSuppression": "combined_nms",
-    "EfficientNMS_TRT": "efficient_nms",
+    "EfficientNMS_TRT": "nms.efficient",
     "FusedAttention": "attention",
     "FusedLayerNorm": "layer_norm",
 }

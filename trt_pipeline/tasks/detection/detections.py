@@ -158,12 +158,6 @@ class DetectionsTask(Task):
         return errors
 
 
-def compare_detections(
-    expected: Tensors, actual: Tensors, layout: DetectionOutputs, tolerance: DetectionTolerance
-) -> Comparison:
-    return DetectionsTask(layout, tolerance).compare(expected, actual)
-
-
 def median_shift(boxes: Array, moves: Array) -> float:
     """A small shift of every box leaves each IoU high, and is still no rounding error."""
     sides = np.tile(np.abs(boxes[:, 2:] - boxes[:, :2]), 2)

@@ -77,6 +77,13 @@ def test_a_failing_host_is_exit_3_and_leaks_nothing(self_test, served, mode, mes
     assert message in self_test(served, mode, expect=3)
 
 
+def test_a_later_releases_kind_is_not_judged_as_a_plain_tensor(self_test, served, tmp_path):
+    edited = shutil.copytree(served, tmp_path / "edited")
+    with editing(edited) as manifest:
+        manifest["signature"]["outputs"]["y"]["kind"] = "hologram"
+    assert "of the kind hologram" in self_test(edited, expect=2, real=served)
+
+
 def test_another_version_is_refused_before_a_plugin_is_loaded(self_test, bundle):
     add_plugin(bundle, "libbroken.so", b"not a library")
     assert "this host has TensorRT-RTX 1.2.3.4" in self_test(bundle, expect=3)

@@ -198,3 +198,42 @@ def test_a_second_text_is_never_dropped(tally):
     with pytest.raises(InputError, match=r'"query" and "snippet".*text_column'):
         started("pairs.csv")
     assert not Path("r.yaml").exists()
+
+
+def test_twelve_logits_of_uneven_scales_are_classes():
+    weights = normal(32, 12) * np.geomspace(0.01, 1, 12, dtype=np.float32)
+    write("m.onnx", "g (float[B,32] x) => (float[B,12] logits) { logits = MatMul(x, w) }", w=weights)
+    x = normal(16, 32, seed=1)
+    results = trt_pipeline.infer(started({"x": x}), "in.npz", cpu=True)
+    assert [result["classes"][0]["class"] for result in results] == original(x=x)[0].argmax(axis=1).tolist()
+
+
+def test_normalised_keypoints_come_back_in_the_photos_pixels():
+    text = """g (float[B,3,8,8] x) => (float[B,2,12] y) {
+        mean = ReduceMean<axes=[2,3], keepdims=0>(x) cube = Unsqueeze(mean, two) level = ReduceMax<axes=[1]>(cube)
+        nothing = Mul(level, zero) y = Add(nothing, rows) }"""
+    rows = np.float32([[0.25, 0.25, 0.75, 0.5, 0.9, 0, 0.5, 0.25, 1, 0.75, 0.5, 1], [0.1, 0.1, 0.2, 0.2, *[0] * 8]])
+    write("m.onnx", text, two=[2], zero=np.float32(0), rows=rows)
+    sections = f"source: {{onnx: m.onnx}}, batch: {{max: 1}}, samples: {{images: {photos((80, 80))}}}, precision: fp32"
+    Path("r.yaml").write_text(f"{{{sections}, surgery: [top_detections: {{keypoint_shape: [2, 3]}}]}}")
+    [result] = trt_pipeline.infer(trt_pipeline.run("r.yaml", "out", until="check"), "photos", cpu=True)
+    [found] = result["detections"]
+    assert (found["box"], found["keypoints"]) == ([20, 20, 60, 40], [[40, 20, 1], [60, 40, 1]])
+
+
+def test_yolo_split_refuses_an_undecoded_head_until_it_is_told_the_strides():
+    rng = np.random.default_rng(0)
+    columns = [
+        random.random((84, 2)),
+        random.normal(0.3, 1, (84, 2)),
+        random.random((84, 1)) ** 30,
+        random.random((84, 3)),
+    ]
+    text = "g (float[1,3,64,64] x) => (float[1,84,8] y) { level = ReduceMin<keepdims=0>(x) y = Add(level, rows) }"
+    write("m.onnx", text, rows=np.hstack(columns, dtype=np.float32)[None])
+    sections = f"source: {{onnx: m.onnx}}, samples: {{images: {photos((64, 64))}}}, precision: fp32"
+    Path("r.yaml").write_text(f"{{{sections}, surgery: [yolo_split: {{layout: v5}}, nms]}}")
+    told = trt_pipeline.run("r.yaml", "told", until="check", overrides=["surgery.yolo_split.strides=[8, 16, 32]"])
+    assert "YOLOX" in told.manifest.passes[0].rewrote[0].description
+    with pytest.raises(InputError, match="strides"):
+        trt_pipeline.run("r.yaml", "out", until="check")

@@ -224,10 +224,10 @@ def test_normalised_keypoints_come_back_in_the_photos_pixels():
 def test_yolo_split_refuses_an_undecoded_head_until_it_is_told_the_strides():
     rng = np.random.default_rng(0)
     columns = [
-        random.random((84, 2)),
-        random.normal(0.3, 1, (84, 2)),
-        random.random((84, 1)) ** 30,
-        random.random((84, 3)),
+        rng.random((84, 2)),
+        rng.normal(0.3, 1, (84, 2)),
+        rng.random((84, 1)) ** 30,
+        rng.random((84, 3)),
     ]
     text = "g (float[1,3,64,64] x) => (float[1,84,8] y) { level = ReduceMin<keepdims=0>(x) y = Add(level, rows) }"
     write("m.onnx", text, rows=np.hstack(columns, dtype=np.float32)[None])

@@ -221,7 +221,7 @@ def test_normalised_keypoints_come_back_in_the_photos_pixels():
     assert (found["box"], found["keypoints"]) == ([20, 20, 60, 40], [[40, 20, 1], [60, 40, 1]])
 
 
-def test_yolo_split_refuses_an_undecoded_head_until_it_is_told_the_strides():
+def test_yolo_split_decodes_a_head_that_yolox_left_undecoded():
     rng = np.random.default_rng(0)
     columns = [
         rng.random((84, 2)),
@@ -233,7 +233,11 @@ def test_yolo_split_refuses_an_undecoded_head_until_it_is_told_the_strides():
     write("m.onnx", text, rows=np.hstack(columns, dtype=np.float32)[None])
     sections = f"source: {{onnx: m.onnx}}, samples: {{images: {photos((64, 64))}}}, precision: fp32"
     Path("r.yaml").write_text(f"{{{sections}, surgery: [yolo_split: {{layout: v5}}, nms]}}")
-    told = trt_pipeline.run("r.yaml", "told", until="check", overrides=["surgery.yolo_split.strides=[8, 16, 32]"])
-    assert "YOLOX" in told.manifest.passes[0].rewrote[0].description
-    with pytest.raises(InputError, match="strides"):
-        trt_pipeline.run("r.yaml", "out", until="check")
+    [result] = trt_pipeline.infer(trt_pipeline.run("r.yaml", "out", until="check"), "photos", cpu=True)
+    table = original(x=planes(result["file"]))[0][0]
+    row = (table[:, 4:5] * table[:, 5:]).max(axis=1).argmax()
+    cells = [(x, y, step) for step in (8, 16, 32) for y in range(64 // step) for x in range(64 // step)]
+    *cell, stride = cells[row]
+    centre, size = (table[row, :2] + cell) * stride, np.exp(table[row, 2:4]) * stride
+    expected = np.hstack([centre - size / 2, centre + size / 2]).clip(0, 64)
+    np.testing.assert_allclose(result["detections"][0]["box"], expected, atol=1e-3)

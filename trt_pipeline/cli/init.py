@@ -45,6 +45,7 @@ def init(
     from trt_pipeline.engine.backends import assumed_backend
     from trt_pipeline.export.naming import named_source
     from trt_pipeline.export.options import SourceOptions
+    from trt_pipeline.inputs.registry import names_samples
     from trt_pipeline.pipeline.rehearsal import rehearse
     from trt_pipeline.recipe.document import parse_document
     from trt_pipeline.recipe.model import Recipe
@@ -64,7 +65,6 @@ def init(
         return parse_document(text, "init").validate(Recipe, recipe.parent.resolve())
 
     options = parsed(json.dumps({"source": {"onnx": "model.onnx"}, **stated}, ensure_ascii=False))
-    has_samples = any((options.samples.images, options.samples.text, options.samples.npz))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         loaded, files = _load(Path(location)) if local else (None, [])
         _require_free(recipe, [*files, *filter(None, [samples])], force=force)
@@ -73,7 +73,7 @@ def init(
         backend, source = assumed_backend(options.build.backend), Source(kind, location, loaded.metadata)
         try:
             plan = plan_recipe(loaded, backend, options.samples, own_plugins=bool(options.build.plugins))
-            signature = rehearse(parsed(recipe_text(plan, source, recipe, stated)), has_samples=has_samples)
+            signature = rehearse(parsed(recipe_text(plan, source, recipe, stated)))
         except InputError as error:
             if error.key[:1] != ("samples",):
                 raise
@@ -84,7 +84,8 @@ def init(
             print(f"{suggestion.name}{'' if suggestion.active else ' (left out)'}: {suggestion.why}")
     if plan.why_fp32:
         print(f"precision: fp32. {plan.why_fp32}")
-    lacking = "add samples to it, which a detector needs, and then " if signature.detections and not has_samples else ""
+    lacks_samples = signature.detections and not names_samples(options.samples)
+    lacking = "add samples to it, which a detector needs, and then " if lacks_samples else ""
     print(f"Wrote {recipe}. Next: {lacking}trt-pipeline run {shlex.quote(str(recipe))}")
 
 

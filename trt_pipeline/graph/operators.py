@@ -13,5 +13,9 @@ BROADCASTING_OPS = frozenset(_BROADCASTING.split())
 UNARY_OPS = frozenset(_UNARY.split())
 POINTWISE = BROADCASTING_OPS | UNARY_OPS
 REDUCE_OPS = frozenset(f"Reduce{kind}" for kind in _REDUCTIONS.split())
+RECURRENT_OPS = ("GRU", "LSTM", "RNN")
+#: A recurrent layer takes the lengths of its sequences here.
+LENGTHS_POSITION = 4
+
 #: A `Slice` that goes to the end of its axis has one of these for its end.
 INT32_MAX, INT64_MAX = (1 << 31) - 1, (1 << 63) - 1

@@ -20,6 +20,11 @@ def named_files(options: SampleOptions) -> dict[str, Path]:
     return {key: path for key in FILE_KINDS if (path := getattr(options, key))}
 
 
+def names_samples(options: SampleOptions) -> bool:
+    """Whether the recipe has real samples, of any kind."""
+    return bool(named_files(options) or options.npz)
+
+
 def samples_key(path: Path) -> str:
     """The key under `samples` for a file or a folder, by what it holds."""
     if key := next((key for key, kind in FILE_KINDS.items() if kind.matches(path)), None):

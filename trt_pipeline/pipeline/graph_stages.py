@@ -11,7 +11,7 @@ from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.export.stage import export_model, fingerprint
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.io import save_model, weight_files
-from trt_pipeline.graph.lookups import specs
+from trt_pipeline.graph.lookups import holds_sequence, specs
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.inputs.hashes import hash_samples
 from trt_pipeline.inputs.registry import FILE_KINDS
@@ -160,7 +160,7 @@ def _edit(model: Model, job: Job, context: Context) -> SurgeryRecord:
                 "set_input_shapes pass, or export the model again.",
                 key=("source",),
             )
-    if other := next((tensor for tensor in model.graph.outputs if isinstance(tensor.type, bytes)), None):
+    if other := next(filter(holds_sequence, model.graph.outputs), None):
         raise InputError(
             f'output "{other.name}" is a sequence, a map or an optional, and an engine gives only tensors. Add the '
             '"legalize" pass, which gives an output for each tensor of a sequence, or drop it with "prune".',

@@ -13,6 +13,7 @@ from trt_pipeline.graph.io import save_model
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.cases import Batches, Case
 from trt_pipeline.inputs.hashes import hash_every_image
+from trt_pipeline.inputs.registry import names_samples
 from trt_pipeline.inputs.source import spread
 from trt_pipeline.ops import with_tensorrt_hints
 from trt_pipeline.pipeline.graph_stages import Edited
@@ -64,7 +65,7 @@ def _require_sensible_recipe(reference: Reference) -> None:
         options.refuse(QUANTISING_KEYS, "the source has its Q/DQ nodes already")
     elif not options.is_quantised:
         options.refuse(["limit"], f"nothing is quantised under {options.type}, whose limits are those under check")
-    is_fed = samples.images or samples.text or samples.npz or samples.noise or not reference.edits.inputs
+    is_fed = names_samples(samples) or samples.noise or not reference.edits.inputs
     if options.type != "fp32" and not is_fed:
         raise InputError(
             f"{options.type.upper()} takes its ranges from the samples, and the recipe gives none. An engine made on "

@@ -9,7 +9,8 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.flow import BLIND_OPS, Flow, reads
-from trt_pipeline.graph.lookups import constant_value, is_square
+from trt_pipeline.graph.lookups import constant_value, is_square, operand
+from trt_pipeline.graph.operators import LENGTHS_POSITION, RECURRENT_OPS
 from trt_pipeline.ops.batched_nms import takes_logits
 from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.operators import ATTENTION_OPS, LAYER_OPS, NMS_OPS, is_fp32, setting_inputs
@@ -74,8 +75,8 @@ def promised_pins(roles: Roles, exact_outputs: Sequence[str]) -> Iterator[Pin]:
     selecting = selecting_nodes(roles, exact_outputs)
     yield from ((node, "it decodes or selects boxes") for node in decoding if node.name not in selecting)
     yield from _quantised(roles)
-    for node in flow.find("GRU", "LSTM", "RNN"):
-        if any(lengths.name for lengths in node.inputs[4:5]):
+    for node in flow.find(*RECURRENT_OPS):
+        if operand(node, LENGTHS_POSITION) is not None:
             yield node, "TensorRT parses a recurrent layer that takes lengths only in FP32"
 
 

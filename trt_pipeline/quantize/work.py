@@ -14,6 +14,7 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.lookups import producer
 from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.operators import RECURRENT_OPS
 from trt_pipeline.oracle.rounding import MOVING_OPS, NARROW_TYPES
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.precision.operators import ATTENTION_OPS, LAYER_OPS
@@ -84,7 +85,7 @@ def _type_of(node: gs.Node) -> str:
 def _operands(node: gs.Node, roles: Roles) -> list[gs.Tensor]:
     """The data, the result, and then the weights."""
     data, weights = sorted(node.inputs[:2], key=roles.is_weight)
-    recurrent = node.inputs[2:3] if node.op in ("GRU", "LSTM", "RNN") else []
+    recurrent = node.inputs[2:3] if node.op in RECURRENT_OPS else []
     return [data, next(tensor for tensor in node.outputs if tensor.name), weights, *recurrent]
 
 

@@ -14,7 +14,7 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.image.settings import image_settings
 from trt_pipeline.inputs.metadata import text_config
 from trt_pipeline.inputs.sample_set import SampleSet
-from trt_pipeline.inputs.text.settings import token_roles
+from trt_pipeline.inputs.text.settings import ids_input
 from trt_pipeline.shapes import POINTS, ShapeRange, Tensors
 from trt_pipeline.signature.axes.ties import find_ties, moved
 from trt_pipeline.signature.probe import IMAGE_SIDES, LENGTHS, Probe, Sizes
@@ -103,9 +103,9 @@ def _with_lengths(probe: Probe, corners: Corners, given: Sizes, samples: SampleS
     ties = find_ties(probe, base, [axis for axis in probe.axes if axis not in probe.sides])
     if not ties:
         return corners, None
-    tokens = next(
-        (signature.inputs[name].axes[1] for name, role in token_roles(signature).items() if role == "ids"), None
-    )
+    tokens = signature.inputs[ids].axes[1] if (ids := ids_input(signature)) else None
+    # Only a decoder has ties that overlap, and it goes on one step at a time.
+    is_decoder = any(set(first) & set(second) for first, second in itertools.combinations(ties, 2))
     prompts = {meaning.axes[0] for meaning in signature.inputs.values() if meaning.shared}
     limit = min(text_config(probe.model.metadata).max_length or 0, _LONGEST)
     longest, is_sound = longest_text(samples), _like(probe, base)
@@ -120,8 +120,6 @@ def _with_lengths(probe: Probe, corners: Corners, given: Sizes, samples: SampleS
         return start
 
     def shortest(axis: str) -> Iterable[int]:
-        # Only a decoder has ties that overlap, and it goes on one step at a time.
-        is_decoder = any(set(first) & set(second) for first, second in itertools.combinations(ties, 2))
         from_one = is_decoder or axis == tokens or axis in prompts or any(tokens in tie for tie in ties if tie[1:])
         return (
             1 if from_one else LENGTHS[0],

@@ -15,5 +15,10 @@ def token_roles(signature: Signature) -> dict[str, TokenRole]:
     return {name: cast(TokenRole, one.settings["role"]) for name, one in signature.inputs.items() if one.kind == TOKENS}
 
 
+def ids_input(signature: Signature) -> str | None:
+    """The input that takes the tokens themselves."""
+    return next((name for name, role in token_roles(signature).items() if role == "ids"), None)
+
+
 def with_role(meaning: InputMeaning, role: TokenRole, because: str) -> InputMeaning:
     return meaning.model_copy(update={"kind": TOKENS, "settings": {"role": role}, "because": because})

@@ -16,7 +16,7 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.metadata import TOKENIZER_KEY, TextConfig, text_config
 from trt_pipeline.inputs.source import Batch, Sample, Source
-from trt_pipeline.inputs.text.settings import token_roles
+from trt_pipeline.inputs.text.settings import ids_input, token_roles
 from trt_pipeline.records.signature import InputMeaning
 from trt_pipeline.records.source import Tokenization, TokenRole
 from trt_pipeline.shapes import Array, Profile, Shape
@@ -139,14 +139,14 @@ def find_tokenizer(inputs: ModelInputs) -> Tokenizer | None:
     """The recipe's, or else the model's own. `None` if there is neither, or no input takes tokens."""
     roles, path = token_roles(inputs.signature), inputs.options.tokenizer
     definition = _read(tokenizer_file(path)) if path else inputs.metadata.get(TOKENIZER_KEY)
-    if not ("ids" in roles.values() and definition):
+    if (ids := ids_input(inputs.signature)) is None or not definition:
         return None
     config = text_config(inputs.metadata)
     try:
         pad_id = _pad_id(json.loads(definition), config)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise InputError(f"{path or 'the tokenizer'} is not a tokenizer.json. Name one.", key=_KEY) from error
-    fixed = next(inputs.signature.inputs[name].shape[1] for name, role in roles.items() if role == "ids")
+    fixed = inputs.signature.inputs[ids].shape[1]
     limits = (inputs.options.max_length or config.max_length, max(fixed, 0))
     settings = Tokenization(
         inputs=roles,
@@ -159,7 +159,7 @@ def find_tokenizer(inputs: ModelInputs) -> Tokenizer | None:
 
 
 def require_tokenizer(inputs: ModelInputs) -> Tokenizer:
-    if "ids" not in token_roles(inputs.signature).values():
+    if ids_input(inputs.signature) is None:
         raise InputError(
             f"cannot tell which input takes tokens: the model has {inputs}. "
             "Name it under samples.kinds, as in {x: {tokens: ids}}, or give the samples as npz."

@@ -8,16 +8,13 @@ from typing import TypeVar
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.operators import RECURRENT_OPS
 from trt_pipeline.inputs.image.settings import IMAGE
 from trt_pipeline.records.signature import Signature, TensorMeaning
 
 MeaningT = TypeVar("MeaningT", bound=TensorMeaning)
 #: A fixed size, the name of a dynamic axis, or `None` for a dynamic axis that has no name.
 Dim = int | str | None
-
-RECURRENT_OPS = ("GRU", "LSTM", "RNN")
-#: A recurrent layer takes the lengths of its sequences here. Its sequence and its states hold the batch on axis 1.
-LENGTHS_POSITION = 4
 
 
 def with_declared_axes(signature: Signature, model: Model) -> Signature:
@@ -60,6 +57,7 @@ def _dims(tensor: gs.Tensor) -> tuple[Dim, ...]:
 
 
 def _has_batch_second(tensor: gs.Tensor) -> bool:
+    """A recurrent layer's sequence and its states hold the batch on axis 1."""
     return len(tensor.shape or ()) == 3 and any(
         node.op in RECURRENT_OPS and not node.attrs.get("layout") and position in (0, 5, 6)
         for node in tensor.outputs

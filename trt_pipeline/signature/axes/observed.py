@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.model import Model
-from trt_pipeline.inputs.text.settings import token_roles
+from trt_pipeline.inputs.text.settings import ids_input
 from trt_pipeline.records.signature import OutputMeaning, Signature
 from trt_pipeline.shapes import Shape, Tensors, batch_size
 
@@ -21,7 +21,7 @@ def with_observed_axes(
     if not examples:
         return signature
     batches = [max(batch_size(shapes, signature.batch_axes), 1) for shapes in input_shapes[: len(examples)]]
-    ids = next((name for name, role in token_roles(signature).items() if role == "ids"), None)
+    ids = ids_input(signature)
     lengths = [shapes[ids][1] for shapes in input_shapes[: len(examples)]] if ids else []
     selected = _selected(model) if model and len(set(batches)) == 1 else set()
     outputs = {}

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.graph.lookups import producer
+from trt_pipeline.graph.lookups import operand, producer
+from trt_pipeline.graph.operators import LENGTHS_POSITION, RECURRENT_OPS
 from trt_pipeline.graph.walk import descendants, skip_back
 from trt_pipeline.inputs.lengths import KIND
 from trt_pipeline.records.signature import InputMeaning
-from trt_pipeline.signature.axes.declared import LENGTHS_POSITION, RECURRENT_OPS
 from trt_pipeline.signature.evidence import InputEvidence
 
 #: PyTorch sorts the lengths before it packs sequences.
@@ -51,7 +51,7 @@ def _is_read_as_lengths(tensor: gs.Tensor) -> bool:
     readers = list(descendants([tensor], lambda node: node.op in _KEEP_LENGTHS))
     lengths = {tensor.name, *(t.name for node in readers if node.op in _KEEP_LENGTHS for t in node.outputs)}
     return any(
-        node.inputs[LENGTHS_POSITION:][:1] and node.inputs[LENGTHS_POSITION].name in lengths
+        (given := operand(node, LENGTHS_POSITION)) is not None and given.name in lengths
         if node.op in RECURRENT_OPS
         else node.op.startswith(("Less", "Greater")) and any(map(_counts_positions, node.inputs))
         for node in readers

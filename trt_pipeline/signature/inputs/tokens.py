@@ -8,7 +8,7 @@ import numpy as np
 
 from trt_pipeline.graph.lookups import indexed_rows
 from trt_pipeline.inputs.metadata import TOKENIZER_KEY
-from trt_pipeline.inputs.text.settings import token_roles, with_role
+from trt_pipeline.inputs.text.settings import ids_input, with_role
 from trt_pipeline.records.signature import InputMeaning, Signature
 from trt_pipeline.records.source import TokenRole
 from trt_pipeline.shapes import Array
@@ -38,8 +38,7 @@ def recognise(evidence: InputEvidence, known: Mapping[str, InputMeaning]) -> dic
     rows = [name for name in rows if not evidence.stated(name) and not any(word in name.lower() for word in _OTHERS)]
     hints = {name: role for name in rows for word, role in _HINTS.items() if word in evidence.final_name(name).lower()}
     tables = {name: size for name in rows if (size := indexed_rows(evidence.model.tensor(name)))}
-    roles = token_roles(Signature(inputs={**known, **found}))
-    if (ids := next((name for name, role in roles.items() if role == "ids"), None)) is None:
+    if (ids := ids_input(Signature(inputs={**known, **found}))) is None:
         if (ids := _ids(evidence, rows, hints, tables)) is None:
             return found
         because = f"it indexes a table of {tables[ids]:,} rows" if ids in tables else "no other input can take tokens"

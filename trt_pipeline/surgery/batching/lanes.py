@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.model import dependencies, subgraphs
-from trt_pipeline.graph.operators import BROADCASTING_OPS, REDUCE_OPS, UNARY_OPS
+from trt_pipeline.graph.operators import BROADCASTING_OPS, RECURRENT_OPS, REDUCE_OPS, UNARY_OPS
 from trt_pipeline.graph.shape_rules import einsum_labels
 from trt_pipeline.surgery.batching.probe import Probe
 
@@ -215,7 +215,7 @@ _RULES: dict[str, Callable[[ProbedNode], Iterator[Lane]]] = {
     **dict.fromkeys(REDUCE_OPS | {"ArgMax", "ArgMin", "Squeeze"}, _reduction),
     **dict.fromkeys(RAGGED, lambda probed: probed.straight([])),
     **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), _softmax),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
+    **dict.fromkeys(RECURRENT_OPS, _recurrent),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), lambda probed: probed.straight(range(probed.axis(-1)))),
     **dict.fromkeys(("LpNormalization", "TopK"), _along_axis(-1)),
     "Attention": _attention,

@@ -66,14 +66,14 @@ def require_supported(
             "what the model really gives.",
             key=("surgery",),
         )
-    points = head_extras(head, head_table(head, values), None)[..., :2] if head.keypoint_shape else None
-    if head.normalised and points is not None and not are_normalised(points):
+    table = head_table(head, values)
+    if head.normalised and head.keypoint_shape and not are_normalised(head_extras(head, table, None)[..., :2]):
         raise InputError(
             f"{name}: the boxes are fractions of the image, but the keypoints are not. Remove image_size.",
             key=("surgery",),
         )
     if head.activation == "none" and "activation" not in head.because:
-        scores = head_table(head, values)[..., 4 : head.score_channels.stop]
+        scores = table[..., 4 : head.score_channels.stop]
         low, high = np.fmin.reduce(scores, None, initial=0), np.fmax.reduce(scores, None, initial=0)
         # Scores that merely stray below zero, as quantised ones do, are under the threshold anyway.
         if low < -0.25 or high > 1 + 1e-3:

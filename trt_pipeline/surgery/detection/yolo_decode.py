@@ -65,7 +65,7 @@ def find_decode(
         return None
     is_dynamic = any(static_size(tensor, 2) is None or static_size(tensor, 3) is None for tensor in logits.values())
     try:
-        decoders = [_trial(model, list(logits), results, sizes) for sizes in TRIAL_SIZES[: 1 + is_dynamic]]
+        decoders = [_decoder(model, list(logits), results, sizes) for sizes in TRIAL_SIZES[: 1 + is_dynamic]]
         if not all(decoders):
             return None
         first, *_ = usable = [decoder for decoder in decoders if decoder]
@@ -112,7 +112,7 @@ def _last_layers(model: Model, results: list[gs.Tensor]) -> dict[str, gs.Tensor]
     return layers if sources == layers.keys() and all(t.dtype == np.float32 for t in layers.values()) else {}
 
 
-def _trial(model: Model, logits: list[str], results: list[str], sizes: Sequence[int]) -> _Decoder | None:
+def _decoder(model: Model, logits: list[str], results: list[str], sizes: Sequence[int]) -> _Decoder | None:
     fixed = at_trial_size(model, sizes)
     facts, tensors = Facts(fixed), fixed.tensors()
     shapes = {

@@ -63,6 +63,5 @@ def grid_shape(size: tuple[int, int], stride: int) -> tuple[int, int]:
 def grid_cells(size: tuple[int, int], strides: Sequence[int]) -> tuple[Array, Array]:
     """The column and row of each cell, `[N,2]`, and its stride, `[N,1]`, level by level."""
     levels = [np.indices(grid_shape(size, stride))[::-1].reshape(2, -1).T for stride in strides]
-    return np.concatenate(levels, dtype=np.float32), np.repeat(np.array(strides, np.float32), list(map(len, levels)))[
-        :, None
-    ]
+    steps = np.repeat(np.array(strides, np.float32), list(map(len, levels)))
+    return np.concatenate(levels, dtype=np.float32), steps[:, None]

@@ -124,8 +124,12 @@ def test_an_interrupt_kills_the_builder(build, tmp_path, monkeypatch):
     def interrupt(*step):
         raise KeyboardInterrupt
 
+    # One convolution can be built between two polls, which would leave nothing to interrupt.
+    layers = " ".join(f"t{at + 1} = Conv<pads=[1,1,1,1]>(t{at}, w)" for at in range(300))
+    text = f"g (float[B,3,H,W] x) => (float[?,3,?,?] t300) {{ t0 = Relu(x) {layers} }}"
+    deep = write(tmp_path / "deep.onnx", text, w=np.ones((3, 3, 3, 3), np.float32))
     with pytest.raises(KeyboardInterrupt):
-        build(on_progress=interrupt)
+        build(deep, on_progress=interrupt)
     assert started[0].poll() == -signal.SIGTERM
 
 

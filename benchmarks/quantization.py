@@ -29,6 +29,8 @@ from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.inputs.sample_set import SampleSet, open_samples
+from trt_pipeline.pipeline.build_stage import in_the_form_for
+from trt_pipeline.quantize.fusion import quantised_layers
 from trt_pipeline.quantize.work import measure_work, share_by_type
 from trt_pipeline.records.engine import Kernel
 from trt_pipeline.shapes import ShapeRange
@@ -101,7 +103,7 @@ def quantise(subject: Subject, tool: str, folder: Path, peers: str | None) -> di
     return {"cpu_seconds": round(user + system, 1), "peak_mb": round(kilobytes * 1.024e-3)}
 
 
-def structure(subject: Subject, graph: Path) -> dict[str, Any]:
+def structure(subject: Subject, graph: Path, *, is_ours: bool) -> dict[str, Any]:
     model = load_model(graph)
     infer_shapes(model)
     work = measure_work(model, subject.samples(subject.calibration).batch(subject.at(1), 0), 1)
@@ -111,12 +113,19 @@ def structure(subject: Subject, graph: Path) -> dict[str, Any]:
         smallest = subject.at(least)
         profile = {name: ShapeRange(min=smallest[name], opt=most, max=most) for name, most in subject.at(BATCH).items()}
         folder = graph.parent.parent / f"built-{least}"
-        return build_engine(graph, folder, preferred_backend(), [profile], BuildOptions(gpus=[GPU])).kernels
+        with in_the_form_for(preferred_backend(), graph, is_quantised=is_ours) as path:
+            return build_engine(path, folder, preferred_backend(), [profile], BuildOptions(gpus=[GPU])).kernels
 
     fixed = kernels(BATCH)
     moved = sum((kernel.bytes_read or 0) + (kernel.bytes_written or 0) for kernel in fixed)
     share = shares.get("int8", 0) + shares.get("fp8", 0)
-    counts = {"kernels": len(fixed), "dynamic_kernels": len(kernels(1))}
+    convolutions = [layer for layer in quantised_layers(model) if layer.op.startswith("Conv")]
+    counts = {
+        "convolutions": len(convolutions),
+        "write_8_bits": sum(not layer.writes_floats for layer in convolutions),
+        "kernels": len(fixed),
+        "dynamic_kernels": len(kernels(1)),
+    }
     return {"share": round(share, 3), **counts, "moved_mb": round(moved / 1e6)}
 
 
@@ -144,7 +153,7 @@ def report(subject: Subject, tool: str, data: Path, work: Path, peers: str | Non
     if tool != "fp32":
         graph = folder / "graphs/precision.onnx"
         row = once(folder.with_suffix(".cost"), lambda: quantise(subject, tool, folder, peers))
-        row |= once(folder.with_suffix(".structure"), lambda: structure(subject, graph))
+        row |= once(folder.with_suffix(".structure"), lambda: structure(subject, graph, is_ours=tool.startswith(_OURS)))
     if tool != "ours-fp16":
         row |= once(folder.with_suffix(".accuracy"), lambda: accuracy(subject, graph, data, work))
     print(f"{subject.name:18} {tool:17}", *(f"{name} {value}" for name, value in row.items()), sep="  ", flush=True)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +16,10 @@ from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.engine.build import build_engine
 from trt_pipeline.engine.parsed import ObservedShapes, observe
+from trt_pipeline.graph.io import load_model, save_model
 from trt_pipeline.pipeline.job import Done, Job, graph_path, passed
 from trt_pipeline.pipeline.saving import with_saving
+from trt_pipeline.quantize.channel_scales import move_channel_scales
 from trt_pipeline.recipe.profiles import resolve_profiles
 from trt_pipeline.records.engine import Backend, EngineRecord
 from trt_pipeline.records.signature import Signature
@@ -53,18 +57,20 @@ def build(job: Job, graph: Buildable, manifest: Manifest) -> Done[None]:
     observed = _observe(job, graph, manifest)
 
     def produce(folder: Path) -> EngineRecord:
-        gc.collect()  # a graph is full of cycles, and the builder needs its memory
-        return build_engine(
-            graph_path(job.folder, "precision"),
-            folder,
-            backend,
-            profiles,
-            recipe.build,
-            libraries=libraries,
-            observed=observed,
-            count=True,
-            on_progress=progress.report,
-        )
+        is_quantised = bool(manifest.precision and manifest.precision.quantization)
+        with in_the_form_for(backend, graph_path(job.folder, "precision"), is_quantised=is_quantised) as path:
+            gc.collect()  # a graph is full of cycles, and the builder needs its memory
+            return build_engine(
+                path,
+                folder,
+                backend,
+                profiles,
+                recipe.build,
+                libraries=libraries,
+                observed=observed,
+                count=True,
+                on_progress=progress.report,
+            )
 
     key = {
         "graph": graph.files,
@@ -78,6 +84,16 @@ def build(job: Job, graph: Buildable, manifest: Manifest) -> Done[None]:
     result = job.cached("build", key, EngineRecord, produce)
     engine = with_saving(job, manifest, result.record, libraries)
     return Done(passed(result, _summary(backend, engine)), None, {"engine": engine}, result.files, plugins)
+
+
+@contextmanager
+def in_the_form_for(backend: Backend, graph: Path, *, is_quantised: bool) -> Iterator[Path]:
+    """The stored graph suits classic TensorRT. For TensorRT-RTX, a quantised convolution gets its scales after it."""
+    with tempfile.TemporaryDirectory(prefix="trt-pipeline-") as scratch:
+        if backend.name == "rtx" and is_quantised and move_channel_scales(model := load_model(graph)):
+            save_model(model, graph := Path(scratch) / graph.name)
+            del model
+        yield graph
 
 
 def _observe(job: Job, graph: Buildable, manifest: Manifest) -> list[ObservedShapes]:

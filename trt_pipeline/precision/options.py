@@ -55,9 +55,9 @@ class PrecisionOptions(Options):
     method: Annotated[Literal["mse", "max"], AnyCase] = "mse"
     """Where `int8` clips an activation: where the squared error is least, or at the largest value seen."""
     equalize: bool = True
-    """Whether `int8` and `fp8` may scale and shift each channel of an activation, where that lowers the error."""
+    """Whether `int8` and `fp8` may scale and shift each channel of an activation, where TensorRT can fuse that."""
     channel_scales: Annotated[Literal["weights", "outputs"], AnyCase] = "weights"
-    """Where a quantised convolution applies each channel's scale. With `outputs`, TensorRT-RTX moves fewer bytes."""
+    """Where the stored graph has a quantised convolution's channel scales. TensorRT-RTX always gets `outputs`."""
 
     @property
     def is_quantised(self) -> bool:

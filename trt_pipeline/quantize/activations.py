@@ -2,13 +2,15 @@
 
 TensorRT's grids are symmetric, and it gives an activation one scale. So a channel that is never negative wastes half
 of INT8, and one that is a hundredth of the largest gets a single step. In FP8, a channel's mean takes the bits that
-its variation needs. Each channel is therefore shifted and multiplied by a factor, which the layer's bias and weights
-undo. That moves error from the input to the weights, and leaves less room for values that no sample showed, so every
-choice is scored by its error, with ranges from one half of the samples and values from the other.
+its variation needs. Where the site allows it, each channel is therefore shifted and multiplied by a factor, which the
+layer's bias and weights undo. That moves error from the input to the weights, and leaves less room for values that no
+sample showed, so every choice is scored by its error, with ranges from one half of the samples and values from the
+other.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +20,7 @@ from trt_pipeline.quantize.calibrate import Observed
 from trt_pipeline.quantize.grid import Grid
 from trt_pipeline.quantize.layers import QdqSite
 from trt_pipeline.quantize.noise import Noise, Tails
+from trt_pipeline.quantize.statistics import Distribution
 from trt_pipeline.shapes import Array
 
 #: 0 leaves the channels as they are, and 1 gives all the same range.
@@ -29,9 +32,6 @@ _LEAST_RANGE = 1 / 8
 _LARGEST_FACTOR = 1024.0
 #: Factors and shifts are more arithmetic, so each must leave at most this share of the squared error.
 _WORTHWHILE = 0.95
-#: A ReLU's factors fold into the layer before. A shift does not, and keeps TensorRT from fusing the ReLU, a residual
-#: and a pool with an INT8 node. So it must do more than double the range.
-_WORTHWHILE_AFTER_RELU = 0.25
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,27 @@ class _Choice:
 
 
 def fit_activation(site: QdqSite, observed: Observed, grid: Grid, options: PrecisionOptions) -> Activation:
-    halves, noise = observed.used_halves, Noise(site, observed, grid)
+    halves = observed.used_halves
+    noise = Noise(halves, grid, [(layer, observed.of(layer)) for layer in site.layers])
+    return _fit(halves, noise, grid, options, options.equalize and site.can_scale, options.equalize and site.can_shift)
+
+
+def fit_scale(halves: Sequence[Distribution], grid: Grid, options: PrecisionOptions) -> Array:
+    """For a tensor that no layer reads."""
+    return _fit(halves, Noise(halves, grid), grid, options, can_scale=False, can_shift=False).scale
+
+
+def _fit(
+    halves: Sequence[Distribution],
+    noise: Noise,
+    grid: Grid,
+    options: PrecisionOptions,
+    can_scale: bool,
+    can_shift: bool,
+) -> Activation:
     clips = np.array([_FP8_CLIP]) if not grid.is_uniform else _CLIPS if options.method == "mse" else np.ones(1)
-    is_padded = any(layer.window.is_padded for layer in site.layers)
     pairs = [
-        (_Ranges(fitted.low, fitted.high, noise.centres, grid, is_padded), Tails(tried))
+        (_Ranges(fitted.low, fitted.high, noise.centres, grid), Tails(tried))
         for fitted, tried in zip(halves, reversed(halves), strict=True)
     ]
 
@@ -71,38 +87,29 @@ def fit_activation(site: QdqSite, observed: Observed, grid: Grid, options: Preci
 
     def choose_strength(centred: bool) -> _Choice:
         plain = choose(0.0, centred)
+        if not can_scale:
+            return plain
         scaled = min((choose(strength, centred) for strength in _STRENGTHS), key=lambda choice: choice.error)
         return scaled if scaled.error < _WORTHWHILE * plain.error else plain
 
-    best = choose_strength(centred=False) if options.equalize else choose(0.0, centred=False)
-    if options.equalize and site.can_shift:
+    best = choose_strength(centred=False)
+    if can_shift:
         rival = choose_strength(centred=True)
-        best = rival if rival.error < _worthwhile_shift(site, grid) * best.error else best
+        best = rival if rival.error < _WORTHWHILE * best.error else best
 
     low, high = np.min([half.low for half in halves], axis=0), np.max([half.high for half in halves], axis=0)
-    whole = _Ranges(low, high, noise.centres, grid, is_padded)
+    whole = _Ranges(low, high, noise.centres, grid)
     factors, peak = whole.equalise(best.strength, best.centred)
     scale = grid.scale_for(peak * best.clip)
     shifts = _on_the_grid(whole.shifts(scale * grid.largest / factors), scale / factors, grid)
     return Activation(scale, factors if best.strength else None, shifts if best.centred else None)
 
 
-def _worthwhile_shift(site: QdqSite, grid: Grid) -> float:
-    match site.layers[0].source_op:
-        case "Relu" | "Clip" if grid.is_uniform:
-            return _WORTHWHILE_AFTER_RELU
-        case "Concat":  # TensorRT-RTX would split a bare Q node into a kernel for each part, and repeat pools for them
-            return 1 / _WORTHWHILE
-    return _WORTHWHILE
-
-
 class _Ranges:
     """Where each channel's values lie."""
 
-    def __init__(self, low: Array, high: Array, centres: Array, grid: Grid, is_padded: bool) -> None:
-        self._low, self._high = (np.minimum(low, 0), np.maximum(high, 0)) if is_padded else (low, high)
-        self._centres = np.clip(centres, self._low, self._high)
-        self._grid, self._is_padded = grid, is_padded
+    def __init__(self, low: Array, high: Array, centres: Array, grid: Grid) -> None:
+        self._low, self._high, self._centres, self._grid = low, high, np.clip(centres, low, high), grid
 
     def equalise(self, strength: float, centred: bool) -> tuple[Array, float]:
         """Factors, and the largest magnitude after them. No factor is under 1, and the peak does not grow."""
@@ -123,12 +130,11 @@ class _Ranges:
         spare = 2 * reach - (self._high - self._low)
         tails = np.abs([self._low - self._centres, self._high - self._centres], dtype=np.float64)
         below, above = (tail ** np.where(spare > 0, 1, 4) + np.finfo(np.float64).tiny for tail in tails)
-        shifts = self._low + reach - spare * below / (below + above)
-        return np.asarray(np.clip(shifts, -reach, reach) if self._is_padded else shifts)
+        return np.asarray(self._low + reach - spare * below / (below + above))
 
 
 def _on_the_grid(shifts: Array, steps: Array, grid: Grid) -> Array:
-    """The nearest shifts that leave a zero exact. Padding and ReLUs make so many that its error would be a bias."""
+    """The nearest shifts that leave a zero exact. ReLUs make so many that its error would be a bias."""
     counts = shifts / steps
     return _as_fp16(np.where(np.abs(counts) < grid.largest + 1, grid.round(counts) * steps, shifts))
 

@@ -36,13 +36,14 @@ class Observed:
 
 
 def calibrate(
-    model: Model, sites: Sequence[QdqSite], batches: Sequence[Tensors], threads: int | None
-) -> dict[str, Observed]:
-    """By the name of the site. One whose tensor was always empty is missing."""
-    session = Session(model, [site.tensor for site in sites], threads=threads, literal=True)
+    model: Model, sites: Sequence[QdqSite], carried: Sequence[str], batches: Sequence[Tensors], threads: int | None
+) -> tuple[dict[str, Observed], dict[str, list[Distribution]]]:
+    """By the name of the site, and of the carried tensor. One that was always empty is missing."""
+    session = Session(model, [*(site.tensor for site in sites), *carried], threads=threads, literal=True)
     rng = np.random.default_rng(0)
     limit = max(_WINDOWS // len(batches), _FEWEST_PER_BATCH)
     found: dict[str, Observed] = {}
+    halves: dict[str, dict[int, Distribution]] = {}
     for number, feeds in enumerate(track(batches, "calibrating")):
         tensors = session.run(feeds)
         for site in sites:
@@ -53,17 +54,23 @@ def calibrate(
             if first:
                 found[site.name] = _start(site, values.shape[1])
             observed = found[site.name]
-            half = observed.halves[number % 2]
-            half.add(values.reshape(*values.shape[:2], -1), rng)
-            if not np.isfinite(half.high - half.low).all():
-                raise InputError(
-                    f'"{site.tensor}" is not finite on the samples, so it has no range to quantise. '
-                    "Check the samples and their scaling.",
-                    key=("samples",),
-                )
+            _add(observed.halves[number % 2], site.tensor, values, rng)
             for moments in observed.moments.values():
                 moments.add(values, limit, rng)
-    return found
+        for name in (name for name in carried if tensors[name].size):
+            half = halves.setdefault(name, {}).setdefault(number % 2, Distribution(tensors[name].shape[1]))
+            _add(half, name, tensors[name], rng)
+    return found, {name: list(both.values()) for name, both in halves.items()}
+
+
+def _add(half: Distribution, name: str, values: Array, rng: np.random.Generator) -> None:
+    half.add(values.reshape(*values.shape[:2], -1), rng)
+    if not np.isfinite(half.high - half.low).all():
+        raise InputError(
+            f'"{name}" is not finite on the samples, so it has no range to quantise. '
+            "Check the samples and their scaling.",
+            key=("samples",),
+        )
 
 
 def _start(site: QdqSite, channels: int) -> Observed:

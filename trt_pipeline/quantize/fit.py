@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,44 +13,41 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.precision.judge import Goal
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.progress import track
-from trt_pipeline.quantize.activations import Activation, fit_activation
+from trt_pipeline.quantize.activations import Activation, fit_activation, fit_scale
 from trt_pipeline.quantize.calibrate import calibrate
 from trt_pipeline.quantize.grid import GRIDS
 from trt_pipeline.quantize.layers import QdqSite
-from trt_pipeline.quantize.sensitivity import measure_sensitivity
+from trt_pipeline.quantize.placement import place
 from trt_pipeline.quantize.weights import Weights, fit_weights
-from trt_pipeline.quantize.write import Fitted
+from trt_pipeline.quantize.write import Calibration, Fitted
 from trt_pipeline.schema import Record
-from trt_pipeline.shapes import Array
+from trt_pipeline.shapes import Array, Tensors
 
 _FILE = "calibration.npz"
 
 
-@dataclass(frozen=True)
-class Calibration:
-    fitted: list[Fitted]
-    #: The error that each site alone causes, by its name.
-    errors: dict[str, float]
-    cached: bool = False
-
-
 class _Stored(Record):
-    errors: dict[str, float]
+    #: The names of the sites that were fitted.
+    sites: list[str]
+    scales: dict[str, float]
 
 
 def fit_sites(
-    model: Model, sites: Sequence[QdqSite], options: PrecisionOptions, goal: Goal, multiplications: int
+    model: Model, sites: Sequence[QdqSite], options: PrecisionOptions, batches: Sequence[Tensors], threads: int | None
 ) -> Calibration:
     """A site whose tensor was empty on every sample is left out."""
-    grid, fitted = GRIDS[options.type], []
-    statistics = calibrate(model, sites, goal.batches, goal.threads)
+    grid, placement = GRIDS[options.type], place(model, sites)
+    statistics, carried = calibrate(model, sites, placement.carried, batches, threads)
+    own = {name: fit_scale(halves, grid, options) for name, halves in carried.items()}
+    fitted = []
     for site in track([site for site in sites if site.name in statistics], "rounding the weights"):
         observed = statistics.pop(site.name)
         activation = fit_activation(site, observed, grid, options)
         weights = tuple(fit_weights(layer, observed.of(layer), activation, grid) for layer in site.layers)
         fitted.append(Fitted(site, activation, weights))
-    errors = measure_sensitivity(model, fitted, grid, goal, multiplications) if fitted else []
-    return Calibration(fitted, {one.site.name: error for one, error in zip(fitted, errors, strict=True)})
+        if site.is_bare:
+            own[site.tensor] = activation.scale
+    return Calibration(grid, fitted, placement, placement.share_scales(own))
 
 
 def fit_sites_once(
@@ -59,27 +55,27 @@ def fit_sites_once(
     sites: Sequence[QdqSite],
     options: PrecisionOptions,
     goal: Goal,
-    multiplications: int,
     key: Mapping[str, object],
     *,
     force: bool = False,
-) -> Calibration:
-    """`fit_sites` through the cache. `key` stands for the graph and the batches."""
+) -> tuple[Calibration, bool]:
+    """`fit_sites` through the cache, and whether it was there. `key` stands for all the arguments."""
 
     def produce(folder: Path) -> _Stored:
-        calibration = fit_sites(model, sites, options, goal, multiplications)
+        calibration = fit_sites(model, sites, options, goal.batches, goal.threads)
         np.savez(folder / _FILE, allow_pickle=False, **_as_arrays(calibration.fitted))
-        return _Stored(errors=calibration.errors)
+        scales = {name: float(scale) for name, scale in calibration.scales.items()}
+        return _Stored(sites=[one.site.name for one in calibration.fitted], scales=scales)
 
-    settings = options.model_dump(include={"type", "method", "equalize"})
-    layers = [[layer.name for layer in site.layers] for site in sites]
-    key = {**key, "settings": settings, "layers": layers, "criteria": goal.criteria}
     with tempfile.TemporaryDirectory(prefix="trt-pipeline-") as name:
         result = cached_stage("calibration", key, _Stored, produce, Path(name), force=force)
         with np.load(Path(name) / _FILE) as arrays:
-            kept = [site for site in sites if site.name in result.record.errors]
-            fitted = [_from_arrays(arrays, index, site, options.type) for index, site in enumerate(kept)]
-    return Calibration(fitted, result.record.errors, result.cached)
+            by_name = {site.name: site for site in sites}
+            fitted = [
+                _from_arrays(arrays, n, by_name[site], options.type) for n, site in enumerate(result.record.sites)
+            ]
+    scales = {name: np.asarray(scale, np.float32) for name, scale in result.record.scales.items()}
+    return Calibration(GRIDS[options.type], fitted, place(model, sites), scales), result.cached
 
 
 def _as_arrays(fitted: Sequence[Fitted]) -> dict[str, Array]:

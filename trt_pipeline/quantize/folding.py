@@ -7,26 +7,32 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.graph.lookups import producer
+from trt_pipeline.graph.lookups import operand, producer
 from trt_pipeline.graph.model import Model
+from trt_pipeline.quantize.epilogue import Epilogues
 from trt_pipeline.shapes import Array
 
 #: An input of a node, which holds one value for each channel or one slice of weights.
 _Slot = tuple[gs.Node, int]
+#: What an equaliser moves back through. Factors are positive.
+_COMMUTING = {"Mul": ("Cast", "LeakyRelu", "MaxPool", "PRelu", "Relu"), "Sub": ("Cast",)}
+
+
+def can_fold(tensor: gs.Tensor, op: str, rank: int, epilogues: Epilogues) -> bool:
+    """Whether a `Sub` or `Mul` of `tensor`, by a constant of that rank, can vanish into an earlier node."""
+    path = _path_back(tensor, op)
+    return all(map(epilogues.only_reader, path[1:])) and bool(_slots(producer(path[-1]), op, rank))
 
 
 def fold_equalisers(model: Model, equalisers: Iterable[gs.Node]) -> None:
     """Each is a `Sub` or `Mul` by a constant with a value for each channel, in the order in which they apply."""
-    outputs = {tensor.name for tensor in model.graph.outputs}
+    epilogues = Epilogues(model)
     for node in equalisers:
         tensor, values = node.inputs[0], node.inputs[1].values.astype(np.float32)
-        passes = ("Relu", "MaxPool") if node.op == "Mul" else ()  # these commute with positive factors
-        path = [tensor]
-        while (source := producer(path[-1])) is not None and source.op in passes:
-            path.append(source.inputs[0])
-        if source is None or any(len(step.outputs) > 1 or step.name in outputs for step in path):
+        path = _path_back(tensor, node.op)
+        if any(len(step.outputs) > 1 or epilogues.is_output(step) for step in path):
             continue
-        if not (changes := _changes(source, node.op, values)):
+        if not (changes := _changes(_slots(producer(path[-1]), node.op, values.ndim), node.op, values)):
             continue
         for (holder, position), changed in changes:
             holder.inputs[position] = gs.Constant(model.fresh_name(f"{holder.name}/equalised"), changed)
@@ -38,30 +44,42 @@ def fold_equalisers(model: Model, equalisers: Iterable[gs.Node]) -> None:
     model.tidy()
 
 
-def _changes(source: gs.Node, op: str, values: Array) -> list[tuple[_Slot, Array]]:
-    """The constants of `source` with the equaliser applied, if it has them and their type holds the results."""
-    if not _has_the_same_channels(source, values) or len(source.inputs) < 3:
+def _path_back(tensor: gs.Tensor, op: str) -> list[gs.Tensor]:
+    path = [tensor]
+    while (source := producer(path[-1])) is not None and source.op in _COMMUTING[op]:
+        path.append(source.inputs[0])
+    return path
+
+
+def _slots(source: gs.Node | None, op: str, rank: int) -> list[_Slot]:
+    """The constants of `source` that take the equaliser, if it has them."""
+    if source is None or not _has_the_same_channels(source, rank):
         return []
-    slots: list[_Slot] = [(source, 2)]
+    slots: list[_Slot] = [] if operand(source, 2) is None else [(source, 2)]
     if op == "Mul":
         weights = producer(source.inputs[1])
         slots.append((weights, 1) if weights is not None and weights.op == "DequantizeLinear" else (source, 1))
+    return slots if all(isinstance(holder.inputs[position], gs.Constant) for holder, position in slots) else []
+
+
+def _changes(slots: list[_Slot], op: str, values: Array) -> list[tuple[_Slot, Array]]:
+    """The constants with the equaliser applied, if their type holds the results."""
     changes = []
     for holder, position in slots:
         constant = holder.inputs[position]
-        if not isinstance(constant, gs.Constant) or constant.shape[:1] != (values.size,):
+        if constant.shape[:1] != (values.size,):
             return []
-        operand = values.reshape(-1, *[1] * (constant.values.ndim - 1))
-        changed = constant.values * operand if op == "Mul" else constant.values - operand
+        per_channel = values.reshape(-1, *[1] * (constant.values.ndim - 1))
+        changed = constant.values * per_channel if op == "Mul" else constant.values - per_channel
         if np.abs(changed).max() > np.finfo(constant.dtype).max:
             return []
         changes.append(((holder, position), changed.astype(constant.dtype)))
     return changes
 
 
-def _has_the_same_channels(source: gs.Node, values: Array) -> bool:
-    """Whether `source` has a weight and a bias for each index of the axis that `values` broadcast along."""
-    if values.ndim > 1:
+def _has_the_same_channels(source: gs.Node, rank: int) -> bool:
+    """Whether `source` has a weight and a bias for each value of a constant of that rank."""
+    if rank > 1:
         return source.op in ("BatchNormalization", "Conv", "InstanceNormalization")
     if source.op == "LayerNormalization":
         return all(len(tensor.shape or ()) == 1 for tensor in source.inputs[1:])

@@ -10,6 +10,7 @@ from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.graph.opset import raise_opset
 from trt_pipeline.precision.coverage import measure_coverage
+from trt_pipeline.quantize.fusion import quantised_layers
 from trt_pipeline.quantize.work import measure_work, share_by_type, stored_type
 from trt_pipeline.records.precision import PrecisionRecord, QuantizationRecord
 from trt_pipeline.shapes import Tensors
@@ -27,7 +28,9 @@ def with_true_precision(record: PrecisionRecord, model: Model, feeds: Tensors, t
         return record
     [(name, _)] = stored.most_common(1)
     details = QuantizationRecord(
-        multiplications=share_by_type(typed, measure_work(typed, feeds, threads)), foreign=True
+        multiplications=share_by_type(typed, measure_work(typed, feeds, threads)),
+        foreign=True,
+        layers=quantised_layers(typed),
     )
     coverage = measure_coverage(typed, name).weight_coverage
     return record.model_copy(update={"type": name, "weight_coverage": coverage, "quantization": details})

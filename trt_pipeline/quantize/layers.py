@@ -8,7 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from trt_pipeline.graph.lookups import constant_value, producer
+from trt_pipeline.graph.lookups import stored_weight
+from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.walk import skip_back
+from trt_pipeline.quantize.epilogue import AVERAGING_OPS, COMMUTING_OPS, Epilogues
+from trt_pipeline.quantize.folding import can_fold
 from trt_pipeline.shapes import Array
 
 WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -36,8 +40,6 @@ class Layer:
     name: str
     op: str
     source: str
-    #: The operator that computes `source`, apart from any MaxPool after it.
-    source_op: str | None
     weights: Array
     #: The axis of `weights` that has the output's channels.
     axis: int
@@ -68,6 +70,11 @@ class QdqSite:
 
     tensor: str
     layers: tuple[Layer, ...]
+    #: Whether each channel may get a factor, and a shift. Beside a convolution these must fold into an earlier layer,
+    #: as TensorRT fuses no Q node that has arithmetic for each channel before it.
+    can_scale: bool = False
+    can_shift: bool = False
+    follows_a_convolution: bool = False
 
     @property
     def name(self) -> str:
@@ -78,21 +85,21 @@ class QdqSite:
         return 1 if self.layers[0].is_convolution else -1
 
     @property
-    def can_shift(self) -> bool:
-        """Whether a bias can undo a shift of the tensor. Padding goes before the shift, so it must be known."""
-        return not any(x.is_transposed or (x.window.is_padded and not any(x.window.pads)) for x in self.layers)
+    def is_bare(self) -> bool:
+        """Whether the Q node reads the tensor as it is, so that other nodes can share the pair."""
+        return not (self.can_scale or self.can_shift)
 
 
 def as_layer(node: gs.Node) -> Layer | str:
     """The layer that a node of `WEIGHTED_OPS` computes, or why it cannot be quantised."""
-    weights, attrs = _stored(node.inputs[1]), node.attrs
+    weights, attrs = stored_weight(node.inputs[1]), node.attrs
     if weights is None:
         return "its second operand is not a stored weight"
     if weights.dtype != np.float32:
         return "its weights are not FP32"
     if not weights.size or not np.isfinite(weights).all():
         return "its weights are empty or not finite"
-    source = node.inputs[0].name, _source_op(node.inputs[0])
+    source = node.inputs[0].name
     if node.op.startswith("Conv"):
         ones = (1,) * (weights.ndim - 2)
         window = Window(
@@ -103,29 +110,30 @@ def as_layer(node: gs.Node) -> Layer | str:
             pads=tuple(attrs.get("pads", (0, 0) * len(ones))),
             auto_pad=attrs.get("auto_pad", "NOTSET"),
         )
-        return Layer(node.name, node.op, *source, weights, int(node.op == "ConvTranspose"), window)
+        return Layer(node.name, node.op, source, weights, int(node.op == "ConvTranspose"), window)
     if weights.ndim != 2:
         return "its weights are not a matrix"
     if attrs.get("transA", 0) or attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1:
         return "it transposes its input, or has an alpha or a beta"
-    return Layer(node.name, node.op, *source, weights, 0 if attrs.get("transB", 0) else 1, Window())
+    return Layer(node.name, node.op, source, weights, 0 if attrs.get("transB", 0) else 1, Window())
 
 
-def group_by_source(layers: list[Layer]) -> list[QdqSite]:
+def group_by_source(model: Model, layers: list[Layer]) -> list[QdqSite]:
     groups: dict[tuple[str, bool], list[Layer]] = {}
     for layer in layers:
         groups.setdefault((layer.source, layer.is_convolution), []).append(layer)
-    return [QdqSite(tensor, tuple(members)) for (tensor, _), members in groups.items()]
+    tensors, epilogues = model.tensors(), Epilogues(model)
+    results = {epilogues.of(node).result.name for node in model.graph.nodes if node.op.startswith("Conv")}
 
+    def site(tensor: gs.Tensor, members: list[Layer]) -> QdqSite:
+        follows = skip_back(tensor, COMMUTING_OPS | AVERAGING_OPS).name in results
+        # A bias undoes a shift. It cannot where the layer pads with zeros, which are not shifted.
+        biased = not any(layer.is_transposed or layer.window.is_padded for layer in members)
+        if not (follows or members[0].is_convolution):
+            return QdqSite(tensor.name, tuple(members), can_scale=True, can_shift=biased)
+        private = len(tensor.outputs) == len(members) and not epilogues.is_output(tensor)
+        rank = len(members[0].window.kernel) + 1
+        scales, shifts = (private and can_fold(tensor, op, rank, epilogues) for op in ("Mul", "Sub"))
+        return QdqSite(tensor.name, tuple(members), scales, shifts and biased, follows)
 
-def _source_op(tensor: gs.Tensor) -> str | None:
-    while (node := producer(tensor)) is not None and node.op == "MaxPool":
-        tensor = node.inputs[0]
-    return None if node is None else node.op
-
-
-def _stored(tensor: gs.Tensor) -> Array | None:
-    node = producer(tensor)
-    if node is not None and node.op == "Transpose" and (values := constant_value(node.inputs[0])) is not None:
-        return values.transpose(node.attrs.get("perm"))
-    return constant_value(tensor)
+    return [site(tensors[name], members) for (name, _), members in groups.items()]

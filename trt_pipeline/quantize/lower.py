@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+import functools
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from trt_pipeline.cache import cached_stage
 from trt_pipeline.errors import CheckFailed, InputError
 from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.inference import infer_shapes
@@ -18,16 +21,17 @@ from trt_pipeline.precision.lower import lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.precision.verdicts import Verdict, judge_together
 from trt_pipeline.progress import track
-from trt_pipeline.quantize.costs import Costs
-from trt_pipeline.quantize.fit import Calibration, fit_sites_once
-from trt_pipeline.quantize.grid import GRIDS
+from trt_pipeline.quantize.channel_scales import move_channel_scales
+from trt_pipeline.quantize.fit import fit_sites_once
+from trt_pipeline.quantize.fusion import quantised_layers
 from trt_pipeline.quantize.search import ScoredChoice, Search
 from trt_pipeline.quantize.selection import Candidates, find_candidates
-from trt_pipeline.quantize.sensitivity import measure_blame
+from trt_pipeline.quantize.sensitivity import measure_blame, measure_sensitivity
 from trt_pipeline.quantize.work import Work, measure_work, share_by_type
-from trt_pipeline.quantize.write import OPSET, write_sites
+from trt_pipeline.quantize.write import OPSET, Calibration, write_sites
 from trt_pipeline.records.comparison import Criteria
 from trt_pipeline.records.precision import FloatLayer, PrecisionRecord, QuantizationRecord
+from trt_pipeline.schema import Record
 from trt_pipeline.tasks.outputs import compare_outputs
 
 _FEW_SAMPLES = 32
@@ -60,29 +64,36 @@ def quantise(model: Model, options: PrecisionOptions, goal: Goal, request: Reque
     """`goal` is for the FP16 graph into which the Q/DQ nodes are written, and must have `expected`."""
     source = _prepared(model)
     half, record = lower_precision(source, options.model_copy(update={"type": "fp16"}), goal)
-    candidates = find_candidates(source, options, record.rescaled)
-    feeds = request.batches[0]
-    work = measure_work(source, feeds, goal.threads)
-    # A front end is no part of the network whose share `min_share` is about.
-    network = {name: one for name, one in work.items() if name not in candidates.front_end}
-    costs = Costs(source, candidates.sites, network, request.batches.cases[0].slots)
-    _require_enough_layers(candidates, costs, work, options)
-
-    quantiser = _Quantiser(source, half, candidates, costs, work, options, goal, request)
-    calibration, trial = quantiser.choose()
-    result = quantiser.write(calibration, trial.chosen)
+    work = measure_work(source, request.batches[0], goal.threads)
+    candidates = find_candidates(source, options, record.rescaled, work)
+    _require_enough_layers(candidates, work, options)
+    choice = _Quantiser(source, half, candidates, work, options, goal, request).choose()
+    result = _written(half, choice.calibration, choice.trial.chosen, options)
     infer_shapes(result)
     details = QuantizationRecord(
         multiplications=share_by_type(result, work),
-        float_layers=_float_layers(source, candidates, calibration, trial, work),
+        layers=quantised_layers(result),
+        float_layers=_float_layers(source, candidates, choice, work),
         calibration_samples=len(request.batches.samples),
         held_out_samples=request.held_out,
-        calibration_cached=calibration.cached,
-        error=trial.error,
+        calibration_cached=choice.cached,
+        error=choice.trial.error,
     )
     coverage = measure_coverage(result, options.type).model_dump(include={"type", "weight_coverage", "casts"})
     warnings = record.warnings + _sample_warnings(details)
     return result, record.model_copy(update=coverage | {"quantization": details, "warnings": warnings})
+
+
+@dataclass(frozen=True)
+class _Choice:
+    calibration: Calibration
+    cached: bool
+    search: Search
+    trial: ScoredChoice
+
+
+class _Errors(Record):
+    by_site: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -91,70 +102,72 @@ class _Quantiser:
     #: The same graph in FP16.
     half: Model
     candidates: Candidates
-    costs: Costs
     work: Mapping[str, Work]
     options: PrecisionOptions
     goal: Goal
     request: Request
 
-    def choose(self) -> tuple[Calibration, ScoredChoice]:
-        """The first way to quantise that meets the limits."""
-        misses = []
-        for fitted in self._calibrations():
-            if (trial := self._search(fitted).best(self.request.aim)).error <= 1:
-                return fitted, trial
-            blamed = self._with_blame(fitted, trial.verdict)
-            search = self._search(blamed)
-            if (trial := search.best(self.request.aim)).error <= 1:
-                return blamed, trial
-            misses.append((trial, search))
-        trial, search = misses[0]
-        raise CheckFailed(_explain(trial, search.attainable(), self.options), key=("precision",))
-
-    def write(self, calibration: Calibration, chosen: Collection[str]) -> Model:
-        fitted = [one for one in calibration.fitted if one.site.name in chosen]
-        scale_outputs = self.options.channel_scales == "outputs"
-        return write_sites(self.half, fitted, GRIDS[self.options.type], scale_outputs=scale_outputs)
-
-    def _calibrations(self) -> Iterator[Calibration]:
-        """The recipe's, and then plainer ones.
+    def choose(self) -> _Choice:
+        """The first way to quantise that meets the limits: the recipe's, and then plainer ones.
 
         Clipping and equalising lower the mean error by giving up a few values, which may be all that marks a class.
         """
-        options, request = self.options, self.request
-        goal = replace(self.goal, batches=request.batches, criteria=request.defaults)
-        total = sum(one.multiplications for one in self.work.values())
+        options, misses = self.options, []
         unclipped = "max" if options.type == "int8" else options.method
-        choices = [(options.method, options.equalize), (unclipped, options.equalize), (unclipped, False)]
-        for method, equalize in dict.fromkeys(choices):
-            settings = options.model_copy(update={"method": method, "equalize": equalize})
-            yield fit_sites_once(
-                self.source, self.candidates.sites, settings, goal, total, request.key, force=request.force
-            )
+        ways = [(options.method, options.equalize), (unclipped, options.equalize), (unclipped, False)]
+        for method, equalize in dict.fromkeys(ways):
+            choice = self._choose_layers(options.model_copy(update={"method": method, "equalize": equalize}))
+            if choice.trial.error <= 1:
+                return choice
+            misses.append(choice)
+        raise CheckFailed(_explain(misses[0].trial, misses[0].search.attainable(), options), key=("precision",))
 
-    def _with_blame(self, calibration: Calibration, verdict: Verdict) -> Calibration:
-        """A layer that ruins one class or one corner may do little harm on average."""
-        trials = self.request.trials
-        telling = Batches([trials.cases[number] for number in verdict.telling[:_TELLING_BATCHES]], trials.samples)
-        goal = replace(self.goal, batches=telling, criteria=self.request.defaults)
-        blame = measure_blame(self.source, calibration.fitted, GRIDS[self.options.type], goal)
-        errors = {name: max(error, more) for (name, error), more in zip(calibration.errors.items(), blame, strict=True)}
-        return replace(calibration, errors=errors)
+    def _choose_layers(self, options: PrecisionOptions) -> _Choice:
+        request, sites = self.request, self.candidates.sites
+        goal = replace(self.goal, batches=request.batches, criteria=request.defaults)
+        key = {
+            **request.key,
+            "settings": options.model_dump(include={"type", "method", "equalize"}),
+            "layers": [[layer.name for layer in site.layers] for site in sites],
+        }
+        calibration, cached = fit_sites_once(self.source, sites, options, goal, key, force=request.force)
+        attempt = functools.cache(functools.partial(self._attempt, calibration))
+        shares = {one.site.name: self.candidates.shares[one.site.name] for one in calibration.fitted}
 
-    def _search(self, calibration: Calibration) -> Search:
-        def attempt(chosen: Collection[str]) -> Verdict:
-            assert self.goal.expected
-            session, criteria = (
-                Session(self.write(calibration, chosen), threads=self.goal.threads),
-                self.request.criteria,
-            )
-            found = [
-                compare_outputs(self.goal.expected(feeds), session.run(feeds), criteria)
-                for feeds in track(self.request.trials, "trying a selection of layers")
-            ]
-            return judge_together(self.request.trials, found, criteria)
+        def sensitivity() -> dict[str, float]:
+            def produce(_: Path) -> _Errors:
+                total = sum(one.multiplications for one in self.work.values())
+                return _Errors(by_site=measure_sensitivity(self.source, calibration, goal, total))
 
-        return Search(calibration.errors, self.costs, self.candidates.forced, self.options.min_share, attempt)
+            stored = key | {"criteria": goal.criteria}
+            return cached_stage("sensitivity", stored, _Errors, produce, Path(), force=request.force).record.by_site
+
+        first = Search(shares, sensitivity, self.candidates.forced, options.min_share, attempt)
+        if (trial := first.best(request.aim)).error <= 1:
+            return _Choice(calibration, cached, first, trial)
+
+        # A layer that ruins one class or one corner may do little harm on average.
+        cases = [request.trials.cases[number] for number in trial.verdict.telling[:_TELLING_BATCHES]]
+        blame = measure_blame(self.source, calibration, replace(goal, batches=Batches(cases, request.trials.samples)))
+        errors = {name: max(error, blame[name]) for name, error in first.errors.items()}
+        second = Search(shares, lambda: errors, self.candidates.forced, options.min_share, attempt)
+        return _Choice(calibration, cached, second, second.best(request.aim))
+
+    def _attempt(self, calibration: Calibration, chosen: frozenset[str]) -> Verdict:
+        assert self.goal.expected
+        session = Session(_written(self.half, calibration, chosen, self.options), threads=self.goal.threads)
+        found = [
+            compare_outputs(self.goal.expected(feeds), session.run(feeds), self.request.criteria)
+            for feeds in track(self.request.trials, "trying a selection of layers")
+        ]
+        return judge_together(self.request.trials, found, self.request.criteria)
+
+
+def _written(half: Model, calibration: Calibration, chosen: Collection[str], options: PrecisionOptions) -> Model:
+    result = write_sites(half, calibration, chosen)
+    if options.channel_scales == "outputs":
+        move_channel_scales(result)
+    return result
 
 
 def _prepared(model: Model) -> Model:
@@ -166,10 +179,8 @@ def _prepared(model: Model) -> Model:
     return source
 
 
-def _require_enough_layers(
-    candidates: Candidates, costs: Costs, work: Mapping[str, Work], options: PrecisionOptions
-) -> None:
-    share = costs.share(costs.multiplications) if any(costs.multiplications.values()) else 0.0
+def _require_enough_layers(candidates: Candidates, work: Mapping[str, Work], options: PrecisionOptions) -> None:
+    share = round(sum(candidates.shares.values()), 12)
     if share and share >= options.min_share:
         return
     what = f"only {share:.0%} of the multiplications by weights" if share else "no layer"
@@ -191,21 +202,17 @@ def _explain(missed: ScoredChoice, attainable: ScoredChoice, options: PrecisionO
     return text + "Loosen the limit with precision.limit or under check, or use fp16."
 
 
-def _float_layers(
-    model: Model, candidates: Candidates, calibration: Calibration, trial: ScoredChoice, work: Mapping[str, Work]
-) -> list[FloatLayer]:
+def _float_layers(model: Model, candidates: Candidates, choice: _Choice, work: Mapping[str, Work]) -> list[FloatLayer]:
     reasons, errors = dict(candidates.reasons), {}
     for site in candidates.sites:
-        if site.name in trial.chosen:
+        if site.name in choice.trial.chosen:
             continue
-        if site.name in trial.sensitive:
+        if any(one.site is site for one in choice.calibration.fitted):
             reason = "it is among those that change the answers most"
-        elif site.name in calibration.errors:
-            reason = "its changes of type would cost more than it saves"
+            errors.update({layer.name: choice.search.errors[site.name] for layer in site.layers})
         else:
             reason = "its input was empty on every sample"
         reasons.update((layer.name, reason) for layer in site.layers)
-        errors.update({layer.name: calibration.errors.get(site.name) for layer in site.layers})
     total = sum(one.multiplications for one in work.values())
     return [
         FloatLayer(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from trt_pipeline.quantize.calibrate import Observed
 from trt_pipeline.quantize.grid import Grid
-from trt_pipeline.quantize.layers import QdqSite
-from trt_pipeline.quantize.statistics import CENTRES, Distribution
+from trt_pipeline.quantize.layers import Layer
+from trt_pipeline.quantize.statistics import CENTRES, Distribution, Moments
 from trt_pipeline.shapes import Array
 
 #: What is left of the weights' squared rounding error once `weights.py` has compensated for it.
@@ -18,19 +19,22 @@ _COHERENT_WEIGHT = 16.0
 
 
 class Noise:
-    """Errors are summed over the outputs' channels."""
+    """Errors are summed over the outputs' channels. With no layers, the tensor itself is the output."""
 
-    def __init__(self, site: QdqSite, observed: Observed, grid: Grid) -> None:
+    def __init__(
+        self, halves: Sequence[Distribution], grid: Grid, layers: Sequence[tuple[Layer, Moments]] = ()
+    ) -> None:
         self._grid = grid
         #: How much of each input channel's squared error reaches the outputs.
-        self._gains = sum(np.square(layer.matrix).sum(axis=(1, 3)).ravel() for layer in site.layers)
+        gains = [np.square(layer.matrix).sum(axis=(1, 3)).ravel() for layer, _ in layers]
+        self._gains = np.sum(gains, axis=0) if layers else np.ones_like(halves[0].low)
         #: For each layer: its largest tap as `[groups, outputs, inputs]`, and its inputs' variance over all taps.
         self._layers = [
-            (np.abs(layer.matrix).max(axis=3), observed.of(layer).by_channel()[1] * layer.matrix.shape[3])
-            for layer in site.layers
+            (np.abs(layer.matrix).max(axis=3), moments.by_channel()[1] * layer.matrix.shape[3])
+            for layer, moments in layers
         ]
-        self._nonzero = np.mean([half.nonzero for half in observed.used_halves], axis=0)
-        mean, variance = observed.of(site.layers[0]).by_channel()
+        self._nonzero = np.mean([half.nonzero for half in halves], axis=0)
+        mean, variance = layers[0][1].by_channel() if layers else np.zeros((2, len(self._gains)))
         #: The mean of each channel's values. Zeros, of which a ReLU makes many, stay exact, so they do not count.
         self.centres = mean / np.maximum(self._nonzero, np.finfo(np.float32).eps)
         self._spread = np.maximum(variance + mean * (mean - self.centres), 0)

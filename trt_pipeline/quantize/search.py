@@ -6,13 +6,12 @@ in squares, so one trial of the whole graph predicts how many of the worst must 
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from trt_pipeline.precision.verdicts import Verdict
-from trt_pipeline.quantize.costs import Costs
 
 #: The search leaves this margin where it can, as the samples that calibration has not seen do a little worse.
 _MARGIN = 0.7
@@ -23,8 +22,6 @@ _ENOUGH_TRIALS, _CLOSE_SHARE = 4, 0.02
 @dataclass(frozen=True)
 class ScoredChoice:
     chosen: frozenset[str]
-    #: The sites that were left out for their error. The others that are not chosen were for their cost.
-    sensitive: frozenset[str]
     share: float
     verdict: Verdict
 
@@ -38,26 +35,42 @@ Attempt = Callable[[frozenset[str]], Verdict]
 
 class Search:
     def __init__(
-        self, errors: Mapping[str, float], costs: Costs, forced: Collection[str], min_share: float, attempt: Attempt
+        self,
+        shares: Mapping[str, float],
+        measure_errors: Callable[[], Mapping[str, float]],
+        forced: Collection[str],
+        min_share: float,
+        attempt: Attempt,
     ) -> None:
-        self._errors, self._costs, self._forced, self._attempt = errors, costs, forced, functools.cache(attempt)
-        self._min_share = min_share
-        free = [name for name in errors if name not in forced]
-        self._ranked = sorted(free, key=lambda name: -(errors[name] ** 2) / max(costs.multiplications[name], 1))
-        self._selections: dict[int, frozenset[str]] = {}
+        """`shares` are the sites' shares of all multiplications. Errors are measured only if a site must go."""
+        self._shares, self._measure_errors, self._attempt = shares, measure_errors, attempt
+        self._free, self._min_share = [name for name in shares if name not in forced], min_share
+
+    @cached_property
+    def errors(self) -> Mapping[str, float]:
+        return self._measure_errors()
+
+    @cached_property
+    def _ranked(self) -> list[str]:
+        return sorted(self._free, key=lambda name: -(self.errors[name] ** 2) / max(self._shares[name], 1e-15))
 
     def best(self, aim: float = 1.0) -> ScoredChoice:
         """The selection to use, which has at least `min_share` unless none has. It may still miss the limit."""
-        counts = range(len(self._ranked) + 1)
+        if (whole := self._try(0)).error <= _MARGIN * aim:
+            return whole
+        counts = range(len(self._free) + 1)
         worthwhile = [count for count in counts if (chosen := self._chosen(count)) and self._is_enough(chosen)]
         return self._first_within(_MARGIN * aim, max(worthwhile, default=0))
 
     def attainable(self) -> ScoredChoice:
         """The largest selection that meets the limit, however small."""
-        return self._first_within(1.0, len(self._ranked))
+        return self._first_within(1.0, len(self._free))
 
     def _is_enough(self, chosen: Collection[str]) -> bool:
-        return self._costs.share(chosen) >= self._min_share
+        return self._share(chosen) >= self._min_share
+
+    def _share(self, chosen: Collection[str]) -> float:
+        return round(math.fsum(self._shares[name] for name in chosen), 12)
 
     def _first_within(self, aim: float, most: int) -> ScoredChoice:
         """Leave out as few of the ranked sites as give an error within `aim`, and at most `most`."""
@@ -71,7 +84,7 @@ class Search:
             else:
                 failed = count
             if passed is not None:
-                at_stake = self._costs.share(self._chosen(failed + 1)) - self._costs.share(self._chosen(passed))
+                at_stake = self._share(self._chosen(failed + 1)) - self._share(self._chosen(passed))
                 if failed + 1 >= passed or at_stake <= _CLOSE_SHARE or trials >= _ENOUGH_TRIALS:
                     return self._try(passed)
             last = most if passed is None else passed - 1
@@ -82,14 +95,10 @@ class Search:
 
     def _try(self, count: int) -> ScoredChoice:
         chosen = self._chosen(count)
-        return ScoredChoice(chosen, frozenset(self._ranked[:count]), self._costs.share(chosen), self._attempt(chosen))
+        return ScoredChoice(chosen, self._share(chosen), self._attempt(chosen))
 
     def _chosen(self, count: int) -> frozenset[str]:
-        if count not in self._selections:
-            gone = set(self._ranked[:count])
-            rest = {name: error for name, error in self._errors.items() if name not in gone}
-            self._selections[count] = frozenset(self._costs.without_losses(rest, self._forced, self._min_share))
-        return self._selections[count]
+        return frozenset(self._shares).difference(self._ranked[:count] if count else ())
 
     def _predicted(self, count: int) -> float:
-        return math.hypot(*(self._errors[name] for name in sorted(self._chosen(count))))
+        return math.hypot(*(self.errors[name] for name in sorted(self._chosen(count))))

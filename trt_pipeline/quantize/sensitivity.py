@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from trt_pipeline.oracle.session import Session
 from trt_pipeline.precision.judge import Goal
 from trt_pipeline.precision.operators import is_fp32
 from trt_pipeline.progress import track
-from trt_pipeline.quantize.grid import Grid
-from trt_pipeline.quantize.write import Fitted, write_sites
+from trt_pipeline.quantize.write import Calibration, links_of, write_sites
 from trt_pipeline.records.comparison import Comparison
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.outputs import compare_outputs, excess, pool, smooth_excess
@@ -24,44 +23,56 @@ _MULTIPLICATIONS, _BYTES = 200e9, 256 << 20
 _FEWEST_BATCHES, _MOST_BATCHES = 2, 24
 #: What an output that is not finite counts for.
 _RUINED = 1e3
+#: Each trial runs the rest of the model, so a trial for every site would take time that grows with the square of its
+#: size. Beyond this many, neighbours are tried together, and the worst groups are then halved this many times.
+_MOST_GROUPS, _SPLITS = 64, 12
 
 
-def measure_sensitivity(
-    model: Model, fitted: Sequence[Fitted], grid: Grid, goal: Goal, multiplications: int
-) -> list[float]:
+def measure_sensitivity(model: Model, calibration: Calibration, goal: Goal, multiplications: int) -> dict[str, float]:
     """Each site's error, as a multiple of the goal's limits. `multiplications` is the model's count for one batch."""
-    count = round(_MULTIPLICATIONS / (multiplications * len(fitted) / 2))
-    errors = []
-    for batches in _each_alone(model, fitted, grid, goal, int(np.clip(count, _FEWEST_BATCHES, _MOST_BATCHES))):
+    count = round(_MULTIPLICATIONS / (multiplications * min(len(calibration.fitted), _MOST_GROUPS) / 2))
+
+    def error(batches: list[list[Comparison]]) -> float:
         squares = [min(smooth_excess(batch, goal.criteria), _RUINED) ** 2 for batch in batches]
-        errors.append(math.sqrt(sum(squares) / len(squares)))
-    return errors
+        return math.sqrt(sum(squares) / len(squares))
+
+    return _each_alone(model, calibration, goal, int(np.clip(count, _FEWEST_BATCHES, _MOST_BATCHES)), error)
 
 
-def measure_blame(model: Model, fitted: Sequence[Fitted], grid: Grid, goal: Goal) -> list[float]:
+def measure_blame(model: Model, calibration: Calibration, goal: Goal) -> dict[str, float]:
     """Likewise on a few batches that went wrong, where changed answers count too."""
-    return [
-        min(excess(pool(batches, [1] * len(batches), goal.criteria), goal.criteria), _RUINED)
-        for batches in _each_alone(model, fitted, grid, goal, len(goal.batches))
-    ]
+
+    def error(batches: list[list[Comparison]]) -> float:
+        return min(excess(pool(batches, [1] * len(batches), goal.criteria), goal.criteria), _RUINED)
+
+    return _each_alone(model, calibration, goal, len(goal.batches), error)
 
 
 def _each_alone(
-    model: Model, fitted: Sequence[Fitted], grid: Grid, goal: Goal, count: int
-) -> Iterator[list[list[Comparison]]]:
-    """For each site, the comparisons on up to `count` batches when it alone is quantised.
+    model: Model, calibration: Calibration, goal: Goal, count: int, error: Callable[[list[list[Comparison]]], float]
+) -> dict[str, float]:
+    """Each site's `error` on up to `count` batches when it alone is quantised.
 
     Only what comes after a site is run for it, from tensors that are computed once.
     """
-    flow = Flow(model)
-    cuts = [_cut_before(flow, one) for one in fitted]
-    outputs = [tensor.name for tensor in model.graph.outputs]
-    session = Session(model, [*outputs, *(name for cut in cuts for name in cut)], threads=goal.threads, literal=True)
-    examples = _examples(session.run, goal, count)
-    del session
-    for index in track(range(len(fitted)), "measuring each layer's effect"):
-        rest = Session(write_sites(model, [fitted[index]], grid, fold=False), inputs=cuts[index], threads=goal.threads)
-        yield [compare_outputs(expected, rest.run(tensors), goal.criteria) for tensors, expected in examples]
+    flow, names = Flow(model), [one.site.name for one in calibration.fitted]
+    size = -(-len(names) // _MOST_GROUPS)
+    groups = [tuple(names[start : start + size]) for start in range(0, len(names), size)]
+    cuts = {name: cut for group in groups for cut in [_cut_before(flow, calibration, group)] for name in group}
+    wanted = [*(tensor.name for tensor in model.graph.outputs), *(name for cut in cuts.values() for name in cut)]
+    examples = _examples(Session(model, wanted, threads=goal.threads, literal=True).run, goal, count)
+
+    def measure(group: tuple[str, ...]) -> float:
+        rest = Session(write_sites(model, calibration, group, alone=True), inputs=cuts[group[0]], threads=goal.threads)
+        return error([compare_outputs(expected, rest.run(tensors), goal.criteria) for tensors, expected in examples])
+
+    errors = {group: measure(group) for group in track(groups, "measuring each layer's effect")}
+    for _ in range(_SPLITS):
+        if worst := max((group for group in errors if len(group) > 1), key=errors.__getitem__, default=None):
+            del errors[worst]
+            errors |= {half: measure(half) for half in (worst[: len(worst) // 2], worst[len(worst) // 2 :])}
+    # Independent errors add in squares.
+    return {name: found / math.sqrt(len(group)) for group, found in errors.items() for name in group}
 
 
 def _examples(run: Callable[[Tensors], Tensors], goal: Goal, count: int) -> list[tuple[Tensors, Tensors]]:
@@ -79,9 +90,10 @@ def _examples(run: Callable[[Tensors], Tensors], goal: Goal, count: int) -> list
     return examples
 
 
-def _cut_before(flow: Flow, fitted: Fitted) -> list[str]:
-    """The computed FP32 tensors that the site does not affect, and that what it does affect needs."""
-    names = {layer.name for layer in fitted.site.layers}
+def _cut_before(flow: Flow, calibration: Calibration, sites: Sequence[str]) -> list[str]:
+    """The computed FP32 tensors that the sites do not affect, and that what they do affect needs."""
+    names = {layer.name for one in calibration.fitted if one.site.name in sites for layer in one.site.layers}
+    names.update(link.node for link in links_of(calibration, sites, alone=True))
     outer = flow.model.graph.nodes
     affected = flow.downstream(node.outputs[0] for node in outer if node.name in names)
     varying = flow.downstream(flow.model.graph.inputs) & {tensor.name for node in outer for tensor in node.outputs}

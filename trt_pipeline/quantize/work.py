@@ -25,9 +25,8 @@ from trt_pipeline.shapes import Shape, Tensors
 @dataclass(frozen=True)
 class Work:
     multiplications: int
-    #: The numbers of elements that the layer reads, apart from weights, and that it writes.
-    reads: int
-    writes: int
+    #: The least of the numbers of rows and of columns, if the layer is a matrix product.
+    narrowest: int | None = None
 
 
 def weighted_layers(roles: Roles) -> list[gs.Node]:
@@ -92,9 +91,8 @@ def _operands(node: gs.Node, roles: Roles) -> list[gs.Tensor]:
 def _work(node: gs.Node, data: Shape, result: Shape, *weights: Shape) -> Work:
     reads, writes, size = math.prod(data), math.prod(result), sum(map(math.prod, weights))
     if node.op in ("Conv", "ConvTranspose", "DeformConv"):
-        count = (reads if node.op == "ConvTranspose" else writes) * math.prod(weights[0][1:])
-    elif len(weights) > 1:
-        count = math.prod(data[:-1]) * size
-    else:  # [m, k] by [k, n], however the axes lie
-        count = math.isqrt(reads * writes * size)
-    return Work(count, reads, writes)
+        return Work((reads if node.op == "ConvTranspose" else writes) * math.prod(weights[0][1:]))
+    if len(weights) > 1:
+        return Work(math.prod(data[:-1]) * size)
+    count = math.isqrt(reads * writes * size)  # [m, k] by [k, n], however the axes lie
+    return Work(count, count // max(reads, size, 1))

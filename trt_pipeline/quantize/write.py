@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from trt_pipeline.quantize.activations import Activation
 from trt_pipeline.quantize.folding import fold_equalisers
 from trt_pipeline.quantize.grid import Grid
 from trt_pipeline.quantize.layers import QdqSite
+from trt_pipeline.quantize.placement import Link, Placement
 from trt_pipeline.quantize.weights import Weights
 from trt_pipeline.shapes import Array
 
@@ -36,77 +37,66 @@ class Fitted:
         return values.reshape(-1, *[1] * len(self.site.layers[0].window.kernel))
 
 
-def write_sites(
-    model: Model, chosen: Sequence[Fitted], grid: Grid, *, fold: bool = True, scale_outputs: bool = False
-) -> Model:
-    """A copy of `model`, which is the calibrated graph or its FP16 form. Nodes keep their names, and so do
-    tensors unless `fold` moves equalisation into the layers before.
+@dataclass(frozen=True)
+class Calibration:
+    grid: Grid
+    fitted: Sequence[Fitted]
+    placement: Placement
+    #: Of the tensors that a Q node reads as they are, by name.
+    scales: Mapping[str, Array]
 
-    `scale_outputs` applies the channels' scales of a convolution to its output rather than to its weights.
+
+def write_sites(model: Model, calibration: Calibration, chosen: Collection[str], *, alone: bool = False) -> Model:
+    """A copy of `model`, which is the calibrated graph or its FP16 form, with the `chosen` sites quantised.
+
+    Nodes keep their names, and so do tensors unless an equaliser folds into the layer before. `alone` is for measuring
+    the sites' part in the error of the whole: it writes the links that they answer for, and folds nothing.
     """
-    result = model.copy()
+    result, grid, scales = model.copy(), calibration.grid, calibration.scales
     nodes = {node.name: node for node in result.graph.nodes}
-    layers = [nodes[layer.name] for fitted in chosen for layer in fitted.site.layers]
-    products = {node.outputs[0].name for node in layers if node.op == "Conv"}
     equalisers: list[gs.Node] = []
-    for fitted in chosen:
-        restored: dict[tuple[str, tuple[int, ...]], Value] = {}
+    # By the tensor in this graph: readers of one tensor read different ones if only some of them are FP16.
+    pairs: dict[tuple[str, str], gs.Tensor] = {}
+
+    def read_pair(node: gs.Node, position: int, fitted: Fitted | None, tensor: str) -> None:
+        g, source = Builder(result, node.name), node.inputs[position]
+        key = source.name, fitted.site.name if fitted else ""
+        if key not in pairs:
+            x = _equalise(g, g.wrap(source), fitted, equalisers) if fitted else g.wrap(source)
+            pairs[key] = _pair(g, x, fitted.activation.scale if fitted else scales[tensor], grid).tensor
+        node.inputs[position] = pairs[key]
+
+    for link in links_of(calibration, chosen, alone=alone):
+        read_pair(nodes[link.node], link.position, None, link.tensor)
+    for fitted in (one for one in calibration.fitted if one.site.name in chosen):
         for layer, weights in zip(fitted.site.layers, fitted.weights, strict=True):
             node, g = nodes[layer.name], Builder(result, layer.name)
-            # A convolution's own padding would be zero after the shift, where it should be zero before it.
-            moves_padding = fitted.activation.shifts is not None and layer.window.is_padded
-            source, pads = node.inputs[0], tuple(node.attrs.pop("pads")) if moves_padding else ()
-            key = source.name, pads  # siblings read different tensors if only some of them are FP16
-            if key not in restored:
-                restored[key] = _quantise(g, _padded(g, source, pads), fitted, grid, equalisers)
-                if not pads:
-                    _share_with_residuals(source, restored[key], fitted, products)
-            node.inputs[0] = restored[key].tensor
-            if scale_outputs and node.op == "Conv":
-                _write_with_one_scale(g, node, fitted, weights, grid)
-            else:
-                node.inputs[1] = _dequantise(g, node, weights.values, weights.scales, axis=layer.axis)
-                _add_to_bias(g, node, fitted.per_channel(weights.correction))
+            read_pair(node, 0, None if fitted.site.is_bare else fitted, fitted.site.tensor)
+            node.inputs[1] = _dequantise(g, node, weights.values, weights.scales, axis=layer.axis)
+            _add_to_bias(g, node, fitted.per_channel(weights.correction))
     result.tidy()
-    if fold:
+    if not alone:
         fold_equalisers(result, equalisers)
     return result
 
 
-def _padded(g: Builder, source: gs.Tensor, pads: tuple[int, ...]) -> Value:
-    """By Concat, which TensorRT-RTX fuses with the Q node. With a dynamic batch, a Pad gets a kernel of its own."""
-    x, spatial = g.wrap(source), len(pads) // 2
-    for axis, widths in enumerate(zip(pads[:spatial], pads[spatial:], strict=True), start=2):
-        if any(widths):
-            outer = g.op("Shape", x, end=axis, dtype=np.int64)
-            inner = [g.op("Shape", x, start=axis + 1, dtype=np.int64)] if axis <= spatial else []
-            before, after = ([g.expand(g.like(0, x), [outer, width, *inner])] if width else [] for width in widths)
-            x = g.concat([*before, x, *after], axis)
-    return x
+def links_of(calibration: Calibration, chosen: Collection[str], *, alone: bool) -> list[Link]:
+    placement = calibration.placement
+    links = [link for link in placement.links if link.owner in chosen] if alone else placement.links_for(chosen)
+    return [link for link in links if link.tensor in calibration.scales]
 
 
-def _quantise(g: Builder, x: Value, fitted: Fitted, grid: Grid, equalisers: list[gs.Node]) -> Value:
-    activation = fitted.activation
-    for op, values in (("Sub", activation.shifts), ("Mul", activation.factors)):
+def _equalise(g: Builder, x: Value, fitted: Fitted, equalisers: list[gs.Node]) -> Value:
+    for op, values in (("Sub", fitted.activation.shifts), ("Mul", fitted.activation.factors)):
         if values is not None:
             x = g.op(op, x, g.like(fitted.per_channel(values), x))
             equalisers.append(g.graph.nodes[-1])
-    scale, zero = g.constant(activation.scale, x.dtype), g.constant(0, grid.dtype)
-    quantised = g.op("QuantizeLinear", x, scale, zero, dtype=grid.dtype)
-    return g.op("DequantizeLinear", quantised, scale, zero, dtype=x.dtype)
+    return x
 
 
-def _share_with_residuals(source: gs.Tensor, restored: Value, fitted: Fitted, products: set[str]) -> None:
-    """An Add after a quantised convolution reads the 8-bit copy too, so that no FP16 copy has to be written."""
-    for add in [node for node in source.outputs if node.op == "Add"]:
-        position = int(add.inputs[1] is source)
-        if add.inputs[1 - position].name in products and source.name not in products:
-            x, activation = restored, fitted.activation
-            if activation.factors is not None:
-                x = x / fitted.per_channel(activation.factors)
-            if activation.shifts is not None:
-                x = x + fitted.per_channel(activation.shifts)
-            add.inputs[position] = x.tensor
+def _pair(g: Builder, x: Value, scale: Array, grid: Grid) -> Value:
+    step, zero = g.constant(scale, x.dtype), g.constant(0, grid.dtype)
+    return g.op("DequantizeLinear", g.op("QuantizeLinear", x, step, zero, dtype=grid.dtype), step, zero, dtype=x.dtype)
 
 
 def _dequantise(g: Builder, node: gs.Node, values: Array, scales: Array, **attrs: int) -> gs.Tensor:
@@ -114,21 +104,6 @@ def _dequantise(g: Builder, node: gs.Node, values: Array, scales: Array, **attrs
     stored = g.wrap(gs.Constant(g.model.fresh_name(f"{node.name}/weights"), values))
     zeros = g.constant(np.zeros_like(scales), values.dtype)
     return g.node("DequantizeLinear", [stored, g.constant(scales, dtype), zeros], [dtype], None, **attrs)[0].tensor
-
-
-def _write_with_one_scale(g: Builder, node: gs.Node, fitted: Fitted, weights: Weights, grid: Grid) -> None:
-    """TensorRT-RTX writes a convolution's sums in 32 bits if its channels have scales, and otherwise in 16."""
-    common = grid.scale_for(float(np.median(weights.scales)) * grid.largest)
-    node.inputs[1] = _dequantise(g, node, weights.values, common)
-    result, bias = node.outputs[0], fitted.per_channel(weights.correction)
-    given = node.inputs.pop() if len(node.inputs) > 2 else gs.Variable.empty()
-    node.outputs[0] = gs.Variable(g.model.fresh_name(f"{result.name}/unscaled"), result.dtype, result.shape)
-    scaled = g.wrap(node.outputs[0]) * fitted.per_channel(weights.scales / common)
-    if (values := constant_value(given)) is not None:
-        bias = bias + fitted.per_channel(values)
-    elif given.name:
-        scaled = scaled + g.reshape(g.wrap(given), bias.shape)
-    g.replace(result, scaled + bias)
 
 
 def _add_to_bias(g: Builder, node: gs.Node, correction: Array) -> None:

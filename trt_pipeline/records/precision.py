@@ -28,11 +28,19 @@ class FloatLayer(Record):
     """What quantising it, and the layers that share its input, did to the answers, as a share of the default limit."""
 
 
+class QuantizedLayer(Record):
+    node: str
+    op: str
+    writes_floats: str | None
+    """Why it does, by NVIDIA's rules for classic TensorRT. Null if it reads and writes 8 bits."""
+
+
 class QuantizationRecord(Record):
     multiplications: dict[str, float]
     """The share of the multiplications by weights in each type, such as `int8` and `fp16`."""
+    layers: list[QuantizedLayer] = []
     foreign: bool = False
-    """Whether the source came with its Q/DQ nodes. The other fields are then empty."""
+    """Whether the source came with its Q/DQ nodes. The fields below are then empty."""
     float_layers: list[FloatLayer] = []
     calibration_samples: int = 0
     held_out_samples: int = 0

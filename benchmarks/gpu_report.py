@@ -95,6 +95,13 @@ def plan_steps(folder: Path, data: Path | None, models: Path) -> list[Step]:
         settings = f"precision={precision}", f"samples.images={photos}"
         return yolo(f"YOLOv5n, {precision}", "surgery.nms.method=portable", *settings, skip=skip, seconds=300)
 
+    def tuned(model: str, config: str, *settings: str, skip: str) -> Step:
+        bundle, overrides = folder / f"{model}-tuned", [f"--set={setting}" for setting in settings]
+        command = (*CLI, "tune", str(ROOT / "configs" / config), "-o", str(bundle), "--time-limit=5m", *overrides)
+        return Step(f"{model}, tuned", command, 600, bundle, skip)
+
+    labelled = [f"{section}.images={data}/coco128/images" for section in ("samples", "evaluate")]
+    labelled.append(f"evaluate.labels={data}/coco128/annotations/instances_train2017.json")
     return [
         Step("doctor", (*CLI, "doctor"), 30),
         recipe("demo", DEMO_RECIPE),
@@ -108,6 +115,8 @@ def plan_steps(folder: Path, data: Path | None, models: Path) -> list[Step]:
         torch_step(KERNEL_BENCHMARK, ["benchmarks.plugin_kernels"], ["torch", "torchvision"], 150, no_gpu),
         quantised("int8", since=75),
         quantised("fp8", since=89),
+        tuned("YOLOv5n", "yolov5.yaml", f"source.onnx={data}/yolov5n/yolov5n.onnx", *labelled, skip=no_data),
+        tuned("MiniLM", "minilm.yaml", f"samples.text={data}/sst2/dev.tsv", skip=no_data),
         *optimize_steps(folder, models),
         Step("kernel tests", (*PYTEST, "-n", "auto", "--maxprocesses", "8", "tests/kernels"), 600),
     ]
@@ -177,6 +186,7 @@ def perform(step: Step, seconds_left: float) -> Result:
     manifest = open_bundle(step.bundle, check_files=False).manifest
     pending = [record.reason for name in ("verify", "bench") if (record := manifest.stages[name]).status != "passed"]
     detail = pending[0] if pending else manifest.stages["verify"].summary
+    detail = manifest.tuning.summary if manifest.tuning else detail
     could_run = (gpu := host.find_gpu()) and gpu.architecture in manifest.engine.gpus
     verdict = "passed" if not pending else "failed" if could_run else "built only"
     return Result(step, verdict, detail or "", seconds, text, manifest)

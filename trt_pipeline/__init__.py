@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from trt_pipeline.pipeline.run import run
     from trt_pipeline.recipe.load import load_recipe
     from trt_pipeline.recipe.model import Recipe
+    from trt_pipeline.tuning.run import tune
 
 # ONNX Runtime reads this when it is imported. Our child processes inherit it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -60,6 +61,7 @@ __all__ = [
     "run",
     "run_suite",
     "save_tensors",
+    "tune",
     "verify",
     "write_triton_model",
 ]
@@ -85,6 +87,7 @@ _HOMES = {
     "run": "pipeline.run",
     "run_suite": "nightly.suite",
     "save_tensors": "oracle.files",
+    "tune": "tuning.run",
     "verify": "pipeline.on_gpu",
     "write_triton_model": "bundle.triton",
 }

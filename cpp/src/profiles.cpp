@@ -72,6 +72,17 @@ double distance(const Profile& profile, const Shapes& shapes) {
   return sum;
 }
 
+// Of two profiles that are equally near, TensorRT could specialise the narrower one more.
+std::pair<double, int> rank(const Profile& profile, const Shapes& shapes) {
+  int ranged_axes = 0;
+  for (const auto& [name, bounds] : profile) {
+    for (std::size_t axis = 0; axis < bounds.min.size(); ++axis) {
+      ranged_axes += bounds.min[axis] != bounds.max[axis] ? 1 : 0;
+    }
+  }
+  return {distance(profile, shapes), ranged_axes};
+}
+
 }  // namespace
 
 int select_profile(const EngineInfo& engine, const Shapes& shapes) {
@@ -80,7 +91,7 @@ int select_profile(const EngineInfo& engine, const Shapes& shapes) {
   std::optional<std::size_t> best;
   for (std::size_t number = 0; number < profiles.size(); ++number) {
     if (find_misfit(profiles[number], shapes)) continue;
-    if (!best || distance(profiles[number], shapes) < distance(profiles[*best], shapes)) {
+    if (!best || rank(profiles[number], shapes) < rank(profiles[*best], shapes)) {
       best = number;
     }
   }

@@ -29,6 +29,8 @@ class PretendGpu(cuda.Device):
         #: The time of one run, from its input shapes. A run outside a CUDA graph takes `launch_penalty` times that.
         self.latency_ms = lambda shapes: 40.0 + 10.0 * (*max(shapes.values(), key=len), 1)[0]
         self.launch_penalty = 1.0
+        #: A factor on that time, from an engine's graph and the range of its profile.
+        self.slowdown = lambda model, profile: 1.0
         #: Called with each graph that is loaded, to plant a fault in the engine.
         self.tamper = lambda model: None
         #: A CUDA error that the next run of an engine causes.

@@ -85,6 +85,7 @@ class Engine(Strict):
             runtime.gpu,
             runtime=runtime,
             record=record,
+            model=model,
             specs=specs,
             device_memory_size_v2=_ACTIVATION_BYTES,
             num_io_tensors=len(specs),
@@ -283,7 +284,7 @@ class ExecutionContext(Strict):
                 else:
                     targets[name].content = values.tobytes()
 
-        milliseconds = gpu.latency_ms(shapes)
+        milliseconds = gpu.latency_ms(shapes) * gpu.slowdown(engine.model, engine.record.profiles[self.profile])
         used = [self, *filter(None, (self.activations, *sources.values(), *targets.values()))]
         in_graph = replayed or stream.captured is not None
         stream.submit(run, used, "compute", milliseconds * (1 if in_graph else gpu.launch_penalty))

@@ -8,12 +8,12 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 
-def hook_path(folder, code):
+def hook_path(folder, code, programs=("trt_pipeline.nightly.worker",)):
     """A PYTHONPATH under which every job's process first runs `code`, with its `request` as text."""
     folder.mkdir(parents=True, exist_ok=True)
     body = textwrap.indent(textwrap.dedent(code), "    ")
     (folder / "sitecustomize.py").write_text(
-        "import os, sys, time\nif 'trt_pipeline.nightly.worker' in str(sys.orig_argv):\n"
+        f"import os, sys, time\nif set({programs!r}) & set(sys.orig_argv):\n"
         f"    request = open(sys.orig_argv[-2]).read()\n{body}"
     )
     return os.pathsep.join([str(folder), str(ROOT)])

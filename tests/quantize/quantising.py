@@ -6,12 +6,10 @@ from tests.graphs import assert_valid, parse, run
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.oracle.metrics import relative_error
 from trt_pipeline.precision.options import PrecisionOptions
-from trt_pipeline.quantize.activations import fit_activation
-from trt_pipeline.quantize.calibrate import calibrate
-from trt_pipeline.quantize.grid import GRIDS
+from trt_pipeline.quantize.fit import fit_sites
 from trt_pipeline.quantize.selection import find_candidates
-from trt_pipeline.quantize.weights import fit_weights
-from trt_pipeline.quantize.write import Fitted, write_sites
+from trt_pipeline.quantize.work import measure_work
+from trt_pipeline.quantize.write import write_sites
 
 
 def graph(shape, body, rank=None, **weights):
@@ -23,21 +21,15 @@ def graph(shape, body, rank=None, **weights):
 
 
 def fit(model, batches, **options):
-    options = PrecisionOptions(**{"type": "int8"} | options)
-    grid, sites = GRIDS[options.type], find_candidates(model, options, ()).sites
-    statistics = calibrate(model, sites, [{"x": x} for x in batches], 1)
-    fitted = []
-    for site in sites:
-        observed = statistics[site.name]
-        activation = fit_activation(site, observed, grid, options)
-        weights = tuple(fit_weights(layer, observed.of(layer), activation, grid) for layer in site.layers)
-        fitted.append(Fitted(site, activation, weights))
-    return fitted
+    options = PrecisionOptions(**{"type": "int8", "min_share": 1} | options)
+    feeds = [{"x": x} for x in batches]
+    sites = find_candidates(model, options, (), measure_work(model, feeds[0], 1)).sites
+    return fit_sites(model, sites, options, feeds, 1)
 
 
-def quantised(model, batches, scale_outputs=False, **options):
-    grid = GRIDS[options.get("type", "int8")]
-    result = write_sites(model, fit(model, batches, **options), grid, scale_outputs=scale_outputs)
+def quantised(model, batches, leave_out=(), **options):
+    calibration = fit(model, batches, **options)
+    result = write_sites(model, calibration, {one.site.name for one in calibration.fitted}.difference(leave_out))
     assert_valid(result)
     return result
 

@@ -1,30 +1,24 @@
+import functools
 import math
-from itertools import pairwise
 
-from tests.precision.lowering import normal
-from tests.quantize.quantising import graph
 from trt_pipeline.precision.verdicts import Verdict
-from trt_pipeline.quantize.costs import Costs
-from trt_pipeline.quantize.layers import as_layer, group_by_source
 from trt_pipeline.quantize.search import Search
-from trt_pipeline.quantize.work import Work
 
-STEPS = ["x", *(f"t{index}" for index in range(19)), "y"]
-CHAIN = graph((1, 2), " ".join(f"{b} = MatMul({a}, w)" for a, b in pairwise(STEPS)), w=normal(2, 2))
-NAMES = [node.name for node in CHAIN.graph.nodes]
+NAMES = [f"layer{index}" for index in range(20)]
 
 
 def search(errors, forced=(), min_share=0.5, sizes=None, factor=1.0):
-    """A chain of 20 layers, whose errors add in squares and come out `factor` times as large as predicted."""
-    work = {name: Work((sizes or {}).get(index, 10**9), 1, 1) for index, name in enumerate(NAMES)}
-    costs = Costs(CHAIN, group_by_source([as_layer(node) for node in CHAIN.graph.nodes]), work, 1)
+    """20 layers, whose errors add in squares and come out `factor` times as large as predicted."""
+    sizes = {name: (sizes or {}).get(index, 10**9) for index, name in enumerate(NAMES)}
+    shares = {name: size / sum(sizes.values()) for name, size in sizes.items()}
     errors, tried = {name: errors.get(index, 0.01) for index, name in enumerate(NAMES)}, []
 
+    @functools.cache
     def attempt(chosen):
         tried.append(chosen)
         return Verdict(factor * math.hypot(*(errors[name] for name in chosen)), None)
 
-    return Search(errors, costs, {NAMES[index] for index in forced}, min_share, attempt), tried
+    return Search(shares, lambda: errors, {NAMES[index] for index in forced}, min_share, attempt), tried
 
 
 def left_out(trial):
@@ -34,6 +28,7 @@ def left_out(trial):
 def test_a_model_that_passes_whole_takes_one_trial():
     found, tried = search({})
     assert (left_out(found.best()), len(tried)) == (set(), 1)
+    assert "errors" not in vars(found)  # which would take a trial for each layer
 
 
 def test_only_the_culprits_are_left_out_however_far_off_the_prediction_is():
@@ -65,9 +60,3 @@ def test_a_limit_that_needs_too_small_a_share_says_which():
     found, _ = search(dict.fromkeys(range(20), 0.4))
     assert found.best().error > 1
     assert 0.2 <= found.attainable().share <= 0.3
-
-
-def test_a_small_layer_goes_where_that_saves_a_change_of_type():
-    trial = search({}, sizes={0: 10**6, 1: 10**6, 10: 10**6})[0].best()
-    assert left_out(trial) == {0, 1}
-    assert not trial.sensitive

@@ -73,9 +73,12 @@ def test_tensorrt_builds_every_kind_of_layer(folder, type_name, scales):
     weights = {name: normal(*shape, scale=0.3) for name, shape in sizes.items()}
     write(folder / "model.onnx", text, shape=np.array([0, 2, 16]), **weights)
     np.savez(folder / "in.npz", x=normal(8, 3, 8, 8))
-    options = f"precision={{type: {type_name}, channel_scales: {scales}, min_share: 1}}"
+    options = (
+        f"precision={{type: {type_name}, channel_scales: {scales}, min_share: {0.05 if type_name == 'fp8' else 1}}}"
+    )
     bundle = trt_pipeline.run(folder / "recipe.yaml", folder / "out", until="build", overrides=[options])
-    assert bundle.manifest.precision.quantization.multiplications == {type_name: 1}
+    lacking = [reason for reason in left_out(bundle).values() if "no FP8 kernel" in reason]
+    assert (len(lacking), len(left_out(bundle))) == ((4, 4) if type_name == "fp8" else (0, 0))
     assert bundle.engine.kernels
 
 

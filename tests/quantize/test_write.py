@@ -34,20 +34,14 @@ def test_each_kind_of_layer(shape, layer, weights, scales, multiplications, type
     model = graph(shape, layer, w=normal(*weights), b=normal(6))
     *seen, new = samples(shape, 9)
     result = quantised(model, seen, type=type_name)
+    if type_name == "fp8" and ("group" in layer or "ConvTranspose" in layer):  # TensorRT has no kernel for these
+        assert "QuantizeLinear" not in ops(result)
+        return
     assert 1e-4 < error(model, result, new) < limit
     restorers = [node for node in result.graph.nodes if node.op == "DequantizeLinear"]
     assert sorted(node.inputs[1].values.size for node in restorers) == [1, scales]
     assert not any(node.inputs[2].values.astype(np.float32).any() for node in restorers)
     assert [work.multiplications for work in measure_work(model, {"x": new}, 1).values()] == [multiplications]
-
-
-@pytest.mark.parametrize(("shape", "layer", "weights"), [row[:3] for row in LAYERS[:5]])
-def test_scales_on_the_output_give_the_same_answers(shape, layer, weights):
-    model = graph(shape, layer, w=normal(*weights), b=normal(6))
-    seen = samples(shape)
-    result = quantised(model, seen, scale_outputs=True)
-    assert error(quantised(model, seen), result, seen[0]) < 1e-5
-    assert all(node.inputs[1].values.size == 1 for node in result.graph.nodes if node.op == "DequantizeLinear")
 
 
 def test_siblings_and_a_residual_share_one_pair():
@@ -76,7 +70,9 @@ def test_uneven_channels_are_equalised_inside_the_layer_before():
 
 def test_a_tensor_that_others_read_keeps_its_values():
     model, (*seen, new) = depthwise("y = Mul(d, r)"), samples(IMAGE, 9)
-    assert error(model, quantised(model, seen), new) < 0.03
+    result = quantised(model, seen)
+    assert "r" in result.tensors()
+    assert error(quantised(model, seen, equalize=False), result, new) == 0
 
 
 def test_a_norm_takes_the_factors_and_shifts_of_its_outliers():
@@ -87,16 +83,6 @@ def test_a_norm_takes_the_factors_and_shifts_of_its_outliers():
     result = quantised(model, seen)
     assert not {"Mul", "Sub"} & set(ops(result))
     assert error(model, result, new) < error(model, quantised(model, seen, equalize=False), new) / 10
-
-
-@pytest.mark.parametrize("type_name", ["int8", "fp8"])
-def test_an_input_far_from_zero_is_centred_whatever_its_readers_padding(type_name):
-    body = "a = Conv<pads=[1,1,1,1]>(x, w)  b = Conv<pads=[2,0,0,2]>(x, w)  c = Conv(x, v)  y = Sum(a, b, c)"
-    model = graph(IMAGE, body, w=normal(6, 8, 3, 3), v=normal(6, 8, 1, 1))
-    *seen, new = (x + 8 for x in samples(IMAGE, 9))
-    result, plain = (quantised(model, seen, type=type_name, equalize=equalize) for equalize in (True, False))
-    assert not any("pads" in node.attrs for node in result.graph.nodes)
-    assert error(model, result, new) < 0.7 * error(model, plain, new)
 
 
 @pytest.mark.parametrize("type_name", ["int8", "fp8"])

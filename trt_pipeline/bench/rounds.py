@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from trt_pipeline.bench.modes import Sampler
 from trt_pipeline.bench.statistics import summarise
 from trt_pipeline.recipe.bench import BenchOptions
-from trt_pipeline.records.bench import Mode, Timing
+from trt_pipeline.records.bench import Timing
 
 #: A round is about this long, within these counts. The upper one bounds the size of the manifest.
 _ROUND_MS, _FEWEST, _MOST = 250.0, 5, 40
@@ -19,16 +20,19 @@ _LEAD_IN = 0.05
 #: No step is taken to be shorter when working out how many fill a time, as the host could not launch them so fast.
 _SHORTEST_MS = 0.02
 
+KeyT = TypeVar("KeyT")
+
 
 def measure(
-    modes: Mapping[Mode, Sampler], batch: int, options: BenchOptions, after_round: Callable[[], None]
-) -> dict[Mode, Timing]:
+    modes: Mapping[KeyT, Sampler], batch: int, options: BenchOptions, after_round: Callable[[], None]
+) -> dict[KeyT, Timing]:
     """The modes take turns, so that drift falls on all alike. Each drops out once it is stable."""
     warm_up_ms = 1000 * options.warm_up_seconds
-    _run_for(modes["compute"], warm_up_ms, _typical(modes["compute"]))
+    first = next(iter(modes.values()))
+    _run_for(first, warm_up_ms, _typical(first))
     typical = {mode: _typical(sample) for mode, sample in modes.items()}
-    rounds: dict[Mode, list[list[float]]] = {mode: [] for mode in modes}
-    timings: dict[Mode, Timing] = {}
+    rounds: dict[KeyT, list[list[float]]] = {mode: [] for mode in modes}
+    timings: dict[KeyT, Timing] = {}
     for number in range(1, options.max_rounds + 1):
         for mode, sample in modes.items():
             if mode in timings and timings[mode].stable:

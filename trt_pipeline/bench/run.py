@@ -64,7 +64,11 @@ def best_batch(cases: Sequence[BenchCase], budget_ms: float) -> BestBatch:
     return BestBatch(budget_ms=budget_ms, case=best.name if best else None)
 
 
-def _time(engine: Engine, workload: Workload, feeds: Tensors, options: BenchOptions, monitor: Monitor) -> BenchCase:
+@contextmanager
+def launching(
+    engine: Engine, workload: Workload, feeds: Tensors, options: BenchOptions
+) -> Iterator[tuple[list[Launcher], str | None]]:
+    """A launcher for each stream, and why they are not CUDA graphs if those were asked for."""
     with ExitStack() as stack:
         executions = [
             stack.enter_context(_primed(engine, workload, feeds, cuda_graph=options.cuda_graph))
@@ -76,6 +80,11 @@ def _time(engine: Engine, workload: Workload, feeds: Tensors, options: BenchOpti
                 launchers = [Launcher(execution, stack.enter_context(captured(execution))) for execution in executions]
             except NotCapturable as reason:
                 fallback = str(reason)
+        yield launchers, fallback
+
+
+def _time(engine: Engine, workload: Workload, feeds: Tensors, options: BenchOptions, monitor: Monitor) -> BenchCase:
+    with launching(engine, workload, feeds, options) as (launchers, fallback):
         timings = measure(samplers(launchers), workload.batch, options, monitor.read)
     return BenchCase(
         name=workload.name,

@@ -16,6 +16,7 @@ from trt_pipeline.records.precision import PrecisionRecord
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.source import ExportRecord, Tokenization
 from trt_pipeline.records.surgery import PassRecord
+from trt_pipeline.records.tuning import Tuning
 from trt_pipeline.schema import Record
 from trt_pipeline.urls import redact_values
 
@@ -70,6 +71,7 @@ class Manifest(Record):
     engine: EngineRecord | None = None
     verify: CheckRecord | None = None
     bench: BenchRecord | None = None
+    tuning: Tuning | None = None
 
     @field_validator("stages")
     @classmethod

@@ -41,7 +41,7 @@ def exclusive(destination: Path) -> Iterator[None]:
 def staging(destination: Path) -> Iterator[Path]:
     """An empty folder to assemble the bundle in. Nobody else writes `destination` meanwhile."""
     destination = destination.resolve()
-    _require_replaceable(destination)
+    require_replaceable(destination)
     with exclusive(destination):
         folder = _beside(destination, "staging")
         folder.mkdir()
@@ -80,7 +80,7 @@ def own_files(folder: Path) -> dict[str, str | None]:
         return {}
 
 
-def _require_replaceable(destination: Path) -> None:
+def require_replaceable(destination: Path) -> None:
     elsewhere = f"Name a folder of its own, such as {destination / 'bundle'}."
     if destination.exists() and not destination.is_dir():
         raise InputError(f"{destination} is a file, and a bundle is a folder. Choose another -o.")

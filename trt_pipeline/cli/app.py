@@ -25,6 +25,7 @@ from trt_pipeline.cli import (
     schema,
     suite,
     triton,
+    tune,
     verify,
 )
 from trt_pipeline.version import __version__
@@ -41,6 +42,7 @@ for command in (
     run.demo,
     run.run,
     init.init,
+    tune.tune,
     inspect.inspect,
     edit.edit,
     oracle.oracle,

@@ -62,7 +62,7 @@ def conform(feeds: Mapping[str, ArrayLike], inputs: Sequence[TensorSpec]) -> dic
 
 
 def choose_profile(profiles: Sequence[Profile], shapes: Mapping[str, Shape], wanted: int | None = None) -> int:
-    """`wanted`, or else the profile that admits `shapes` and was tuned for the nearest."""
+    """`wanted`, or else the profile that admits `shapes` and was tuned for the nearest. Of equals, the narrowest."""
     if wanted is not None and wanted not in range(len(profiles)):
         raise InputError(f"there is no profile {wanted}. The engine has {len(profiles)}, numbered from 0.")
     numbers = range(len(profiles)) if wanted is None else [wanted]
@@ -75,7 +75,12 @@ def choose_profile(profiles: Sequence[Profile], shapes: Mapping[str, Shape], wan
         pairs = (zip(shape, profiles[number][name].opt, strict=True) for name, shape in shapes.items())
         return sum(abs(size - best) / max(size, best, 1) for pair in pairs for size, best in pair)
 
-    return min((number for number, misfit in misfits.items() if not misfit), key=distance)
+    def ranged_axes(number: int) -> int:
+        return sum(
+            low != high for each in profiles[number].values() for low, high in zip(each.min, each.max, strict=True)
+        )
+
+    return min((n for n, misfit in misfits.items() if not misfit), key=lambda n: (distance(n), ranged_axes(n)))
 
 
 def _misfit(profile: Profile, shapes: Mapping[str, Shape]) -> str:

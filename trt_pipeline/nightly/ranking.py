@@ -7,14 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.nightly.results import Figures, Ranked, Ranking
-from trt_pipeline.nightly.shift import measure_shift, usable
+from trt_pipeline.nightly.shift import TIE, measure_shift, usable
 from trt_pipeline.nightly.timing_gates import find_case
 from trt_pipeline.records.bench import BenchCase
 from trt_pipeline.shapes import format_shape, shapes_at
 from trt_pipeline.tasks.summary import main_error
-
-#: Two runs of one engine differ by about this much, however steady each is.
-_TIE = 0.01
 
 
 def figures(manifest: Manifest) -> Figures:
@@ -65,7 +62,7 @@ def _order(rounds: Mapping[str, list[list[float]]]) -> list[Ranked]:
         if not (usable(rounds[best]) and usable(rounds[variant])):
             return True
         shift = measure_shift(rounds[best], rounds[variant])
-        return shift.value <= max(shift.margin(0.025), _TIE)
+        return shift.value <= max(shift.margin(0.025), TIE)
 
     return [
         Ranked(variant=variant, latency_ms=times[variant], ratio=times[variant] / times[best], tied=tied(variant))

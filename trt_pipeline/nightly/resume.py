@@ -6,7 +6,7 @@ import glob
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +17,6 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.nightly.differences import flatten
 from trt_pipeline.nightly.layout import Layout
 from trt_pipeline.nightly.results import JobResult, SuiteResult
-from trt_pipeline.nightly.suite_file import Suite, SuiteJob
 from trt_pipeline.recipe.load import load_recipe
 from trt_pipeline.version import __version__
 
@@ -44,18 +43,19 @@ def still_stands(result: JobResult, current: str | None, layout: Layout) -> bool
     return True
 
 
-def fingerprint(suite: Suite, job: SuiteJob) -> str:
-    """Of the job's settings, and of the size and age of the local files that its recipe names."""
+def fingerprint(path: Path, overrides: Sequence[str], *others: object) -> str:
+    """Of a recipe's settings and `others`, and of the size and age of the local files that it names."""
     try:
-        recipe = load_recipe(job.recipe, job.overrides)
+        recipe = load_recipe(path, overrides)
     except InputError:  # the job itself will say what is wrong
         return ""
     values = dict(flatten(recipe.model_dump(mode="json", by_alias=True)))
     # A torch source's root and interpreter are not inputs, and the root often holds this suite's own output.
-    named = [value for key, value in values.items() if re.match(r"(source|samples)\.(?!.*\.(root|python)$)", key)]
+    names_files = re.compile(r"(source|samples|evaluate|check)\.(?!.*\.(root|python)$)")
+    named = [value for key, value in values.items() if names_files.match(key)]
     paths = [Path(re.sub(r"(?<=\.py):[\w.]+$", "", value)) for value in named]
     files = [stamp for path in (*paths, *recipe.build.plugins) if path.is_absolute() for stamp in _stamps(path)]
-    settings = [__version__, suite.until, suite.require_gpu, job.thresholds.model_dump(), values, files]
+    settings = [__version__, *others, values, files]
     return hashlib.sha256(json.dumps(settings).encode()).hexdigest()
 
 

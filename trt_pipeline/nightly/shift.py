@@ -17,6 +17,8 @@ from scipy.special import stdtrit
 from trt_pipeline.nightly.findings import Verdict
 
 MIN_ROUNDS = 3
+#: Two runs of one engine differ by about this much, however steady each is.
+TIE = 0.01
 #: The share of rounds left out at each end, so that a burst of other work on the GPU does not move the level.
 _TRIM = 0.2
 #: A few rounds say little about their own correlation, and usually too little, so at least this much is assumed.

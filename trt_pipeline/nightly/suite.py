@@ -55,7 +55,12 @@ def run_suite(
         earlier = read_state(layout) if resume else None
         started = datetime.now(timezone.utc).isoformat(timespec="seconds")
         state = SuiteResult(name=name, folder=str(folder), run=uuid.uuid4().hex, started=started)
-        prints = {job.name: fingerprint(settings, job) for job in jobs}
+        prints = {
+            job.name: fingerprint(
+                job.recipe, job.overrides, settings.until, settings.require_gpu, job.thresholds.model_dump()
+            )
+            for job in jobs
+        }
         kept = [job for job in (earlier.jobs if earlier else []) if still_stands(job, prints.get(job.name), layout)]
         if earlier and kept:
             state = state.model_copy(update={"run": earlier.run, "started": earlier.started})

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from trt_pipeline.bundle.manifest import Stage
 from trt_pipeline.errors import InputError
 from trt_pipeline.nightly.options import Thresholds
 from trt_pipeline.recipe.document import read_document
+from trt_pipeline.recipe.overrides import Changes, as_overrides
 from trt_pipeline.schema import Options, RecipePath
 
 MAX_JOBS = 2000
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
-def _duration(value: Any) -> float:
+def seconds_in(value: Any) -> float:
     if not (match := re.fullmatch(r"(\d+\.?\d*) ?(s|m|min|h|)", str(value).strip())):
         raise ValueError(f'"{value}" is not a duration. Write it like 90s, 30m or 2h')
     return float(match[1]) * _SECONDS[match[2]]
@@ -33,10 +33,8 @@ def _as_list(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
-Duration = Annotated[float, Field(gt=0, le=7 * 86400), BeforeValidator(_duration, json_schema_input_type=float | str)]
+Duration = Annotated[float, Field(gt=0, le=7 * 86400), BeforeValidator(seconds_in, json_schema_input_type=float | str)]
 Name = Annotated[str, Field(min_length=1)]
-#: Recipe keys as `--set` takes them, with their values.
-Changes = Annotated[dict[str, JsonValue], BeforeValidator(lambda value: {} if value is None else value)]
 Axis = Annotated[dict[Name, Changes], Field(min_length=1)]
 Axes = Annotated[list[Axis], BeforeValidator(_as_list, json_schema_input_type=Axis | list[Axis])]
 GpuTypes = Annotated[list[Name], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
@@ -146,14 +144,14 @@ def _expand(suite: Suite, entry: Entry) -> Iterator[SuiteJob]:
     thresholds = suite.gates.model_copy(update=entry.gates.model_dump(exclude_unset=True))
     gpus: list[str | None] = [*(suite.gpus if entry.gpus is None else entry.gpus)]
     for choices in itertools.product(*(axis.items() for axis in (*suite.variants, *entry.variants))):
-        changes = [change for group in (entry.set, *(group for _, group in choices)) for change in group.items()]
+        changes = [change for group in (entry.set, *(group for _, group in choices)) for change in as_overrides(group)]
         for gpu in gpus or [None]:
             yield SuiteJob(
                 model=entry.name or entry.recipe.stem,
                 variant="-".join(name for name, _ in choices) or "default",
                 gpu=gpu,
                 recipe=entry.recipe,
-                overrides=tuple(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in changes),
+                overrides=tuple(changes),
                 timeout=entry.timeout or suite.timeout,
                 thresholds=thresholds,
             )

@@ -7,14 +7,14 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from trt_pipeline.bundle.manifest import STAGES, Manifest
+from trt_pipeline.bundle.manifest import STAGES, Manifest, Stage, StageRecord
 from trt_pipeline.bundle.publish import staging
 from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
 from trt_pipeline.bundle.usage import FINAL_GRAPH, known_keys, require_checked, stored_ranges
 from trt_pipeline.engine.backends import preferred_backend, require_backend
 from trt_pipeline.engine.build import LOG, PLAN
 from trt_pipeline.engine.options import BuildOptions
-from trt_pipeline.errors import InputError
+from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.ops import needs_plugin_library
@@ -29,6 +29,7 @@ from trt_pipeline.recipe.load import blaming
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.overrides import apply_override
 from trt_pipeline.records.surgery import by_reason
+from trt_pipeline.records.tuning import Tuning
 from trt_pipeline.storage import copy_file, sha256_file
 from trt_pipeline.surgery.support import find_unsupported
 
@@ -39,6 +40,7 @@ def rebuild(
     bundle: str | Path,
     output: str | Path | None = None,
     *,
+    until: Stage | None = None,
     overrides: Iterable[str] = (),
     require_gpu: bool = False,
     force: bool = False,
@@ -48,6 +50,9 @@ def rebuild(
 
     `overrides` are `KEY=VALUE` changes to the recipe's `build` and `bench` sections. The rest is as for `run`.
     """
+    if until is not None and until not in _REPEATED:
+        raise InputError(f'rebuild cannot stop after "{until}". {suggest(until, _REPEATED)}')
+    stages = _REPEATED[: _REPEATED.index(until or "bench") + 1]
     path = open_bundle(bundle, check_files=False).path
     destination = Path(output).expanduser() if output else path
     old, new = path.resolve(), destination.resolve()
@@ -66,8 +71,11 @@ def rebuild(
             local = recipe.model_copy(update={"build": _with_bundled_plugins(source, recipe, document)})
             backend = require_backend(local.build)
             manifest = _carry_evidence(source, folder, recipe)
+            for skipped in _REPEATED:
+                stopped = StageRecord(status="not_run", reason=f"the run stopped after {stages[-1]}")
+                manifest = manifest.with_stage(skipped, stopped)
             job = Job(local, folder, backend, manifest.tools, force)
-            graph, log = _describe_graph(job, source), StageLog(manifest, folder, _REPEATED, observer or Observer())
+            graph, log = _describe_graph(job, source), StageLog(manifest, folder, stages, observer or Observer())
             with log.running():
                 build_and_try(job, log, graph, require_gpu)
             return deliver(Bundle(folder, log.manifest), destination)
@@ -139,9 +147,16 @@ def _carry_evidence(source: Bundle, folder: Path, recipe: Recipe) -> Manifest:
             "files": files,
             "evaluation": old.evaluation
             and old.evaluation.model_copy(update={"engine": None, "engine_drop_interval": None}),
+            "tuning": old.tuning and _untimed(old.tuning),
             **dict.fromkeys(("engine", "verify", "bench")),
         }
     )
+
+
+def _untimed(tuning: Tuning) -> Tuning:
+    """The new plan is not the one that was timed. The candidates stay, for `tune` to time on this host."""
+    candidates = [candidate.model_copy(update={"timing": None}) for candidate in tuning.candidates]
+    return tuning.model_copy(update={"candidates": candidates, "winner": None, "gpu": None})
 
 
 def _checked(source: Bundle, name: str, copy: Path) -> Path:

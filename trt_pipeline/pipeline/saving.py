@@ -34,7 +34,7 @@ def with_saving(job: Job, manifest: Manifest, engine: EngineRecord, libraries: S
     if not (rewrote and counted and any(step.name == _PASS for step in job.recipe.surgery)):
         return engine
     key = {
-        "recipe": job.recipe.model_dump(mode="json", exclude={"name", "bench", "evaluate"}),
+        "recipe": job.recipe.model_dump(mode="json", exclude={"name", "bench", "evaluate", "tune"}),
         "inputs": manifest.inputs,
         "graphs": {name: digest for name, digest in manifest.files.items() if name.startswith("graphs/")},
         "plan": engine.sha256,

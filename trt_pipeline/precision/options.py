@@ -68,6 +68,10 @@ class PrecisionOptions(Options):
         """The type of whatever is not quantised."""
         return "fp16" if self.type == "int8" or self.type == "fp8" else self.type
 
+    @staticmethod
+    def acts(key: str, type_name: str) -> bool:
+        return type_name in _TYPES.get(key, ("int8", "fp8"))
+
     def refuse(self, keys: Iterable[str], reason: str) -> None:
         """Stop if the recipe changes any of `keys`, which have no effect on this model for `reason`."""
         changed = self.model_dump(exclude_defaults=True)

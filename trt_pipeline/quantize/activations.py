@@ -32,6 +32,8 @@ _LEAST_RANGE = 1 / 8
 _LARGEST_FACTOR = 1024.0
 #: Factors and shifts are more arithmetic, so each must leave at most this share of the squared error.
 _WORTHWHILE = 0.95
+#: A shift keeps TensorRT from fusing a ReLU with its layer and an INT8 node, so it must more than double the range.
+_WORTHWHILE_AFTER_RELU = 0.25
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,14 @@ class _Choice:
 def fit_activation(site: QdqSite, observed: Observed, grid: Grid, options: PrecisionOptions) -> Activation:
     halves = observed.used_halves
     noise = Noise(halves, grid, [(layer, observed.of(layer)) for layer in site.layers])
-    return _fit(halves, noise, grid, options, options.equalize and site.can_scale, options.equalize and site.can_shift)
+    worthwhile = _WORTHWHILE_AFTER_RELU if site.follows_a_relu and grid.is_uniform else _WORTHWHILE
+    shift_below = worthwhile if options.equalize and site.can_shift else 0
+    return _fit(halves, noise, grid, options, options.equalize and site.can_scale, shift_below)
 
 
 def fit_scale(halves: Sequence[Distribution], grid: Grid, options: PrecisionOptions) -> Array:
     """For a tensor that no layer reads."""
-    return _fit(halves, Noise(halves, grid), grid, options, can_scale=False, can_shift=False).scale
+    return _fit(halves, Noise(halves, grid), grid, options, can_scale=False, shift_below=0).scale
 
 
 def _fit(
@@ -68,8 +72,9 @@ def _fit(
     grid: Grid,
     options: PrecisionOptions,
     can_scale: bool,
-    can_shift: bool,
+    shift_below: float,
 ) -> Activation:
+    """Shifts are used if they leave less than `shift_below` of the error."""
     clips = np.array([_FP8_CLIP]) if not grid.is_uniform else _CLIPS if options.method == "mse" else np.ones(1)
     pairs = [
         (_Ranges(fitted.low, fitted.high, noise.centres, grid), Tails(tried))
@@ -93,9 +98,9 @@ def _fit(
         return scaled if scaled.error < _WORTHWHILE * plain.error else plain
 
     best = choose_strength(centred=False)
-    if can_shift:
+    if shift_below:
         rival = choose_strength(centred=True)
-        best = rival if rival.error < _WORTHWHILE * best.error else best
+        best = rival if rival.error < shift_below * best.error else best
 
     low, high = np.min([half.low for half in halves], axis=0), np.max([half.high for half in halves], axis=0)
     whole = _Ranges(low, high, noise.centres, grid)

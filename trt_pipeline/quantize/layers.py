@@ -75,6 +75,7 @@ class QdqSite:
     can_scale: bool = False
     can_shift: bool = False
     follows_a_convolution: bool = False
+    follows_a_relu: bool = False
 
     @property
     def name(self) -> str:
@@ -130,7 +131,8 @@ def group_by_source(model: Model, layers: list[Layer]) -> list[QdqSite]:
         # A bias undoes a shift. It cannot where the layer pads with zeros, which are not shifted.
         biased = not any(layer.is_transposed or layer.window.is_padded for layer in members)
         if not (follows or members[0].is_convolution):
-            return QdqSite(tensor.name, tuple(members), can_scale=True, can_shift=biased)
+            rectified = any(node.op in ("Clip", "Relu") for node in tensor.inputs)
+            return QdqSite(tensor.name, tuple(members), can_scale=True, can_shift=biased, follows_a_relu=rectified)
         private = len(tensor.outputs) == len(members) and not epilogues.is_output(tensor)
         rank = len(members[0].window.kernel) + 1
         scales, shifts = (private and can_fold(tensor, op, rank, epilogues) for op in ("Mul", "Sub"))

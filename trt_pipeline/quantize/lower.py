@@ -64,10 +64,10 @@ def quantise(model: Model, options: PrecisionOptions, goal: Goal, request: Reque
     """`goal` is for the FP16 graph into which the Q/DQ nodes are written, and must have `expected`."""
     source = _prepared(model)
     half, record = lower_precision(source, options.model_copy(update={"type": "fp16"}), goal)
-    work = measure_work(source, request.batches[0], goal.threads)
+    work = measure_work(source, goal.batches[0], goal.threads)  # at the optimal shapes
     candidates = find_candidates(source, options, record.rescaled, work)
     _require_enough_layers(candidates, work, options)
-    choice = _Quantiser(source, half, candidates, work, options, goal, request).choose()
+    choice = _Quantiser(source, half, candidates, options, goal, request).choose()
     result = _written(half, choice.calibration, choice.trial.chosen, options)
     infer_shapes(result)
     details = QuantizationRecord(
@@ -102,7 +102,6 @@ class _Quantiser:
     #: The same graph in FP16.
     half: Model
     candidates: Candidates
-    work: Mapping[str, Work]
     options: PrecisionOptions
     goal: Goal
     request: Request
@@ -136,7 +135,7 @@ class _Quantiser:
 
         def sensitivity() -> dict[str, float]:
             def produce(_: Path) -> _Errors:
-                total = sum(one.multiplications for one in self.work.values())
+                total = sum(one.multiplications for one in measure_work(self.source, goal.batches[0], 1).values())
                 return _Errors(by_site=measure_sensitivity(self.source, calibration, goal, total))
 
             stored = key | {"criteria": goal.criteria}

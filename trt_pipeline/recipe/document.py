@@ -119,6 +119,20 @@ def parse_document(text: str, label: str) -> Document:
     return document
 
 
+def dump_document(data: Any) -> str:
+    """YAML that `parse_document` reads back as `data`."""
+
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
+
+    def text(dumper: yaml.SafeDumper, value: str) -> yaml.ScalarNode:
+        return dumper.represent_scalar("tag:yaml.org,2002:str", value, None if _scalar(value) == value else '"')
+
+    Dumper.add_representer(str, text)
+    return yaml.dump(data, Dumper=Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+
+
 def _require_shallow(text: str, label: str) -> None:
     """PyYAML's composer recurses, so depth is measured on the event stream first."""
     depth = 0

@@ -17,6 +17,7 @@ from trt_pipeline.recipe.check import CheckOptions
 from trt_pipeline.recipe.class_names import ClassNames
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.recipe.profiles import BatchRange
+from trt_pipeline.recipe.tune import TuneOptions
 from trt_pipeline.schema import OneOrMore, Options
 from trt_pipeline.shapes import POINTS, ShapeRange
 from trt_pipeline.surgery.registry import PASS_NAMES, Step, find_pass
@@ -77,6 +78,19 @@ class Recipe(Options):
     """How TensorRT builds the engine."""
     bench: BenchOptions = BenchOptions()
     """How the engine is timed."""
+    tune: TuneOptions = TuneOptions()
+    """What `tune` tries. `run` ignores it."""
+
+    def as_written(self) -> dict[str, Any]:
+        """The keys that were set, with absolute paths, so that it means the same wherever it is saved."""
+        written = self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        written["source"] = self.source.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        if self.surgery:
+            written["surgery"] = [
+                {step.name: step.options.model_dump(mode="json", by_alias=True, exclude_unset=True)}
+                for step in self.surgery
+            ]
+        return {"name": self.bundle_name} | written
 
     @property
     def bundle_name(self) -> str:

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, JsonValue
 
 from trt_pipeline.errors import InputError, quoted, suggest
 from trt_pipeline.recipe.document import Document, parse_document
 from trt_pipeline.urls import redact_values
+
+#: Recipe keys as `--set` takes them, with their values.
+Changes = Annotated[dict[str, JsonValue], BeforeValidator(lambda value: {} if value is None else value)]
+
+
+def as_overrides(changes: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in changes.items()]
 
 
 def apply_override(document: Document, assignment: str) -> None:

@@ -19,6 +19,7 @@ from trt_pipeline.report import accuracy, speed, work
 from trt_pipeline.report.charts import Bar, bar_chart
 from trt_pipeline.report.html import render
 from trt_pipeline.report.pictures import embed, sample_pictures
+from trt_pipeline.report.tuning import tuning_chart
 from trt_pipeline.tasks.outputs import find_measure
 from trt_pipeline.tasks.summary import headline_metrics, worst_cases
 from trt_pipeline.text import format_bytes, format_number
@@ -44,6 +45,7 @@ def render_report(bundle: Bundle) -> str:
         accuracy=accuracy,
         worst_cases=worst_cases,
         speed=speed,
+        tuning_chart=tuning_chart,
         work=work,
         breakdowns=work.breakdowns(manifest),
         kernel_charts=_kernel_charts,

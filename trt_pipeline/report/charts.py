@@ -87,6 +87,20 @@ def line_chart(
     return _figure(title, [line.name for line in series], parts, size)
 
 
+def scatter_chart(title: str, series: Sequence[Series], x_label: str) -> Markup:
+    """A figure with a logarithmic height, or nothing if there are no points."""
+    if not (points := [point for group in series for point in group.points]):
+        return Markup()
+    size = width, height = 1040, 300
+    levels = [point.y for point in points if math.isfinite(point.y)]
+    y = _Scale(_decades(levels), height - _BOTTOM, _TOP, log=True)
+    x = _Scale(_round_ticks([point.x for point in points]), _LEFT + 10, width - _RIGHT)
+    parts = _axes(x, {tick: format_number(tick) for tick in x.ticks}, x_label, y, size, lowest_is_zero=0 in levels)
+    for colour, group in enumerate(series):
+        parts += [_line(Series(group.name, [point]), colour, x, y) for point in group.points]
+    return _figure(title, [group.name for group in series], parts, size)
+
+
 def bar_chart(title: str, bars: Sequence[Bar], groups: Sequence[str], x_label: str) -> Markup:
     """A figure as wide as the page, with bars numbered from 1."""
     size = width, height = 1040, 210

@@ -1,0 +1,1 @@
+"""Searching for the fastest engine that is still right."""

@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.builder import MIN_OPSET, Builder
 from trt_pipeline.graph.extract import extract
 from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.inference import forget_shapes, infer_shapes
 from trt_pipeline.graph.io import save_model
 from trt_pipeline.graph.model import Model, all_nodes
+from trt_pipeline.graph.opset import raise_opset
 from trt_pipeline.oracle.divergence import (
     Compute,
     Origin,
@@ -25,6 +27,7 @@ from trt_pipeline.oracle.divergence import (
     inner_error,
     magnitude,
     nearest_sources,
+    tensor_error,
 )
 from trt_pipeline.oracle.files import save_tensors
 from trt_pipeline.oracle.rounding import is_narrow
@@ -39,6 +42,8 @@ FOLDER = "fault"
 _LONGEST_SHAPE = 8
 #: Enough for a chart. Comparing every tensor would take several times as long as the runs themselves.
 _MOST_POINTS = 48
+#: About this many elements of each stand for it in that chart.
+_MOST_ELEMENTS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,24 @@ def error_along_graph(reference: Model, candidate: Model, feeds: Tensors, thread
         if name in shared and (is_narrow(tensors[name]) or tensors[name].dtype == np.float32)
     ]
     spaced = {names[index] for index in np.linspace(0, len(names) - 1, min(len(names), _MOST_POINTS), dtype=int)}
-    return compare_tensors(reference, feeds, spaced, compute_by_oracle(candidate, feeds, threads), threads)
+    if not spaced:
+        return []
+    expected, actual = (_thinned(model, spaced, feeds, threads) for model in (reference, candidate))
+    producers = computed_tensors(reference).items()
+    return [tensor_error(name, node, expected[name], actual[name]) for name, node in producers if name in spaced]
+
+
+def _thinned(model: Model, names: Collection[str], feeds: Tensors, threads: int | None) -> Tensors:
+    """Evenly spaced elements of each tensor, so that one run can hold them all. It adds nodes to `model`."""
+    raise_opset(model, MIN_OPSET)
+    g, tensors, picked = Builder(model, "thinned"), model.tensors(), {}
+    for name in sorted(names):
+        flat = g.reshape(g.wrap(tensors[name]), [-1])
+        size = g.size(flat, 0)
+        step = size / (2 * _MOST_ELEMENTS) * 2 + 1  # odd, so as not to keep in step with a power of two of channels
+        picked[name] = g.op("Slice", flat, g.ints([0]), size, g.ints([0]), step).tensor.name
+    found = Session(model, list(picked.values()), threads=threads, literal=True).run(feeds)
+    return {name: found[short] for name, short in picked.items()}
 
 
 @dataclass(frozen=True)

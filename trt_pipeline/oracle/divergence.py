@@ -79,12 +79,14 @@ def compare_tensors(
     errors = []
     for group in _groups(reference, list(producers), feeds):
         expected, actual = compute_by_oracle(reference, feeds, threads)(group), compute(group)
-        for name in group:
-            error, node = inner_error(expected[name], actual[name]), producers[name]
-            relative = error if math.isfinite(error) else None
-            errors.append(TensorError(tensor=name, node=node.name, op=node.op, relative=relative))
+        errors += [tensor_error(name, producers[name], expected[name], actual[name]) for name in group]
         del expected, actual
     return errors
+
+
+def tensor_error(name: str, node: gs.Node, expected: Array, actual: Array) -> TensorError:
+    error = inner_error(expected, actual)
+    return TensorError(tensor=name, node=node.name, op=node.op, relative=error if math.isfinite(error) else None)
 
 
 def inner_error(expected: Array, actual: Array) -> float:

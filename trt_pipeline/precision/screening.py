@@ -62,12 +62,16 @@ def _without_runs(batches: Iterable[Tensors]) -> Iterator[Tensors]:
 
 
 def _mixes_samples(meter: RangeMeter, screening: Screening, data: Collection[str]) -> bool:
-    """Whether a batch has other ranges than its parts. If not, corners that differ only in their batch are alike."""
+    """Whether a batch may have other ranges than its parts. If not, its size makes no corner differ from another."""
     corners = [corner for corner in screening.corners if corner.is_batch(screening.samples)]
     pairs = [(a, b) for a in corners for b in corners if a.sample_shapes == b.sample_shapes and a.slots < b.slots]
     if not pairs:
         return False
     part, whole = min(pairs, key=lambda pair: pair[1].elements)
+    # With few samples, to measure each at every corner is less work than to find out.
+    left = (max(screening.samples.given - corner.slots, 0) * corner.elements / corner.slots for corner in corners)
+    if sum(left) <= 2 * whole.elements:
+        return True
     feeds = whole.feeds(screening.samples)
 
     def rows(start: int) -> Tensors:

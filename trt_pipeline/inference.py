@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -16,23 +15,18 @@ from trt_pipeline.bundle.compatibility import require_runnable
 from trt_pipeline.bundle.reader import Bundle, open_bundle
 from trt_pipeline.bundle.usage import FINAL_GRAPH, bundle_inputs, bundle_profiles, bundle_tasks, require_checked
 from trt_pipeline.check.run import adapt
-from trt_pipeline.errors import HostError, InputError
+from trt_pipeline.errors import HostError
 from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.inputs.arguments import open_arguments
-from trt_pipeline.inputs.image.files import read_image
-from trt_pipeline.inputs.kind import ModelInputs
-from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.inputs.source import Sample
 from trt_pipeline.inputs.text.files import given_sentences
 from trt_pipeline.oracle.session import Session
-from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.records.precision import TIMING_ONLY
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.storage import replacing
 from trt_pipeline.tasks.answers import Answer, ClassNames
-from trt_pipeline.tasks.drawing import draw
 from trt_pipeline.tasks.rows import rows_of
+from trt_pipeline.tasks.saving import Drawings
 
 _log = logging.getLogger(__name__)
 
@@ -46,12 +40,12 @@ class Result:
     #: By the name of their task.
     answers: Mapping[str, Answer]
     names: ClassNames
-    picture: Path | None = None
+    #: What was written for it.
+    files: Sequence[Path] = ()
 
     @property
     def title(self) -> str:
-        text = " / ".join(filter(None, [self.sample.text, self.sample.pair]))
-        return text or (self.sample.id if self.sample.path else f"{self.file}, {self.sample.id}")
+        return self.sample.title if self.sample.text or self.sample.path else f"{self.file}, {self.sample.id}"
 
     def lines(self) -> list[str]:
         lines = [line for answer in self.answers.values() for line in answer.lines(self.names)]
@@ -60,8 +54,10 @@ class Result:
         return lines
 
     def to_json(self) -> dict[str, JsonValue]:
-        about = {"file": self.file, "text": self.sample.text, "text_pair": self.sample.pair, "picture": self.picture}
+        about = {"file": self.file, "text": self.sample.text, "text_pair": self.sample.pair}
         found: dict[str, JsonValue] = {key: str(value) for key, value in about.items() if value}
+        if self.files:
+            found["files"] = [str(path) for path in self.files]
         if whole := self.sample.truncated_from:
             found["truncated"] = {"tokens": whole, "read": len(self.sample.tokens or ())}
         others: dict[str, JsonValue] = {}
@@ -109,7 +105,7 @@ def results(
         _log.warning("%s", TIMING_ONLY)
     takes, tasks, names = bundle_inputs(opened), bundle_tasks(opened), opened.manifest.class_names or []
     sets = open_arguments(takes, [inputs] if isinstance(inputs, str | Path) else list(inputs), sentences)
-    pictures = _picture_paths([samples for _, samples in sets], Path(output).expanduser()) if output else {}
+    drawings = Drawings.plan([one for _, one in sets], tasks, Path(output).expanduser()) if output else None
     done, total, profiles = 0, sum(len(samples) for _, samples in sets), bundle_profiles(opened)
     with _model(opened, cpu) as run:
         for file, samples in sets:
@@ -120,8 +116,8 @@ def results(
                     batch.samples, rows_of(batch.feeds, run(batch.feeds), opened.batch_axes), strict=False
                 ):
                     answers = {task.name: row.answer(task, sample) for task in tasks}
-                    result = Result(sample.path or file, sample, answers, names)
-                    yield _drawn(result, pictures[sample.path], takes) if sample.path in pictures else result
+                    files = drawings.write(sample, answers, names, takes.options.pixel_range) if drawings else ()
+                    yield Result(sample.path or file, sample, answers, names, files)
 
 
 @contextmanager
@@ -147,41 +143,3 @@ def _why_not_the_engine(bundle: Bundle, cpu: bool) -> str:
     except HostError as error:
         return str(error)
     return ""
-
-
-def _picture_paths(sets: Sequence[SampleSet], folder: Path) -> dict[Path | None, Path]:
-    """Named after the photos, and in the place of nothing but an earlier drawing."""
-    photos = [path for samples in sets for number in range(len(samples)) if (path := samples.sample(number).path)]
-    if not photos:
-        raise InputError("only photos can be drawn on. Leave out -o, and use --json to save the results.")
-    if folder.resolve() in {photo.resolve().parent for photo in photos}:
-        raise InputError(f"{folder} holds the photos, which drawing would overwrite. Choose another folder.")
-    paths: dict[Path | None, Path] = {}
-    free_stems: dict[str, Iterator[str]] = {}
-    taken: set[str] = set()
-    for photo in dict.fromkeys(photos):
-        stems = free_stems.setdefault(photo.stem, _numbered(photo.stem))
-        stem = next(stem for stem in stems if stem.casefold() not in taken)
-        taken.add(stem.casefold())
-        suffix = photo.suffix if photo.suffix.lower() in (".jpg", ".jpeg") else ".png"
-        paths[photo] = folder / f"{stem}{suffix}"
-    require_replaceable(paths.values())
-    return paths
-
-
-def _numbered(stem: str) -> Iterator[str]:
-    yield stem
-    yield from (f"{stem}~{number}" for number in itertools.count(2))
-
-
-def _drawn(result: Result, path: Path, takes: ModelInputs) -> Result:
-    assert result.sample.path
-    if not any(answer.caption(result.names) for answer in result.answers.values()):
-        raise InputError("this model's outputs are plain tensors, which cannot be drawn. Leave out -o, and use --json.")
-    picture = read_image(result.sample.path, takes.options.pixel_range)
-    for answer in result.answers.values():
-        picture = draw(picture, answer, result.names)
-    with replacing(path) as scratch:
-        picture.save(scratch, quality=90)
-    record_written([path])
-    return replace(result, picture=path)

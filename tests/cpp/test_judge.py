@@ -10,8 +10,9 @@ from tests.bundle.editing import editing
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.oracle.nms import pairwise_iou
 from trt_pipeline.records.comparison import Criteria, DetectionOutputs, DetectionTolerance, OutputKind, Tolerance
+from trt_pipeline.tasks.context import is_context
 from trt_pipeline.tasks.outputs import compare_outputs
-from trt_pipeline.tasks.padding import is_mask, mask_name
+from trt_pipeline.tasks.padding import mask_name
 
 CANDIDATES = "<nms candidates>"
 pytestmark = pytest.mark.slow
@@ -36,7 +37,7 @@ def store(bundle, outputs, criteria):
                 np.save(bundle / file, tensors[name])
                 manifest["files"][file] = hashlib.sha256((bundle / file).read_bytes()).hexdigest()
             case = {"name": "", "profile": 0, "inputs": inputs, "candidates": files.pop(CANDIDATES, None)}
-            case["context"] = {name: files.pop(name) for name in tensors if is_mask(name)}
+            case["context"] = {name: files.pop(name) for name in tensors if is_context(name)}
             manifest["golden"].append(case | {"outputs": files})
 
 

@@ -58,7 +58,7 @@ def test_a_model_is_timed_with_and_without_optimize(pretend_gpu, bundle):
 
 def test_every_recipe_and_setting_is_valid(tmp_path):
     recipes = [step.command for step in gpu_report.plan_steps(tmp_path, tmp_path, tmp_path) if step.bundle]
-    assert len(recipes) == 9 + 2 * len(gpu_report.TARGETS)
+    assert len(recipes) == 11 + 2 * len(gpu_report.TARGETS)
     for command in recipes:
         settings = [command[index + 1] for index, word in enumerate(command) if word == "--set"]
         assert load_recipe(command[command.index("run") + 1], settings).bench.min_rounds == 5

@@ -5,14 +5,14 @@ from trt_pipeline.records.comparison import Criteria
 from trt_pipeline.records.signature import InputMeaning, OutputMeaning, Signature
 from trt_pipeline.signature.outputs.evidence import Observed
 from trt_pipeline.signature.outputs.reading import read_outputs
-from trt_pipeline.tasks.padding import is_mask
+from trt_pipeline.tasks.context import is_context
 
 
 def signature_of(outputs, stated=None, batch_axis=0, **known):
     meanings = {
         name: OutputMeaning(dtype=values.dtype.name, shape=(-1, *values.shape[1:]), batch_axis=batch_axis)
         for name, values in outputs.items()
-        if not is_mask(name)
+        if not is_context(name)
     }
     images = {"x": (len(next(iter(outputs.values()))), 3, 64, 64)}
     image = InputMeaning(dtype="float32", shape=(-1, 3, 64, 64), batch_axis=0)

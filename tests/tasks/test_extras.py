@@ -81,7 +81,7 @@ def test_it_is_drawn(kind, point):
 )
 def test_it_is_scored_apart_from_the_boxes(kind, metric, right, wrong):
     def scores(label):
-        scorer = task_for(kind).scorer()
+        scorer = task_for(kind).scorer([])
         box = {"bbox": [40, 30, 80, 40], "area": 3200, "iscrowd": 0, "category_id": 0}
         scorer.add(Truth(objects=[box | label]), answer(kind))
         return scorer.metrics(), scorer.notes()

@@ -75,7 +75,7 @@ def _signature(manifest: Manifest, file: Callable[[str], Path]) -> Signature:
         model,
         [outputs for _, outputs in cases],
         [{name: values.shape for name, values in feeds.items()} for feeds, _ in cases],
-        classes=len(manifest.class_names or ()),
+        class_names=manifest.class_names or (),
         labelled=manifest.evaluation is not None,
     )
     signature = read_outputs(observed, {})

@@ -11,7 +11,14 @@ from trt_pipeline.recipe.check import CheckOptions
 from trt_pipeline.records.comparison import Comparison, Criteria, DetectionTolerance, Tolerance
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.tasks.outputs import QUANTISED_DETECTIONS, declared_tasks, excess, task_named, without_counts
+from trt_pipeline.tasks.outputs import (
+    QUANTISED_DETECTIONS,
+    declared_tasks,
+    excess,
+    task_named,
+    tasks_for,
+    without_counts,
+)
 from trt_pipeline.tasks.padding import without_padding
 from trt_pipeline.tasks.tensor import Tensor, is_discrete
 from trt_pipeline.tasks.variation import variation
@@ -54,7 +61,10 @@ def float_criteria(options: CheckOptions, precision: str, signature: Signature) 
     """For the graph that TensorRT is given, and for the engine."""
     require_targets(options, signature)
     defaults = signature.judged_by(Criteria(default=Tolerance(relative=_RELATIVE[precision])))
-    criteria = as_asked(defaults, options, signature)
+    tasks = (task for task in tasks_for(defaults, defaults.kinds) if isinstance(task, Tensor))
+    own = {task.name: task.default_tolerance(_RELATIVE[precision]) for task in tasks}
+    own = {name: limits for name, limits in own.items() if limits != defaults.default}
+    criteria = as_asked(defaults.model_copy(update={"outputs": own}), options, signature)
     detections = criteria.detection_tolerance
     if precision == "bf16" and detections.shift is None:  # it has three bits fewer
         detections = detections.model_copy(update={"shift": 5 * detections.shift_limit})
@@ -126,7 +136,8 @@ def tie_criteria(exact: Criteria, loose: Criteria, moved: Sequence[Comparison]) 
             limits = _scaled(exact.outputs.get(name, exact.default), factor)
             flipped = _TIE_MARGIN * max((1 - item.metrics.get("agreement", 1) for item in own), default=0)
             # In a batch of one, a class that flips is all of them. The limit on the error says which may.
-            update = {"agreement": max(min(limits.agreement, 1 - flipped), 0), "top_class": 0 if factor > 1 else None}
+            top_class = 0 if factor > 1 else limits.top_class
+            update = {"agreement": max(min(limits.agreement, 1 - flipped), 0), "top_class": top_class}
             if shares := [item.metrics["each_class"] for item in own if "each_class" in item.metrics]:
                 # Ties flip a class along its edges, which are most of a small one.
                 usual = task_named(loose, name).limits({"each_class": 1})["each_class"]
@@ -136,7 +147,7 @@ def tie_criteria(exact: Criteria, loose: Criteria, moved: Sequence[Comparison]) 
 
 
 def _scaled(limits: Tolerance, factor: float) -> Tolerance:
-    errors = limits.model_dump(include={"relative", "column", "absolute"}, exclude_none=True)
+    errors = limits.model_dump(include={"relative", "column", "absolute", "tie"}, exclude_none=True)
     shares = limits.model_dump(include={"agreement", "top_class", "each_class"}, exclude_none=True)
     update = {name: value * factor for name, value in errors.items()}
     update |= {name: max(1 - (1 - value) * factor, 0) for name, value in shares.items()}

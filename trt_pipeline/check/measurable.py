@@ -23,6 +23,7 @@ _NEEDS = {
     "top_k": "floating-point values, with more than top_k along the last axis",
     "agreement": "integers, or top_k beside it",
     "top_class": _CLASSES,
+    "tie": "scores whose order is the answer",
     "each_class": f"integers or {_CLASSES}",
 }
 

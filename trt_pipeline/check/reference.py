@@ -24,7 +24,7 @@ from trt_pipeline.inputs.source import spread
 from trt_pipeline.oracle.session import CannotRun
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.profiles import resolve_profiles
-from trt_pipeline.records.comparison import Criteria, Tolerance
+from trt_pipeline.records.comparison import Criteria
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.source import ExportRecord
 from trt_pipeline.records.surgery import PassRecord
@@ -33,8 +33,7 @@ from trt_pipeline.shapes import Profile, Tensors, TensorSpec, format_shape
 from trt_pipeline.signature.outputs.evidence import Observed
 from trt_pipeline.signature.outputs.reading import read_outputs
 from trt_pipeline.surgery.driver import compose_reference
-from trt_pipeline.tasks.outputs import context_names, missing_evidence, tasks_for
-from trt_pipeline.tasks.padding import with_masks
+from trt_pipeline.tasks.outputs import missing_evidence, tasks_for, with_context
 
 #: Beside the corners of the profiles, batches with this many input elements in all count as cheap to run.
 _CHEAP_ELEMENTS = 4 << 20
@@ -90,9 +89,10 @@ class Reference:
             self.load_edited(),
             examples,
             [case.shapes for case in cases],
-            classes=len(self.class_names or ()),
+            class_names=self.class_names or (),
             ranked=[name for name in self.outputs if check.limits_top_class(name)],
             labelled=self.recipe.evaluate is not None,
+            feeds=lambda: cases[0].feeds(self.samples),
         )
         return read_outputs(observed, check.kinds)
 
@@ -202,14 +202,8 @@ class Reference:
 
     def _through_passes(self, model: Model) -> Memo:
         evaluate = compose_reference(self.recipe.surgery, self.edits.passes, Original(model, self.recipe.check.threads))
-        context = context_names(self.edits.signature.judged_by(Criteria(default=Tolerance())))
-
-        def run(feeds: Tensors) -> Tensors:
-            values = evaluate(feeds, self.outputs)
-            wanted = {name: values[name] for name in (*self.outputs, *context) if name in values}
-            return with_masks(feeds, wanted, besides=(*self.edits.signature.grouped_outputs, *context))
-
-        return Memo(run, self.edits.signature.batch_axes)
+        signature = self.edits.signature
+        return Memo(lambda feeds: with_context(signature, feeds, evaluate(feeds, self.outputs)), signature.batch_axes)
 
     def _examples(self, run: Memo) -> list[Tensors]:
         found: list[Tensors] = []

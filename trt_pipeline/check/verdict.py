@@ -6,6 +6,7 @@ from pathlib import Path
 
 from trt_pipeline import progress
 from trt_pipeline.check.criteria import as_asked, surgery_criteria
+from trt_pipeline.check.examples import example_answers
 from trt_pipeline.check.memo import Memo
 from trt_pipeline.check.quantised import own_answers, quantised_limits, split
 from trt_pipeline.check.reference import Reference
@@ -57,6 +58,7 @@ def check_final_graph(reference: Reference, final: Model, run: Memo, folder: Pat
         warnings=findings.warnings + ([_ROUNDED_WEIGHTS] if unchecked else []),
         fault=fault,
         errors_along_graph=errors,
+        examples=[] if findings.failure else example_answers(reference, run),
         taps=_follow_taps(reference, final),
     )
     failed, case = findings.failure or (None, None)

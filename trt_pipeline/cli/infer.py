@@ -12,7 +12,9 @@ def infer(
     bundle: Annotated[Path, typer.Argument(metavar="BUNDLE")],
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="FILE...", help="Photos, folders of photos, sentences, files of sentences, or an npz."),
+        typer.Argument(
+            metavar="FILE...", help="Photos, sound files, their folders, sentences, files of sentences, or an npz."
+        ),
     ] = None,
     text: Annotated[
         list[str] | None, typer.Option(metavar="SENTENCE", help="A sentence, even if it looks like a file's name.")
@@ -21,12 +23,15 @@ def infer(
         list[str] | None, typer.Option(metavar="SENTENCE", help="The second text for each --text, or several for one.")
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Draw the results on copies of the photos.")
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="DIR", help="Draw on copies of the photos, and save masks and pictures."
+        ),
     ] = None,
     cpu: Annotated[bool, typer.Option("--cpu", help="Run the final graph on the CPU, even if there is a GPU.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
-    """Try a bundle on photos, sentences or arrays."""
+    """Try a bundle on photos, sound, sentences or arrays."""
     import json
 
     from pydantic_core import to_jsonable_python
@@ -43,5 +48,5 @@ def infer(
         print(json.dumps({"results": to_jsonable_python(listed, inf_nan_mode="null")}))
         return
     for result in found:
-        drawn = f" (drawn in {result.picture})" if result.picture else ""
+        drawn = f" (drawn in {', '.join(map(str, result.files))})" if result.files else ""
         print(printable("\n  ".join([result.title + drawn, *result.lines()])))

@@ -32,7 +32,7 @@ def init(
         typer.Option(
             "--samples",
             metavar="PATH",
-            help="A folder of images, an npz file, or a file of sentences. FP16 needs them.",
+            help="A folder of images or sound files, an npz file, or a file of sentences. FP16 needs them.",
         ),
     ] = None,
     overrides: Annotated[
@@ -43,7 +43,7 @@ def init(
 ) -> None:
     """Write a commented recipe that fits a model."""
     from trt_pipeline.engine.backends import assumed_backend
-    from trt_pipeline.export.naming import named_source
+    from trt_pipeline.export.naming import first_options, named_source
     from trt_pipeline.export.options import SourceOptions
     from trt_pipeline.inputs.registry import names_samples
     from trt_pipeline.pipeline.rehearsal import rehearse
@@ -68,9 +68,10 @@ def init(
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         loaded, files = _load(Path(location)) if local else (None, [])
         _require_free(recipe, [*files, *filter(None, [samples])], force=force)
-        loaded = loaded or _export(kind, location, Path(scratch, "bundle"))
+        keys, why = first_options(kind, location)
+        loaded = loaded or _export(kind, location, keys, Path(scratch, "bundle"))
         recipe.parent.mkdir(parents=True, exist_ok=True)  # the recipe's paths lead through it
-        backend, source = assumed_backend(options.build.backend), Source(kind, location, loaded.metadata)
+        backend, source = assumed_backend(options.build.backend), Source(kind, location, loaded.metadata, keys, why)
         try:
             plan = plan_recipe(loaded, backend, options.samples, own_plugins=bool(options.build.plugins))
             signature = rehearse(parsed(recipe_text(plan, source, recipe, stated)))
@@ -79,6 +80,8 @@ def init(
                 raise
             raise InputError(f"{error}\nTo set a key under samples here, pass --set samples.KEY=VALUE.") from error
     write_text(recipe, recipe_text(replace(plan, signature=signature), source, recipe, stated))
+    if why:
+        print(f"source: {why}")
     for suggestion in plan.suggestions:
         if suggestion.why:
             print(f"{suggestion.name}{'' if suggestion.active else ' (left out)'}: {suggestion.why}")
@@ -123,7 +126,7 @@ def _load(path: Path) -> tuple[Model, list[Path]]:
     return model, list(files)
 
 
-def _export(kind: str, location: str | Path, bundle: Path) -> Model:
+def _export(kind: str, location: str | Path, keys: dict[str, object], bundle: Path) -> Model:
     """Through the pipeline, so that `run` finds the result in the cache."""
     from trt_pipeline.graph.io import load_model
     from trt_pipeline.pipeline.job import graph_path
@@ -131,5 +134,9 @@ def _export(kind: str, location: str | Path, bundle: Path) -> Model:
     from trt_pipeline.recipe.model import Recipe
 
     named = location.absolute() if isinstance(location, Path) else location
-    run(Recipe.model_validate({"source": {kind: named}}), bundle, until="export")
+    run(
+        Recipe.model_validate({"source": {kind: {"model": str(named), **keys} if keys else named}}),
+        bundle,
+        until="export",
+    )
     return load_model(graph_path(bundle, "export"))

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from trt_pipeline.errors import InputError, quoted
+from trt_pipeline.inputs.image.data_yaml import DataYaml, is_data_yaml
 from trt_pipeline.storage import read_text
 
 ADVICE = "List the model's classes in order, one to a line, and name that file with evaluate.classes."
@@ -67,6 +68,8 @@ class Matched:
 
 
 def read_classes(file: Path) -> list[str]:
+    if is_data_yaml(file):
+        return DataYaml.read(file).names
     return [line.strip() for line in read_text(file).splitlines() if line.strip()]
 
 

@@ -9,7 +9,7 @@ from trt_pipeline.inputs.image.conventions import CONVENTIONS
 from trt_pipeline.inputs.image.settings import ImageSettings, image_settings
 from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.source import spread
-from trt_pipeline.records.evaluation import metric_label
+from trt_pipeline.records.metrics import as_share, metric_label
 from trt_pipeline.tasks.scoring import Scorer, drop_interval
 
 #: The FP32 model's score with these inputs, on the samples with these numbers.
@@ -21,10 +21,10 @@ _SCREENED, _CONFIRMED = 16, 96
 _FAR = 0.8
 
 
-def better_convention(inputs: ModelInputs, samples: int, own_score: float, score: Score) -> str:
+def better_convention(inputs: ModelInputs, samples: int, own_share: float | None, score: Score) -> str:
     """What is wrong with the recipe's preprocessing, if another scores far better, and by more than chance."""
     images = [(name, one) for name, one in image_settings(inputs.signature).items() if one.preprocessing]
-    if len(images) != 1 or own_score >= _FAR:
+    if len(images) != 1 or own_share is None or own_share >= _FAR:
         return ""
     others = dict(_alternatives(inputs, *images[0]))
     few, more = spread(samples, _SCREENED), spread(samples, _CONFIRMED)
@@ -35,14 +35,15 @@ def better_convention(inputs: ModelInputs, samples: int, own_score: float, score
     ours, theirs = score(inputs, more), score(others[best], more)
     if _main(ours) >= _FAR * _main(theirs) or drop_interval(theirs, ours, len(more))[0] <= 0:
         return ""
+    own, other = (side.metrics()[side.main] for side in (ours, theirs))
     return (
-        f"the model has {metric_label(ours.main)} {_main(ours):.3g} on {len(more)} photos as the recipe prepares them, "
-        f"and {_main(theirs):.3g} with {best}. Set those keys under samples, or what the model was trained with."
+        f"the model has {metric_label(ours.main)} {own:.3g} on {len(more)} photos as the recipe prepares them, "
+        f"and {other:.3g} with {best}. Set those keys under samples, or what the model was trained with."
     )
 
 
 def _main(scorer: Scorer) -> float:
-    return scorer.metrics()[scorer.main]
+    return as_share(scorer.main, scorer.metrics()[scorer.main]) or 0
 
 
 def _alternatives(inputs: ModelInputs, name: str, image: ImageSettings) -> Iterator[tuple[str, ModelInputs]]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.evaluate.classes import ModelClasses
 from trt_pipeline.evaluate.labels.reader import Labels
-from trt_pipeline.evaluate.labels.registry import reader_for
+from trt_pipeline.evaluate.labels.registry import readers_for
 from trt_pipeline.inputs.image.files import list_images
 from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.registry import FILE_KINDS
@@ -25,10 +25,8 @@ class DataSet:
     labels: Labels
 
 
-def open_data_set(options: EvaluateOptions, inputs: ModelInputs, classes: ModelClasses) -> DataSet:
-    labels = reader_for(options).read(options, classes)
-    key = next(key for key in FILE_KINDS if getattr(options, key, None))
-    samples = SampleSet(inputs, {key: labels.samples})
+def open_data_set(options: EvaluateOptions, inputs: ModelInputs, labels: Labels) -> DataSet:
+    samples = SampleSet(inputs, {options.data[0]: labels.samples})
     samples.require_readable()
     return DataSet(samples, labels)
 
@@ -36,7 +34,7 @@ def open_data_set(options: EvaluateOptions, inputs: ModelInputs, classes: ModelC
 def hash_data_set(options: EvaluateOptions) -> dict[str, str]:
     """One hash for each key that names data, so that the manifest does not grow with the data."""
     hashes = {}
-    for key in ("images", "labels", "text", "classes"):
+    for key in (*FILE_KINDS, "labels", "classes"):
         if path := getattr(options, key):
             try:
                 hashes[f"evaluate/{key}"] = _hash(_files(options, key, path), path)
@@ -51,11 +49,13 @@ def hash_data_set(options: EvaluateOptions) -> dict[str, str]:
 def _files(options: EvaluateOptions, key: str, path: Path) -> Sequence[Path]:
     if key == "images":
         return list_images(path, complete=True)
-    return reader_for(options).files(path) if key == "labels" else [path]
+    if key in FILE_KINDS:
+        return FILE_KINDS[key].files(path)
+    return readers_for(options)[0].files(path) if key == "labels" else [path]
 
 
 def _hash(files: Iterable[Path], root: Path) -> str:
     digest = hashlib.sha256()
     for file in files:
-        digest.update(ascii((file.relative_to(root).as_posix(), sha256_file(file))).encode())
+        digest.update(ascii((Path(os.path.relpath(file, root)).as_posix(), sha256_file(file))).encode())
     return digest.hexdigest()

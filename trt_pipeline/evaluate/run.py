@@ -13,13 +13,15 @@ from trt_pipeline.evaluate.classes import model_classes
 from trt_pipeline.evaluate.conventions import better_convention
 from trt_pipeline.evaluate.data_set import DataSet, open_data_set
 from trt_pipeline.evaluate.labels.reader import Labels
+from trt_pipeline.evaluate.labels.registry import reader_and_tasks
 from trt_pipeline.evaluate.order import Confusion
 from trt_pipeline.inputs.image.files import read_image
 from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.inputs.source import Sample
 from trt_pipeline.recipe.evaluate import EvaluateOptions
-from trt_pipeline.records.evaluation import ChangedSample, ClassScore, Evaluation, metric_label
+from trt_pipeline.records.evaluation import ChangedSample, ClassScore, Evaluation
+from trt_pipeline.records.metrics import as_share, drop, metric_label
 from trt_pipeline.shapes import Profile, Tensors
 from trt_pipeline.tasks.answers import Answer, class_name
 from trt_pipeline.tasks.drawing import draw
@@ -58,16 +60,17 @@ class Evaluator:
         tasks: Sequence[Task],
         class_names: Sequence[str] | None,
     ) -> Evaluator:
-        scorable = [task for task in tasks if task.scorer()]
+        scorable = [task for task in tasks if task.scorer([])]
         if not scorable:
             kinds = ", ".join(f'"{task.name}" is of kind {task.kind}' for task in tasks)
             raise InputError(
                 f"no output can be scored on labels: {kinds}. A detector needs the nms or top_detections pass. "
-                "Name a classifier's output under check.kinds."
+                "Name the kind of another output under check.kinds, such as classes or label_map."
             )
+        reader, scorable = reader_and_tasks(options, scorable)
         task = max(scorable, key=lambda task: task.class_count == len(class_names or ()))
         classes = model_classes(task.class_count, class_names, options.classes)
-        data = open_data_set(options, inputs, classes)
+        data = open_data_set(options, inputs, reader.read(options, classes))
         if unfed := data.samples.seeded:
             raise InputError(f"the labelled data has nothing for the input {quoted(unfed)}.")
         own = data.labels.names
@@ -75,7 +78,7 @@ class Evaluator:
         return cls(options, profiles, task, data, names)
 
     def scorer(self) -> Scorer:
-        scorer = self.task.scorer()
+        scorer = self.task.scorer(self.names)
         assert scorer
         return scorer
 
@@ -120,7 +123,7 @@ def evaluate(evaluator: Evaluator, reference: Model, final: Model, folder: Path)
     misfed = better_convention(
         evaluator.data.samples.inputs,
         count,
-        scores[0][main],
+        as_share(main, scores[0][main]),
         lambda inputs, numbers: evaluator.fed_as(inputs, numbers).score(reference),
     )
     warnings = [
@@ -137,7 +140,7 @@ def evaluate(evaluator: Evaluator, reference: Model, final: Model, folder: Path)
         samples=count,
         reference=scores[0],
         final=scores[1],
-        drop=scores[0][main] - scores[1][main],
+        drop=drop(main, scores[0][main], scores[1][main]),
         drop_interval=drop_interval(before, after, count),
         max_drop=evaluator.options.max_drop,
         worst_classes=_worst_classes(before.by_class(), after.by_class(), evaluator.names),
@@ -171,23 +174,27 @@ def _low_score(metric: str, value: float, samples: int) -> list[str]:
         f"the FP32 model itself has {metric_label(metric)} {value:.3g} on these labels. Check that they are in the "
         "model's order of classes (evaluate.classes), and the preprocessing under samples."
     )
-    if value == 0 and samples >= _ENOUGH_TO_SCORE:
+    share = as_share(metric, value)
+    # A line of Chinese is one word, so a good model may still get every word wrong.
+    if share == 0 and samples >= _ENOUGH_TO_SCORE and metric != "wer":
         raise InputError(problem)
-    return [problem] if value < _SUSPECT else []
+    return [problem] if share is not None and share < _SUSPECT else []
 
 
 def _worst_classes(before: dict[int, float], after: dict[int, float], names: Sequence[str]) -> list[ClassScore]:
-    losers = sorted((index for index in before if after[index] < before[index]), key=lambda i: after[i] - before[i])
+    losers = sorted(
+        (index for index in before if after.get(index, 1) < before[index]), key=lambda i: after[i] - before[i]
+    )
     return [ClassScore(name=class_name(i, names), reference=before[i], final=after[i]) for i in losers[:_MOST_CLASSES]]
 
 
 def _show(sample: Sample, answers: Sequence[Answer], evaluator: Evaluator, folder: Path, stem: str) -> ChangedSample:
     pictures, names = [], evaluator.names
-    if sample.path:
+    if sample.path and sample.placement:
         pictures = [f"{stem}-reference.jpg", f"{stem}-final.jpg"]
         photo = read_image(sample.path, evaluator.data.samples.inputs.options.pixel_range)
         (folder / stem).parent.mkdir(exist_ok=True)
         for name, answer in zip(pictures, answers, strict=True):
             draw(photo, answer, names, _PICTURE_SIDE).save(folder / name, quality=80)
     reference, final = (answer.caption(names) for answer in answers)
-    return ChangedSample(sample=sample.text or sample.id, reference=reference, final=final, pictures=pictures)
+    return ChangedSample(sample=sample.title, reference=reference, final=final, pictures=pictures)

@@ -10,11 +10,20 @@ from typing import Any
 
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.export.image_configs import compared, from_processor, from_timm
+from trt_pipeline.export.speech_configs import ctc_vocabulary, from_extractor
 from trt_pipeline.graph.class_names import class_names
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.image.options import ModelImageOptions
-from trt_pipeline.inputs.metadata import IMAGES_KEY, TEXT_KEY, TOKENIZER_KEY, TextConfig, set_image_config
+from trt_pipeline.inputs.metadata import (
+    AUDIO_KEY,
+    IMAGES_KEY,
+    TEXT_KEY,
+    TOKENIZER_KEY,
+    VOCABULARY_KEY,
+    TextConfig,
+    set_image_config,
+)
 from trt_pipeline.oracle.files import read_npz
 from trt_pipeline.shapes import TensorSpec
 
@@ -24,14 +33,16 @@ PATTERNS = (
     "processor_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
+    "vocab.json",
     "modules.json",
     "sentence_bert_config.json",
     "*Pooling/config.json",
 )
 #: What transformers can make a `tokenizer.json` from.
-VOCABULARIES = ("vocab.txt", "vocab.json", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json")
+VOCABULARIES = ("vocab.txt", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json")
 #: transformers writes a huge number where there is no limit.
 _LONGEST = 1 << 24
+_SOUNDS = ("input_values", "input_features")
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,7 @@ def beside(model: Path) -> Companions:
 
 
 def depends_on_them(model: Model) -> bool:
-    return any(tensor.name in ("pixel_values", "input_ids") for tensor in model.graph.inputs)
+    return any(tensor.name in ("pixel_values", "input_ids", *_SOUNDS) for tensor in model.graph.inputs)
 
 
 def annotate(model: Model, companions: Companions) -> None:
@@ -73,6 +84,9 @@ def annotate(model: Model, companions: Companions) -> None:
     readers: dict[str, Callable[[], str | None]] = {}
     if image := find(inputs, "pixel_values", lambda spec: len(spec.shape) == 4 and "float" in spec.dtype):
         readers[IMAGES_KEY] = lambda: _images(companions, 1 if image.shape[-3:-2] == (1,) else 3)
+    if companions.files and any(spec.name in _SOUNDS for spec in inputs):
+        readers[AUDIO_KEY] = lambda: _audio(companions)
+        readers[VOCABULARY_KEY] = lambda: _vocabulary(companions)
     # Whether these inputs take that tokenizer's tokens is for the signature to say.
     if companions.files and any(len(spec.shape) == 2 and "int" in spec.dtype for spec in inputs):
         if "tokenizer.json" in companions.files:
@@ -105,6 +119,18 @@ def _images(companions: Companions, channels: int) -> str | None:
         return None
     found = from_processor(config, channels, companions.read("config.json").get("model_type", ""))
     return _checked(found, companions.folders[0]).model_dump_json()
+
+
+def _audio(companions: Companions) -> str | None:
+    config = companions.read("preprocessor_config.json") or companions.read("processor_config.json").get(
+        "feature_extractor", {}
+    )
+    return from_extractor(config).model_dump_json() if "sampling_rate" in config else None
+
+
+def _vocabulary(companions: Companions) -> str | None:
+    found = ctc_vocabulary(*map(companions.read, ("vocab.json", "tokenizer_config.json", "config.json")))
+    return found.model_dump_json() if found else None
 
 
 def _checked(config: ModelImageOptions, folder: Path) -> ModelImageOptions:

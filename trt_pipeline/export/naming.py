@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.export import hub
 from trt_pipeline.export.locations import HubFile, parse_location
 from trt_pipeline.urls import is_url
 
+_CONFIG = "config.json"
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 #: An architecture, which has a digit or an underscore, and perhaps the tag of its weights.
 _TIMM_NAME = re.compile(r"[a-z]+[0-9_][a-z0-9_]*(\.\w+)?")
@@ -30,7 +32,7 @@ def named_source(text: str) -> tuple[str, str | Path]:
             raise InputError(f"{text}: {error}.") from error
     if is_url(text):
         raise InputError(f"{text} is a URL. Download the model, or write a recipe with source.onnx and source.sha256.")
-    if (path / "config.json").is_file():
+    if (path / _CONFIG).is_file():
         return "huggingface", path
     if path.exists() or path.suffix.lower() in _FILE_ENDINGS:
         return "onnx", path
@@ -44,9 +46,22 @@ def named_source(text: str) -> tuple[str, str | Path]:
     )
 
 
+def first_options(kind: str, location: str | Path) -> tuple[dict[str, object], str]:
+    """The keys that a first recipe sets under its source, and why."""
+    config = _config(location, refresh=False) if kind == "huggingface" else {}
+    if config.get("is_encoder_decoder") and "num_mel_bins" in config:
+        return {"encoder_only": True}, "This exports only the encoder. Give its output to the model's own decoder."
+    return {}, ""
+
+
 def _library(repo: str) -> str:
+    return "timm" if "pretrained_cfg" in _config(repo, refresh=True) else "huggingface"
+
+
+def _config(model: str | Path, *, refresh: bool) -> dict[str, Any]:
     try:
-        config = json.loads(hub.fetch(HubFile(repo, "config.json"), refresh=True).read_bytes())
+        file = model / _CONFIG if isinstance(model, Path) else hub.fetch(HubFile(model, _CONFIG), refresh=refresh)
+        config = json.loads(file.read_bytes())
     except (InputError, ValueError) as error:
-        raise InputError(f"there is no file {repo}, and no model of that name could be read: {error}") from error
-    return "timm" if isinstance(config, dict) and "pretrained_cfg" in config else "huggingface"
+        raise InputError(f"there is no file {model}, and no model of that name could be read: {error}") from error
+    return config if isinstance(config, dict) else {}

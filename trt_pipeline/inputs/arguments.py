@@ -32,7 +32,7 @@ def open_arguments(
     """Each set with the file that holds it. They run in the order given, unless they feed different inputs."""
     given = [_read(inputs, argument) for argument in arguments] + [_Argument("text", [one]) for one in sentences]
     if not given:
-        raise InputError("there is nothing to run. Name photos, a folder, a file of sentences or an npz.")
+        raise InputError("there is nothing to run. Name photos, sound files, a folder, a file of sentences or an npz.")
     arrays = [one.file for one in given if one.key == "npz" and one.file]
     kinds = {one.key for one in given} - {"npz"}
     if len(kinds) > 1 or (kinds and any(_feeds_only_some(inputs, path) for path in arrays)):

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.inputs.image.files import list_images
 from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.source import spread
+from trt_pipeline.inputs.registry import FILE_KINDS, named_files
+from trt_pipeline.inputs.source import file_samples, spread
 from trt_pipeline.inputs.text.source import tokenizer_file
 from trt_pipeline.storage import sha256_file
 from trt_pipeline.text import printable
@@ -17,21 +17,20 @@ from trt_pipeline.text import printable
 
 def hash_samples(options: SampleOptions) -> dict[str, str]:
     """The SHA-256 of each file that is used, by a label that does not depend on where the recipe is."""
-    named = (options.npz, options.text, options.tokenizer and tokenizer_file(options.tokenizer))
-    files = {f"samples/{path.name}": path for path in named if path}
-    hashes = {}
-    if folder := options.images:
-        found = list_images(folder)
-        hashes["samples/count"] = str(len(found))
-        # Beside text, the number of sentences decides which images are used.
-        used = found if options.text else [found[index] for index in spread(len(found), options.limit)]
-        files |= {f"samples/{path.relative_to(folder).as_posix()}": path for path in used}
+    others = (options.npz, options.tokenizer and tokenizer_file(options.tokenizer))
+    files, hashes, named = {f"samples/{path.name}": path for path in others if path}, {}, named_files(options)
+    for key, place in named.items():
+        if (found := FILE_KINDS[key].files(place)) != [place]:
+            hashes["samples/count"] = str(len(found))
+        # Beside other files, their number decides which of these are used.
+        used = found if len(named) > 1 else [found[index] for index in spread(len(found), options.limit)]
+        files |= {f"samples/{sample.id}": path for sample, path in zip(file_samples(used, place), used, strict=True)}
     return hashes | _hash_files(files)
 
 
-def hash_every_image(options: SampleOptions) -> str:
-    """One digest for the images, if `limit` leaves some out of `hash_samples`. FP16's ranges come from those too."""
-    found = list_images(options.images) if options.images else []
+def hash_every_file(options: SampleOptions) -> str:
+    """One digest, if `limit` leaves files out of `hash_samples`. FP16's ranges and whole clips come from those too."""
+    found = [path for key, place in named_files(options).items() for path in FILE_KINDS[key].files(place)]
     digests = _hash_files({str(path): path for path in found}) if len(found) > options.limit else {}
     return hashlib.sha256("".join(digests.values()).encode()).hexdigest()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.audio.settings import audio_settings
 from trt_pipeline.inputs.image.options import ImageOptions
 from trt_pipeline.inputs.image.settings import image_plans, image_settings
 from trt_pipeline.inputs.options import SampleOptions
@@ -28,6 +29,8 @@ def _idle(options: SampleOptions, signature: Signature, seeded: Collection[str])
         yield ("noise", "seed"), "every input has samples"
     if not options.text:
         yield ("text_column",), "samples.text names no file"
+    if not audio_settings(signature):
+        yield ("sample_rate", "normalize_audio"), f"none of {described} takes sound"
     if not token_roles(signature):
         yield ("tokenizer", "max_length"), f"none of {described} takes tokens"
     if not image_settings(signature):
@@ -37,7 +40,7 @@ def _idle(options: SampleOptions, signature: Signature, seeded: Collection[str])
     elif plans and not any(plan.in_engine for plan in plans):  # resize_input has taken the keys into the graph
         if all(plan.channel_order == "grey" for plan in plans):
             yield ("channel_order",), "the images are grey"
-        if all(plan.resize != "letterbox" and plan.crop_fraction <= 1 for plan in plans):
+        if all(plan.resize not in ("letterbox", "line") and plan.crop_fraction <= 1 for plan in plans):
             yield ("pad_value",), "the images are not letterboxed"
         if all(plan.resize != "letterbox" for plan in plans):
             yield ("anchor",), "the images are not letterboxed"

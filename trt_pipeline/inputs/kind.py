@@ -50,6 +50,8 @@ class FileKind:
     read: Callable[[Path, SampleOptions, bool], Sequence[Sample]]
     #: Those samples as batches for the inputs of this kind. An `InputError` says why the model takes none.
     open: Callable[[ModelInputs, Sequence[Sample]], Source]
+    #: The files that hold those samples.
+    files: Callable[[Path], Sequence[Path]] = lambda path: [path]
 
 
 @dataclass(frozen=True)

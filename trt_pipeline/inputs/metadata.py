@@ -15,6 +15,10 @@ from trt_pipeline.schema import Record
 
 IMAGES_KEY, TEXT_KEY, TOKENIZER_KEY = "trt_pipeline.images", "trt_pipeline.text", "trt_pipeline.tokenizer"
 
+AUDIO_KEY, VOCABULARY_KEY = "trt_pipeline.audio", "trt_pipeline.vocabulary"
+#: Where PP-OCR's recognisers keep their characters, one to a line.
+_CHARACTERS_KEY = "character"
+
 T = TypeVar("T", bound=BaseModel)
 
 
@@ -33,8 +37,28 @@ class TextConfig(Record):
     """sentence-transformers' modules that are neither the encoder, the pooling nor the norm."""
 
 
+class Vocabulary(Record):
+    """What each class of a CTC model spells."""
+
+    tokens: list[str]
+    blank: int
+
+
+def vocabulary(metadata: Mapping[str, str], classes: int) -> Vocabulary | None:
+    """The model's own, if it has one for this many classes."""
+    if found := stored(metadata, VOCABULARY_KEY, Vocabulary):
+        return found if len(found.tokens) == classes else None
+    characters = metadata.get(_CHARACTERS_KEY, "").rstrip("\n")
+    return paddle_vocabulary(characters.split("\n"), classes) if characters else None
+
+
+def paddle_vocabulary(characters: list[str], classes: int) -> Vocabulary | None:
+    """The blank comes first, and most models have a space last."""
+    return Vocabulary(tokens=["", *characters, " "][:classes], blank=0) if classes - len(characters) in (1, 2) else None
+
+
 def image_config(metadata: Mapping[str, str]) -> ModelImageOptions | None:
-    return _stored(metadata, IMAGES_KEY, ModelImageOptions) or _from_ultralytics(metadata)
+    return stored(metadata, IMAGES_KEY, ModelImageOptions) or _from_ultralytics(metadata) or _from_paddle(metadata)
 
 
 def set_image_config(model: Model, config: ModelImageOptions) -> None:
@@ -45,14 +69,22 @@ def set_image_config(model: Model, config: ModelImageOptions) -> None:
 
 
 def text_config(metadata: Mapping[str, str]) -> TextConfig:
-    return _stored(metadata, TEXT_KEY, TextConfig) or TextConfig()
+    return stored(metadata, TEXT_KEY, TextConfig) or TextConfig()
 
 
-def _stored(metadata: Mapping[str, str], key: str, kind: type[T]) -> T | None:
+def stored(metadata: Mapping[str, str], key: str, kind: type[T]) -> T | None:
     try:
         return kind.model_validate_json(metadata[key]) if key in metadata else None
     except ValidationError as error:
         raise InputError(f'the model\'s metadata "{key}" cannot be read. Export the model again.') from error
+
+
+def _from_paddle(metadata: Mapping[str, str]) -> ModelImageOptions | None:
+    if _CHARACTERS_KEY not in metadata:
+        return None
+    values = {"channel_order": "bgr", "scale": 1 / 255, "mean": [0.5], "std": [0.5]}
+    fit = {"resize": "line", "antialias": False, "pad_normalised": True, "size": (48, 320)}
+    return ModelImageOptions.model_validate({**values, **fit, "origin": "PP-OCR's metadata"})
 
 
 def _from_ultralytics(metadata: Mapping[str, str]) -> ModelImageOptions | None:

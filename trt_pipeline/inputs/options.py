@@ -20,6 +20,8 @@ class StatedKind(Options):
     """It is handed over untouched."""
     image: Literal[True] | Annotated[Literal["nchw", "nhwc"], AnyCase] | None = None
     """It takes images, with this layout if its shape and the graph do not show that."""
+    audio: Literal[True] | None = None
+    """It takes sound."""
     image_size: Annotated[Literal["wh", "hw", "scale"], AnyCase] | None = None
     """It takes the photo's width and height, the reverse, or the factors of its resize."""
     length_of: str | None = None
@@ -44,7 +46,13 @@ def _bare_word(value: Any) -> Any:
 
 class SampleOptions(ImageOptions):
     images: RecipePath | None = None
-    """A folder of images, for every input that takes them."""
+    """A folder of images, for every input that takes them, or Ultralytics' `data.yaml`."""
+    audio: RecipePath | None = None
+    """A folder of WAV, FLAC, MP3 or OGG files."""
+    sample_rate: PositiveInt | None = None
+    """The rate in hertz that the model takes. By default that of its feature extractor."""
+    normalize_audio: bool | None = None
+    """Whether each clip gets a mean of 0 and a variance of 1. By default as the feature extractor says, or `false`."""
     npz: RecipePath | None = None
     """One array for each input, with samples along axis 0. Beside `images` or `text`, it feeds the other inputs."""
     text: RecipePath | None = None
@@ -75,5 +83,5 @@ class SampleOptions(ImageOptions):
         if not isinstance(data, str):
             return data
         if data.strip().lower() != "noise":
-            raise ValueError("should be noise, or a mapping that names the files under images, text or npz")
+            raise ValueError("should be noise, or a mapping that names the files under images, text, audio or npz")
         return {"noise": True}

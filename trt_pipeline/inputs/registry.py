@@ -6,12 +6,13 @@ from pathlib import Path
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.inputs import image_size, lengths
+from trt_pipeline.inputs.audio import kind as audio
 from trt_pipeline.inputs.image import kind as image
 from trt_pipeline.inputs.kind import DerivedKind, FileKind
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.inputs.text import kind as text
 
-FILE_KINDS: dict[str, FileKind] = {kind.key: kind for kind in (image.KIND, text.KIND)}
+FILE_KINDS: dict[str, FileKind] = {kind.key: kind for kind in (audio.KIND, image.KIND, text.KIND)}
 DERIVED_KINDS: dict[str, DerivedKind] = {kind.name: kind for kind in (image_size.KIND, lengths.KIND)}
 
 

@@ -71,12 +71,15 @@ class SampleSet:
         return len(self._chosen)
 
     def batch(self, shapes: Mapping[str, Shape], start: int) -> dict[str, Array]:
+        return self.read(shapes, start).feeds
+
+    def read(self, shapes: Mapping[str, Shape], start: int) -> Batch:
         """Samples from number `start` on, one to a slot, at exactly these shapes."""
         parts = [_read(source, self.numbers(start, source.rows(shapes)), shapes) for source in self.sources]
         if self.seeded and self._model:
             seeded = {name: shapes[name] for name in self.seeded}
             parts.append(Batch([], synthetic_feeds(self._model, seeded, self.inputs.options.seed + start)))
-        return self._joined(parts, shapes).feeds
+        return self._joined(parts, shapes)
 
     def batches(self, profiles: Sequence[Profile]) -> Iterator[Batch]:
         """Every sample once, whole and in order, in batches of up to a profile's optimal size.
@@ -197,6 +200,9 @@ class SampleSet:
         return shapes
 
     def _beyond_profiles(self, number: int, profiles: Sequence[Profile]) -> str:
+        for source in self.sources:
+            if reason := source.why_too_large(number % len(source), profiles):
+                return reason
         limits, remedy = [], ", or cut long text with samples.max_length" if self.sample(number).text else ""
         for profile in profiles:
             shapes = self._shapes([number], profile)

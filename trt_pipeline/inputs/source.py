@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trt_pipeline.records.placement import Placement
 from trt_pipeline.shapes import Array, Profile, Shape
+from trt_pipeline.text import printable
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,16 @@ class Sample:
     pair: str | None = None
     #: Leads back from the outputs' coordinates to the image's.
     placement: Placement | None = None
-    #: Where a text's own tokens lie in its padded row.
+    #: Where a text's own tokens, or a clip's own steps, lie in its padded row.
     tokens: range | None = None
     #: How many tokens a text had before the model's own limit cut it, if it did.
     truncated_from: int | None = None
+    #: For places in a text, the number of the token that each lies in.
+    token_at: Callable[[Sequence[int]], list[int]] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def title(self) -> str:
+        return " / ".join(filter(None, [self.text, self.pair])) or self.id
 
     def beside(self, other: Sample) -> Sample:
         """With what another source knows of the same row."""
@@ -93,6 +101,19 @@ class Source(ABC):
         """How many of these samples, from the first on, can share a batch."""
         return len(indices)
 
+    def why_too_large(self, index: int, profiles: Sequence[Profile]) -> str:
+        """Why a sample fits no profile, if this kind has better words for that than shapes."""
+        return ""
+
+    def size_ranges(self) -> dict[str, tuple[int, int, int]]:
+        """The smallest, usual and largest size that suit these samples, by the names of the axes that they decide."""
+        return {}
+
+    @property
+    def can_pad(self) -> bool:
+        """Whether the model is told of padding, so that samples of unlike sizes can share a batch."""
+        return True
+
     def token_counts(self) -> list[int]:
         """Each sample's length, if samples are sequences that get padded."""
         return []
@@ -104,6 +125,21 @@ class Source(ABC):
     def warnings(self) -> list[str]:
         """How these samples may differ from what the model's own code would make of them."""
         return []
+
+
+def file_samples(paths: Sequence[Path], root: Path) -> list[Sample]:
+    """The files of a data set. An id is the path below `root`, and a label the first folder in that."""
+    folder = root if root.is_dir() else root.parent
+    below = (Path(os.path.relpath(path, folder)) for path in paths)
+    return [
+        Sample(printable(name.as_posix()), printable(name.parts[0]) if name.parts[1:] else None, path)
+        for name, path in zip(below, paths, strict=True)
+    ]
+
+
+def named_samples(paths: Sequence[Path]) -> list[Sample]:
+    """Files that were named on a command line, and go by those names."""
+    return [Sample(printable(str(path)), path=path) for path in paths]
 
 
 def spread(available: int, limit: int) -> list[int]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.nightly.findings import SLACK, Finding, Verdict
-from trt_pipeline.records.evaluation import metric_label
+from trt_pipeline.records.metrics import allowed_drop, drop, metric_label, worst_allowed
 
 
 def metrics_gate(baseline: Manifest, candidate: Manifest, threshold: float) -> Iterator[Finding]:
@@ -23,8 +23,8 @@ def metrics_gate(baseline: Manifest, candidate: Manifest, threshold: float) -> I
             if (new := (new_metrics or {}).get(name)) is None:
                 yield Finding(gate="metrics", subject=subject, verdict="inconclusive", detail="the candidate lacks it")
                 continue
-            verdict: Verdict = "pass" if old - new <= threshold + SLACK else "fail"
-            detail = f"{old:.4f} to {new:.4f} (limit {max(old - threshold, 0):.4f})"
+            verdict: Verdict = "pass" if drop(name, old, new) <= allowed_drop(name, threshold) + SLACK else "fail"
+            detail = f"{old:.4f} to {new:.4f} (limit {worst_allowed(name, old, threshold):.4f})"
             if not same_data:
                 verdict, detail = "inconclusive", f"{old:.4f} to {new:.4f}, on other samples or labels"
             yield Finding(gate="metrics", subject=subject, verdict=verdict, detail=detail, baseline=old, candidate=new)

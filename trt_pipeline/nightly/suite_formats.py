@@ -9,7 +9,7 @@ from trt_pipeline.nightly import gate_formats
 from trt_pipeline.nightly.markup import JunitCase, Outcome, escape_markdown, junit_xml, markdown_table, one_line
 from trt_pipeline.nightly.results import Figures, HistoryEntry, JobResult, JobStatus, SuiteResult
 from trt_pipeline.nightly.trends import SHOWN_RUNS, trend_charts
-from trt_pipeline.records.evaluation import metric_label
+from trt_pipeline.records.metrics import metric_label
 from trt_pipeline.report.html import render
 from trt_pipeline.storage import write_text
 from trt_pipeline.text import counted, format_bytes, format_number

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from trt_pipeline.nightly.results import HistoryEntry
-from trt_pipeline.records.evaluation import metric_label
+from trt_pipeline.records.metrics import metric_label
 from trt_pipeline.report.charts import Point, Series, line_chart
 from trt_pipeline.text import format_number
 

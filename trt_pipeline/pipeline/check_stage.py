@@ -9,6 +9,7 @@ from trt_pipeline.bundle.manifest import StageRecord
 from trt_pipeline.check.memo import Memo
 from trt_pipeline.check.run import runner
 from trt_pipeline.check.verdict import CheckResult, check_final_graph
+from trt_pipeline.inputs.hashes import hash_every_file
 from trt_pipeline.inputs.image.settings import image_plans
 from trt_pipeline.inputs.text.kind import save_tokenizer
 from trt_pipeline.pipeline.graph_stages import Edited
@@ -40,6 +41,7 @@ def check(job: Job, edited: Edited, final: Graph, *, last_try: bool = False) -> 
 
     key = edited.key | {"final": final.files, "inputs": inputs, "precision": job.recipe.precision, "last_try": last_try}
     key["max_drop"] = job.recipe.evaluate and job.recipe.evaluate.max_drop  # it sets a quantised graph's limits
+    key["files"] = hash_every_file(job.recipe.samples)
     result = job.cached("check", key, _Result, produce)
     found = result.record
     record = passed(result, found.check.summary)

@@ -88,7 +88,7 @@ def evaluate_engine(bundle: Bundle) -> Evaluation | str:
     try:
         hashes = hash_data_set(options)
     except InputError:
-        return f"the labelled data is not on this host, at {options.images or options.text}"
+        return f"the labelled data is not on this host, at {options.data[1]}"
     if changed := [key for key, digest in hashes.items() if manifest.inputs.get(key) != digest]:
         return f"{changed[0].replace('/', '.')} has changed since the graph was scored"
     try:

@@ -14,7 +14,7 @@ from trt_pipeline.gpu.driver import EngineFailed, require_driver
 from trt_pipeline.pipeline.job import Done
 from trt_pipeline.recipe.bench import BenchOptions
 from trt_pipeline.records.check import CheckRecord
-from trt_pipeline.records.evaluation import metric_label
+from trt_pipeline.records.metrics import metric_label
 from trt_pipeline.storage import sha256_file
 
 

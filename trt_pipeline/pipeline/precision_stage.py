@@ -12,7 +12,7 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.graph.io import save_model
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.cases import Batches, Case
-from trt_pipeline.inputs.hashes import hash_every_image
+from trt_pipeline.inputs.hashes import hash_every_file
 from trt_pipeline.inputs.registry import names_samples
 from trt_pipeline.inputs.source import spread
 from trt_pipeline.ops import with_tensorrt_hints
@@ -49,7 +49,7 @@ def precision(job: Job, edited: Edited, *, every_case: bool = False) -> Done[Gra
 
     key = (edited.key if runs else {"graph": edited.graph.files}) | {"options": options, "inputs": inputs}
     key |= {"every_case": every_case, "limit": limit_factor(job.recipe), "aim": aim_factor(job.recipe)}
-    key["images"] = narrows and hash_every_image(job.recipe.samples)
+    key["images"] = narrows and hash_every_file(job.recipe.samples)
     result = job.cached("precision", key, PrecisionRecord, produce)
     graph = Graph(graph_path(job.folder, "precision"), result.files, *made)
     record, summary = result.record, _summary(result.record) if runs else "left as it is"

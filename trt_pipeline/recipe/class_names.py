@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationInfo
 
+from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.image.data_yaml import DataYaml, is_data_yaml
 from trt_pipeline.schema import resolve_path
 
 
@@ -20,6 +22,11 @@ def _names(value: Any, info: ValidationInfo) -> Any:
     if not isinstance(value, str | Path):
         return value
     path = resolve_path(Path(value), info)
+    if is_data_yaml(path):
+        try:
+            return DataYaml.read(path).names
+        except InputError as error:
+            raise ValueError(str(error).rstrip(".")) from error
     try:
         names = [line.strip() for line in path.read_text(encoding="utf-8-sig").strip().split("\n")]
     except OSError as error:

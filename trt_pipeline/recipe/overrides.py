@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, JsonValue
 
 from trt_pipeline.errors import InputError, quoted, suggest
+from trt_pipeline.inputs.registry import FILE_KINDS
 from trt_pipeline.recipe.document import Document, parse_document
 from trt_pipeline.urls import redact_values
 
@@ -61,7 +62,7 @@ def _assign(node: Any, parts: list[str], value: Any, key: list[str | int], label
 
 
 def _long_form(shorthand: Any, key: list[str | int], part: str) -> dict[str, Any]:
-    if shorthand == "noise" and key == ["samples"] and part not in ("images", "text", "npz"):
+    if shorthand == "noise" and key == ["samples"] and part not in (*FILE_KINDS, "npz"):
         return {"noise": True}
     if shorthand is not None and key == ["precision"]:
         return {"type": shorthand}

@@ -9,6 +9,7 @@ import numpy as np
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.records.comparison import Criteria, Trial
+from trt_pipeline.records.evaluation import ChangedSample
 from trt_pipeline.records.fault import Fault, TensorError
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array
@@ -63,6 +64,8 @@ class CheckRecord(Record):
     fault: Fault | None = None
     """Where a failure starts."""
     errors_along_graph: list[TensorError] = []
+    examples: list[ChangedSample] = []
+    """A few samples other than photos, with the reference's answer and the final graph's."""
     taps: dict[str, Tap] = {}
     """What became of the recipe's taps, by alias."""
 

@@ -42,12 +42,20 @@ class Tolerance(_Limits):
     top_k: PositiveInt | None = None
     """Compare which k entries along the last axis are largest."""
     agreement: Fraction = 1.0
-    """Smallest share of the top k, or of an integer output's elements, that must agree."""
+    """Smallest share that must agree: of the top k, of integers, of a transcript's letters or of a query's pairs."""
     top_class: Fraction | None = None
     """Smallest share of a classifier's answers that are the reference's or a near tie. With `relative`, all."""
     each_class: Fraction | None = None
     """Smallest share of its answers that any one class keeps, allowing for chance in a small class. By default
     a classifier's `top_class`, and 0.75 in a label map."""
+    tie: NonNegativeFloat | None = None
+    """How far each of two scores may be off, for their order to count as a near tie. It is a share of the top class's
+    lead over the others, or of the spread of a reranker's scores. By default `relative`, and at most 0.05."""
+
+    @property
+    def near_tie(self) -> float:
+        """A loose limit on the error excuses no wider a tie than BF16's."""
+        return min(self.relative or 1e-2, 5e-2) if self.tie is None else self.tie
 
 
 class DetectionTolerance(_Limits):
@@ -71,7 +79,7 @@ class OutputKind(Record):
     """What a task needs to know of its output. The signature decides it."""
 
     kind: str = "tensor"
-    """Such as `tensor`, `classes`, `label_map`, `embedding` or `raw_head`."""
+    """Such as `tensor`, `classes`, `embedding`, `label_map`, `picture`, `tokens`, `score` or `transcript`."""
     suspected: str | None = None
     """A kind that the evidence suggests for a plain tensor. It is judged as one, and never answered as one."""
     batch_axis: int | None = None

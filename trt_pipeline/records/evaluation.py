@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from trt_pipeline.records.metrics import allowed_drop, drop, metric_label
 from trt_pipeline.schema import Record
 
 Metrics = dict[str, float]
@@ -25,7 +26,7 @@ class ChangedSample(Record):
 
 
 class Evaluation(Record):
-    """Metrics run from 0 to 1: `map` and `map50`, perhaps also for masks and keypoints, or `top1` and `top5`."""
+    """The metrics are those of the output's kind, such as `map`, `top1`, `miou`, `psnr`, `f1`, `ndcg` or `wer`."""
 
     metric: str
     """The main one, which `max_drop` applies to."""
@@ -37,7 +38,7 @@ class Evaluation(Record):
     engine: Metrics | None = None
     """Of the engine, once `verify` has run where the data is at hand."""
     drop: float
-    """The main metric of the reference, less that of the final graph."""
+    """How much worse the final graph's main metric is than the reference's. For perplexity, as a share of that."""
     drop_interval: tuple[float, float]
     """Its 95% interval, by a paired bootstrap over the samples."""
     engine_drop_interval: tuple[float, float] | None = None
@@ -53,28 +54,29 @@ class Evaluation(Record):
 
     @property
     def summary(self) -> str:
-        drop, low, high = (round(value, 4) + 0.0 for value in (self.drop, *self.drop_interval))  # never -0.0000
+        lost, low, high = (round(value, 4) + 0.0 for value in (self.drop, *self.drop_interval))  # never -0.0000
         return (
             f"{self.samples:,} samples, {metric_label(self.metric)} {self.final[self.metric]:.4f} against "
-            f"{self.reference[self.metric]:.4f} in FP32, a drop of {drop:.4f} (95%: {low:.4f} to {high:.4f})"
+            f"{self.reference[self.metric]:.4f} in FP32, a drop of {lost:.4f} (95%: {low:.4f} to {high:.4f})"
         )
 
     @property
     def limit(self) -> str:
-        if self.max_drop is None:
-            return f"A drop of more than {DEFAULT_MAX_DROP:g} fails if its interval is above 0."
-        return f"A drop of more than {self.max_drop:g} fails."
+        return f"A drop of more than {self._allowed:g} fails{' if its interval is above 0' * (self.max_drop is None)}."
+
+    @property
+    def _allowed(self) -> float:
+        return allowed_drop(self.metric, DEFAULT_MAX_DROP if self.max_drop is None else self.max_drop)
 
     def exceeds_limit(self, metrics: Metrics) -> bool:
-        limit = DEFAULT_MAX_DROP if self.max_drop is None else self.max_drop
-        return self.reference[self.metric] - metrics[self.metric] > limit + 1e-9
+        return drop(self.metric, self.reference[self.metric], metrics[self.metric]) > self._allowed + 1e-9
 
     def excessive_drop(self, what: str, metrics: Metrics, interval: tuple[float, float] | None = None) -> str:
         """Empty unless `metrics`, whose drop has this `interval`, fall further than is allowed."""
         may_be_noise = interval is not None and interval[0] <= 0
         if not self.exceeds_limit(metrics) or (self.max_drop is None and may_be_noise):
             return ""
-        limit = f"{DEFAULT_MAX_DROP:g} by default" if self.max_drop is None else f"{self.max_drop:g}"
+        limit = f"{self._allowed:g}{' dB' * (self.metric == 'psnr')}{' by default' * (self.max_drop is None)}"
         sentences = [
             f"{what} has {metric_label(self.metric)} {metrics[self.metric]:.4f} against "
             f"{self.reference[self.metric]:.4f} in FP32, a drop of more than evaluate.max_drop, which is {limit}."
@@ -84,8 +86,3 @@ class Evaluation(Record):
         if may_be_noise:
             sentences.append("That may be the noise of a small set.")
         return " ".join(sentences)
-
-
-def metric_label(name: str) -> str:
-    """`mask_map50` is "mask mAP50", and `top1` is "top-1"."""
-    return name.replace("_", " ").replace("map", "mAP").replace("top", "top-")

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.records.engine import Backend, Totals
-from trt_pipeline.records.evaluation import metric_label
+from trt_pipeline.records.metrics import metric_label
 from trt_pipeline.records.precision import KeptNode
 from trt_pipeline.report import accuracy, speed, work
 from trt_pipeline.report.charts import Bar, bar_chart

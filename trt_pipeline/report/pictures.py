@@ -76,7 +76,8 @@ def _slots(bundle: Bundle, case: GoldenCase, task: Task) -> Iterator[_Slot]:
     feeds, expected = read_case(bundle, case)
     if not feeds[name].size or (plan := image.preprocessing or _stretching(feeds[name], image)) is None:
         return
-    images = feeds[name].reshape(-1, *feeds[name].shape[-3:])
+    frames = image.by_frame(feeds[name])
+    images = frames[:, 0] if frames.ndim == 5 else frames.reshape(-1, *frames.shape[-3:])
     actual = {output: np.load(bundle.file(path), allow_pickle=False) for output, path in case.actual.items()}
     # After a failed check, the final graph's outputs may be anything, or missing.
     readable = task.drawn and task.is_readable(expected, actual, len(images))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from trt_pipeline.errors import InputError
+from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.records.head import Head
-from trt_pipeline.shapes import Tensors
+from trt_pipeline.shapes import Tensors, TensorSpec
 from trt_pipeline.signature.heads.clues import Clues, read_clues
+from trt_pipeline.signature.heads.layouts import outputs_by_stride
 from trt_pipeline.signature.heads.reading import describe, read_head
-from trt_pipeline.starter.draft import Draft, Options
+from trt_pipeline.starter.draft import Draft, Options, Suggestion
 from trt_pipeline.surgery.detection.head_options import nms_options, split_options, top_options
 from trt_pipeline.surgery.detection.own_nms.nodes import has_own_nms
 from trt_pipeline.surgery.passes.replace_nms import NoBoxes, ReplaceNmsDetails
@@ -47,9 +48,12 @@ def replace_own_nms(draft: Draft) -> None:
 def decode_head(draft: Draft, feeds: Tensors, *, real: bool) -> None:
     """A model that takes no image shows a head only on `real` samples."""
     clues = read_clues(draft.model, draft.signature)
-    if not (clues.image or real) or not any(len(spec.shape) == 3 for spec in specs(draft.model.graph.outputs)):
+    declared = specs(draft.model.graph.outputs)
+    if not (clues.image or real) or not (declared[1:] or any(len(spec.shape) == 3 for spec in declared)):
         return
-    heads = read_head(Session(draft.model).run(feeds), clues, clues.image.size_in(feeds) if clues.image else None)
+    outputs, size = Session(draft.model).run(feeds), clues.image.size_in(feeds) if clues.image else None
+    if not (heads := read_head(outputs, clues, size)):
+        _describe_levels(draft, outputs, size)
     if not heads or (heads[1:] and not clues.image):
         return
     steps, why = _steps(heads[0], clues), f"{describe(heads[0])}."
@@ -62,6 +66,21 @@ def decode_head(draft: Draft, feeds: Tensors, *, real: bool) -> None:
         if not draft.attempt(name, _PURPOSES[name] if position else f"{why} {_PURPOSES[name]}", options, expected=True):
             draft.undo_since(before)
             return
+
+
+def _describe_levels(draft: Draft, outputs: Tensors, size: tuple[int, int] | None) -> None:
+    """SCRFD and NanoDet leave an output for each stride, and only their own code knows how to decode those."""
+    seen = [TensorSpec(name=name, dtype=values.dtype.name, shape=values.shape) for name, values in outputs.items()]
+    levels = outputs_by_stride(seen, size)
+    by_stride = {stride: [name for name in levels if levels[name] == stride] for stride in sorted(set(levels.values()))}
+    if by_stride:
+        found = "; ".join(f"{quoted(names)} at stride {stride}" for stride, names in by_stride.items())
+        why = (
+            f"These outputs are the levels of a pyramid: {found}. If they are a detector's, they are not decoded, and "
+            "the graph has neither the anchors nor the rule that makes boxes of them. They stay plain tensors. "
+            "For detections, export the model with its decoding, so that it gives boxes and scores for all levels."
+        )
+        draft.suggestions.append(Suggestion("nms", None, why, active=False))
 
 
 def _steps(head: Head, clues: Clues) -> dict[str, Options]:

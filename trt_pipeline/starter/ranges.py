@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,13 +44,17 @@ class Ranges:
 
 def choose_ranges(model: Model, samples: SampleSet) -> Ranges:
     probe = Probe(model, samples.inputs.signature, lambda shapes: samples.batch(shapes, 0))
-    given = array_sizes(samples)
-    if (corners := _photo_corners(probe, given, samples)) is None:
+    own = {axis: sizes for source in samples.sources for axis, sizes in source.size_ranges().items()}
+    given = array_sizes(samples) | {axis: sizes[0] for axis, sizes in own.items()}
+    if probe.sides.keys() <= own.keys() or (corners := _photo_corners(probe, given, samples)) is None:
         if (sizes := probe.find_sizes(given)) is None:
             raise InputError(_cannot_run(probe, samples))
         corners = (sizes, sizes, sizes) if probe.sides.keys() <= given.keys() else _picture_corners(probe, sizes)
-    corners, max_length = _with_lengths(probe, corners, given, samples)
-    batches = _BATCHES if probe.takes(corners[0], batch=2) else (1, 1, 1)
+    corners, max_length = _with_lengths(probe, corners, given, samples, decided=own)
+    low, best, high = ({**sizes, **{axis: own[axis][at] for axis in own}} for at, sizes in enumerate(corners))
+    corners = low, best, high
+    can_batch = all(source.can_pad for source in samples.sources) and probe.takes(low, batch=2)
+    batches = _BATCHES if can_batch else (1, 1, 1)
     shapes = [probe.shapes(sizes, batch) for sizes, batch in zip(corners, batches, strict=True)]
     profile = {
         name: ShapeRange(**{point: at[name] for point, at in zip(POINTS, shapes, strict=True)}) for name in shapes[0]
@@ -97,10 +101,12 @@ def _picture_corners(probe: Probe, sizes: Sizes) -> Corners:
     return sizes, largest, largest
 
 
-def _with_lengths(probe: Probe, corners: Corners, given: Sizes, samples: SampleSet) -> tuple[Corners, int | None]:
+def _with_lengths(
+    probe: Probe, corners: Corners, given: Sizes, samples: SampleSet, decided: Collection[str]
+) -> tuple[Corners, int | None]:
     """Each length gets a range around that of its samples. Those that are tied to it follow."""
     signature, base = probe.signature, corners[0]
-    ties = find_ties(probe, base, [axis for axis in probe.axes if axis not in probe.sides])
+    ties = find_ties(probe, base, [axis for axis in probe.axes if axis not in probe.sides and axis not in decided])
     if not ties:
         return corners, None
     tokens = signature.inputs[ids].axes[1] if (ids := ids_input(signature)) else None

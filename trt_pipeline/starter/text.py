@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from trt_pipeline.inputs.audio.settings import audio_settings
 from trt_pipeline.inputs.image.settings import image_plans, image_settings
 from trt_pipeline.inputs.metadata import TOKENIZER_KEY
 from trt_pipeline.inputs.registry import FILE_KINDS
@@ -26,6 +27,9 @@ class Source:
     #: A file or a folder, or a name for timm or the hub.
     location: str | Path
     metadata: Mapping[str, str]
+    #: Its other keys, and why they are set.
+    options: Mapping[str, object]
+    why: str
 
 
 def recipe_text(plan: Plan, source: Source, recipe: Path, stated: Mapping[str, Mapping[str, object]]) -> str:
@@ -50,7 +54,8 @@ def _heading(plan: Plan, source: Source, recipe: Path) -> Iterator[str]:
             yield from _comment(described, hanging=True)
     yield "source:"
     location = relative_path(source.location, recipe) if isinstance(source.location, Path) else source.location
-    yield f"  {source.kind}: {flow(location)}"
+    yield from _comment(source.why, "  ")
+    yield f"  {source.kind}: {flow({'model': location, **source.options} if source.options else location)}"
 
 
 def _ranges(plan: Plan) -> Iterator[str]:
@@ -76,12 +81,17 @@ def _samples(plan: Plan, source: Source, stated: Mapping[str, object]) -> Iterat
         scale = "1/255" if how.scale == 1 / 255 else f"{how.scale:g}"
         figures = f"scale {scale}, mean {_figures(how.mean)} and std {_figures(how.std)}"
         yield from _comment(f"A photo becomes {name} by {how.resize}, in {how.channel_order}, with {figures}.")
+    for name, sound in audio_settings(plan.signature).items():
+        form = "a log-mel spectrogram" if sound.log_mel else f"a{' normalised' * sound.normalize} waveform"
+        yield from _comment(f"A clip becomes {name} as {form} at {sound.sample_rate} Hz.")
     yield "samples:"
     yield from (f"  {key}: {flow(value)}" for key, value in stated.items())
     if plan.ranges.max_length:
         yield f"  max_length: {plan.ranges.max_length}  # the model runs with no more tokens, so longer text is cut"
     if not has_files and images:
         yield "  # images: photos"
+    elif not has_files and audio_settings(plan.signature):
+        yield "  # audio: clips"
     elif not has_files and TOKENIZER_KEY in source.metadata:
         yield "  # text: sentences.txt  # one to a line, or a CSV, TSV or JSONL file"
     elif not has_files:
@@ -101,7 +111,7 @@ def _surgery(plan: Plan) -> Iterator[str]:
     plans = {
         name: one for name, one in image_plans(plan.signature).items() if plan.signature.inputs[name].dtype != "uint8"
     }
-    if len(plans) == 1:
+    if len(plans) == 1 and len(plan.signature.inputs[next(iter(plans))].shape) < 5:
         [(name, how)] = plans.items()
         options: dict[str, object] = {"input": name, "dtype": "uint8", "layout": "nhwc"}
         if not image_settings(plan.signature)[name].config.normalises:
@@ -110,6 +120,12 @@ def _surgery(plan: Plan) -> Iterator[str]:
         yield from _comment("To take uint8 pixels of the model's size.", "  ")
         yield f"  # - {step_entry('normalize_input', options)}"
         yield from _comment("For a camera's whole frames, use resize_input instead, as in {frame: [1080, 1920]}.", "  ")
+    if any(
+        one.kind == "label_map" and one.settings.get("of_photo") and "float" in one.dtype
+        for one in plan.signature.outputs.values()
+    ):
+        yield from _comment("To give a byte with each pixel's class, and not a score for every class.", "  ")
+        yield "  # - argmax"
     yield from _comment("Exact rewrites that leave TensorRT less work. Keep this last.", indent="  ")
     yield "  - optimize"
 

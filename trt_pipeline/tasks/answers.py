@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from trt_pipeline.inputs.image import Placement
+    from trt_pipeline.inputs.source import Sample
 
 ClassNames = Sequence[str]
 
@@ -39,6 +40,11 @@ class Answer(ABC):
         """A few words for below a picture."""
         return ""
 
+    def about(self, sample: Sample) -> Answer:
+        """In the terms of the user's own photo or text."""
+        answer = self if sample.tokens is None else self.unpadded(sample.tokens)
+        return answer.placed(sample.placement) if sample.placement else answer
+
     def placed(self, placement: Placement) -> Answer:
         """With its coordinates in the pixels of the photo that the input was made from."""
         return self
@@ -53,6 +59,10 @@ class Answer(ABC):
     def paint(self, picture: Image, zoom: float) -> None:
         """Draw what outlines cannot show, on a picture that has `zoom` pixels to each of the answer's."""
         return
+
+    def files(self) -> Iterable[Image | Array]:
+        """What `infer` saves of it, one for each of `Task.files`."""
+        return ()
 
     def change(self, other: Answer) -> float:
         """How much another answer of the same kind differs, to rank samples by. 0 is not at all."""

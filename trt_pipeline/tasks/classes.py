@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from pydantic import JsonValue
 
-from trt_pipeline.errors import InputError
 from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
@@ -44,6 +43,10 @@ class Classes(Tensor):
         return self._settings.classes
 
     @property
+    def overlays(self) -> bool:
+        return True
+
+    @property
     def judges_answers(self) -> bool:
         return not self.found.suspected
 
@@ -52,7 +55,7 @@ class Classes(Tensor):
         if not expected.size:
             return metrics, None
         wanted, got = (as_rows(among(side, real)) for side in (expected, actual))
-        lost, lost_to_class = lost_answers(wanted, got, self.tolerance.relative, self._settings.lead)
+        lost, lost_to_class = lost_answers(wanted, got, self.tolerance.near_tie, self._settings.lead)
         metrics["top_class"] = float(np.mean(~lost))
         if self.tolerance.top_class is None and self.tolerance.each_class is None:  # then none may be lost at all
             return metrics, None
@@ -60,7 +63,7 @@ class Classes(Tensor):
         return metrics, tally_answers(rows, wanted.argmax(axis=1), lost_to_class, len(rows), CHANCE)
 
     def measurable(self, examples: Sequence[Array]) -> set[str]:
-        return super().measurable(examples) | {"top_class", "each_class"}
+        return super().measurable(examples) | {"top_class", "each_class", "tie"}
 
     def default_limits(self) -> dict[str, float]:
         share = self.tolerance.top_class
@@ -78,7 +81,7 @@ class Classes(Tensor):
         order = np.argsort(-rows, axis=1, kind="stable")[:, :_TOP]
         return [TopClasses(best, row[best]) for row, best in zip(rows, order, strict=True)]
 
-    def scorer(self) -> Scorer:
+    def scorer(self, names: ClassNames) -> Scorer:
         return _TopK()
 
 
@@ -113,10 +116,7 @@ class _TopK(Scorer):
 
     def add(self, truth: Truth, answer: Answer) -> None:
         assert isinstance(answer, TopClasses)
-        if truth.category is None:
-            raise InputError(
-                "the model is a classifier, and these labels are of objects. Give a folder for each class."
-            )
+        assert truth.category is not None
         found = np.flatnonzero((answer.classes == truth.category) & np.isfinite(answer.scores))
         self._places.append((truth.category, int(found[0]) if found.size else _TOP))
 

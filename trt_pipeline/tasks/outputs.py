@@ -8,8 +8,9 @@ from trt_pipeline.errors import InputError
 from trt_pipeline.records.comparison import Comparison, Criteria, OutputKind, Tolerance
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.shapes import Tensors
+from trt_pipeline.tasks.context import context_names_of, is_context
 from trt_pipeline.tasks.detection.detections import DetectionsTask
-from trt_pipeline.tasks.padding import is_mask, mask_name
+from trt_pipeline.tasks.padding import with_masks
 from trt_pipeline.tasks.registry import defined
 from trt_pipeline.tasks.task import Measure, Task
 from trt_pipeline.tasks.tensor import Tensor
@@ -47,7 +48,7 @@ def tasks_for(criteria: Criteria, names: Iterable[str]) -> list[Task]:
     tasks = declared_tasks(criteria)
     taken = {name for task in tasks for name in (*task.outputs, *task.context)}
     for name in names:
-        if name not in taken and not is_mask(name):
+        if name not in taken and not is_context(name):
             found = criteria.kinds.get(name) or OutputKind()
             kind = known_kinds().get(found.judged_as, Tensor)
             tasks.append(kind(name, criteria.outputs.get(name, criteria.default), found))
@@ -69,7 +70,18 @@ def task_named(criteria: Criteria, name: str) -> Task:
 
 def context_names(criteria: Criteria) -> list[str]:
     """The tensors that the reference may give beside the outputs."""
-    return [*(name for task in declared_tasks(criteria) for name in task.context), *map(mask_name, criteria.kinds)]
+    own = (name for output in criteria.kinds for name in context_names_of(output))
+    return [*(name for task in declared_tasks(criteria) for name in task.context), *own]
+
+
+def with_context(signature: Signature, feeds: Tensors, values: Tensors) -> Tensors:
+    """Of the reference's `values`, the outputs and what the passes gave beside them, with what the feeds show."""
+    names = context_names(signature.judged_by(Criteria(default=Tolerance())))
+    found = {name: values[name] for name in (*signature.outputs, *names) if name in values}
+    found = with_masks(feeds, found, besides=(*signature.grouped_outputs, *names))
+    for context in defined("CONTEXT"):
+        found |= context(signature, feeds, found)
+    return found
 
 
 def missing_evidence(expected: Tensors, criteria: Criteria, *, quantised: bool) -> str:

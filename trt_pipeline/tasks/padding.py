@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.tasks.context import REAL_TOKENS, context_name
 
-_PREFIX = "<real tokens of "
 #: A fill is at least this large, and this many times the size of any other value.
 _SMALLEST_FILL, _GAP = 100, 10
 #: A fill that is added to the values varies by up to this share.
@@ -22,11 +22,7 @@ _FEWEST_VALUES = 8
 
 def mask_name(output: str) -> str:
     """What the reference calls the mask of this output's real tokens."""
-    return f"{_PREFIX}{output}>"
-
-
-def is_mask(name: str) -> bool:
-    return name.startswith(_PREFIX)
+    return context_name(REAL_TOKENS, output)
 
 
 def with_masks(feeds: Tensors, outputs: Tensors, besides: Collection[str] = ()) -> dict[str, Array]:

@@ -17,9 +17,7 @@ class Row:
     slots: int
 
     def answer(self, task: Task, sample: Sample) -> Answer:
-        answer = task.answers(self.outputs, self.slots)[self.slot]
-        answer = answer if sample.tokens is None else answer.unpadded(sample.tokens)
-        return answer.placed(sample.placement) if sample.placement else answer
+        return task.answers(self.outputs, self.slots)[self.slot].about(sample)
 
 
 def rows_of(feeds: Tensors, outputs: Tensors, batch_axes: BatchAxes) -> list[Row]:

@@ -14,7 +14,7 @@ from trt_pipeline.tasks.tally import CHANCE, Tallied, Tally, worst_class
 from trt_pipeline.text import format_number
 
 if TYPE_CHECKING:
-    from trt_pipeline.tasks.answers import Answer
+    from trt_pipeline.tasks.answers import Answer, ClassNames
     from trt_pipeline.tasks.scoring import Scorer
 
 Metrics = Mapping[str, float]
@@ -71,6 +71,16 @@ class Task(ABC):
         """How many classes it tells apart, or 0 if it has none or their number is unknown."""
         return 0
 
+    @property
+    def overlays(self) -> bool:
+        """Whether `infer` can draw its answers on the photo."""
+        return self.drawn
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The endings of those that `Answer.files` gives."""
+        return ()
+
     @abstractmethod
     def compare(self, expected: Tensors, actual: Tensors) -> Comparison: ...
 
@@ -86,7 +96,7 @@ class Task(ABC):
         """Whether `answers` can take outputs that may be wrong in any way."""
         return all(name in actual and actual[name].shape == expected[name].shape for name in self.outputs)
 
-    def scorer(self) -> Scorer | None:
+    def scorer(self, names: ClassNames) -> Scorer | None:
         """Something to score answers against labels, if this kind has a standard metric."""
         return None
 

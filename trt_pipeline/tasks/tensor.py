@@ -18,6 +18,11 @@ from trt_pipeline.tasks.padding import mask_name
 from trt_pipeline.tasks.tally import Tallied, Tally
 from trt_pipeline.tasks.task import EACH_CLASS, Measure, Metrics, Task
 
+#: Where the answers themselves are compared, the norm only guards against gross faults, and may be this much larger.
+_NORM_BESIDE_ANSWERS = 5
+#: A graph that is held to this has no rounding to excuse.
+_FP32_LIMIT = 1e-4
+
 
 class Tensor(Task):
     kind = "tensor"
@@ -43,6 +48,10 @@ class Tensor(Task):
     def judges_answers(self) -> bool:
         """Whether it has a measure that an offset shared by all samples cannot flatter."""
         return False
+
+    def default_tolerance(self, relative: float) -> Tolerance:
+        """For a float graph, whose precision allows this error."""
+        return Tolerance(relative=relative)
 
     def compare(self, expected: Tensors, actual: Tensors) -> Comparison:
         wanted, got = expected[self.name], actual[self.name]
@@ -142,6 +151,12 @@ class Values(Answer):
         first = ", ".join(f"{value:.4g}" for value in self.values.reshape(-1)[:6].astype(np.float64))
         more = ", ..." if self.values.size > 6 else ""
         return [f"{self.name} {format_shape(self.values.shape)}: {first}{more}"]
+
+
+def by_answers(relative: float, top_class: float | None = None) -> Tolerance:
+    """The defaults of a kind whose own measure decides, so that no layer goes to FP32 for a norm alone."""
+    norm = relative * _NORM_BESIDE_ANSWERS if relative > _FP32_LIMIT else relative
+    return Tolerance(relative=norm, tie=relative, top_class=top_class)
 
 
 def compare_arrays(name: str, expected: Array, actual: Array, tolerance: Tolerance) -> Comparison:

@@ -7,13 +7,16 @@ from trt_pipeline.evaluate.classes import ModelClasses, match_labels
 from trt_pipeline.evaluate.labels.by_class import by_class
 from trt_pipeline.evaluate.labels.reader import LabelReader, Labels
 from trt_pipeline.inputs.image.files import list_images
-from trt_pipeline.inputs.image.kind import photo_samples
+from trt_pipeline.inputs.registry import FILE_KINDS
+from trt_pipeline.inputs.source import file_samples
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 
 
 def _read(options: EvaluateOptions, classes: ModelClasses) -> Labels:
-    assert options.images
-    samples = photo_samples(list_images(options.images, complete=True), options.images)
+    key, folder = options.data
+    samples = file_samples(
+        list_images(folder, complete=True) if options.images else FILE_KINDS[key].files(folder), folder
+    )
     if loose := next((sample for sample in samples if sample.label is None), None):
         raise InputError(
             f"{loose.path} is in no class's folder. Put a classifier's photos in a folder for each class, "
@@ -24,7 +27,8 @@ def _read(options: EvaluateOptions, classes: ModelClasses) -> Labels:
 
 
 READER = LabelReader(
-    "photos in a folder for each class, without evaluate.labels",
-    accepts=lambda options: bool(options.images) and not options.labels,
+    "files in a folder for each class, without evaluate.labels",
+    ("classes",),
+    accepts=lambda options: not (options.text or options.labels),
     read=_read,
 )

@@ -17,5 +17,8 @@ def _read(options: EvaluateOptions, classes: ModelClasses) -> Labels:
 
 
 READER = LabelReader(
-    "a table of sentences and classes, under evaluate.text", accepts=lambda options: bool(options.text), read=_read
+    "a table of sentences and classes, under evaluate.text",
+    ("classes",),
+    accepts=lambda options: bool(options.text),
+    read=_read,
 )

@@ -10,11 +10,10 @@ from typing_extensions import NotRequired, TypedDict
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate.classes import ModelClasses, match_categories
-from trt_pipeline.evaluate.labels.pairing import pair_by_name
+from trt_pipeline.evaluate.labels.pairing import pair_by_name, require_labelled_size
 from trt_pipeline.evaluate.labels.reader import LabelReader, Labels
 from trt_pipeline.inputs.image.files import list_images
-from trt_pipeline.inputs.image.kind import photo_samples
-from trt_pipeline.inputs.source import Sample
+from trt_pipeline.inputs.source import Sample, file_samples
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.storage import read_text
 from trt_pipeline.tasks.scoring import Truth
@@ -50,7 +49,7 @@ class _File(TypedDict):
 
 
 def _accepts(options: EvaluateOptions) -> bool:
-    path = options.labels
+    path = options.images and options.labels
     return bool(path and not path.is_dir() and (path.suffix.lower() == ".json" or read_text(path).lstrip()[:1] == "{"))
 
 
@@ -73,14 +72,9 @@ def _read(options: EvaluateOptions, classes: ModelClasses) -> Labels:
     indices = match_categories(names, used, classes)
 
     def truth(sample: Sample) -> Truth:
-        assert sample.path and sample.placement
-        image, size = images[sample.path], sample.placement.original
-        stated = image.get("width") or size[0], image.get("height") or size[1]
-        if max(abs(ours - theirs) for ours, theirs in zip(size, stated, strict=True)) > 1:
-            raise InputError(
-                f"{sample.path} is {size[0]}x{size[1]}, and {path} labels it as {stated[0]}x{stated[1]}. "
-                "Use the photos as they were when they were labelled."
-            )
+        assert sample.path
+        image = images[sample.path]
+        require_labelled_size(sample, (image.get("width", 0), image.get("height", 0)), path)
         return Truth(objects=[_complete(one, indices[one["category_id"]]) for one in objects[str(image["id"])]])
 
     warnings = [
@@ -91,7 +85,7 @@ def _read(options: EvaluateOptions, classes: ModelClasses) -> Labels:
         )
         if count
     ]
-    scored = photo_samples([photo for photo in photos if photo in images], options.images)
+    scored = file_samples([photo for photo in photos if photo in images], options.images)
     return Labels(scored, truth, warnings, {index: names[category] for category, index in indices.items()})
 
 
@@ -113,4 +107,4 @@ def _complete(annotation: _Annotation, index: int) -> dict[str, Any]:
     return {"iscrowd": 0, "area": box[2] * box[3], **given, "bbox": box, "category_id": index}
 
 
-READER = LabelReader("a COCO JSON file", _accepts, _read)
+READER = LabelReader("a COCO JSON file", ("detections",), _accepts, _read)

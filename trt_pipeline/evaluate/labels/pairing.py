@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.source import Sample
+from trt_pipeline.text import counted, printable
 
 
 class _Tail(NamedTuple):
@@ -52,6 +54,30 @@ def pair_by_name(photos: Sequence[Path], names: Sequence[str]) -> dict[Path, int
     return paired
 
 
+def unpaired(files: Sequence[Path], names: Sequence[str], places: Mapping[Path, int]) -> list[str]:
+    """Warnings about what `pair_by_name` has left over on either side."""
+    bare, taken = [file.name for file in files if file not in places], set(places.values())
+    stray = [name for place, name in enumerate(names) if place not in taken]
+    sides = (bare, "file", "with no label went unscored"), (stray, "label", "with no file went unused")
+    return [f"{counted(len(left), noun)} {what}, such as {printable(left[0])}." for left, noun, what in sides if left]
+
+
+def label_files(folder: Path, ending: str) -> list[Path]:
+    files = (path for path in folder.rglob("*") if path.suffix.lower() == ending and not path.name.startswith("."))
+    return sorted(filter(Path.is_file, files))
+
+
+def require_labelled_size(photo: Sample, stated: tuple[int, int], file: Path) -> None:
+    """A side of 0 is one that the labels do not state."""
+    assert photo.placement
+    size = photo.placement.original
+    if any(theirs and abs(ours - theirs) > 1 for ours, theirs in zip(size, stated, strict=True)):
+        raise InputError(
+            f"{photo.path} is {size[0]}x{size[1]}, and {file} labels it as {stated[0]}x{stated[1]}. "
+            "Use the photos as they were when they were labelled."
+        )
+
+
 def mirrors(photo: Path, name: str) -> bool:
     """Whether all of the name's folders are the photo's too."""
     parts = _split(name)[0]
@@ -61,7 +87,7 @@ def mirrors(photo: Path, name: str) -> bool:
 def _split(name: str) -> tuple[tuple[str, ...], str]:
     *folders, file = name.replace("\\", "/").casefold().split("/")
     stem, _, ending = file.rpartition(".")
-    return (stem or file, *(folder for folder in reversed(folders) if folder != ".")), ending
+    return (stem or file, *(folder for folder in reversed(folders) if folder != ".")), ending if stem else ""
 
 
 def _tails(parts: tuple[str, ...], ending: str) -> Iterator[_Tail]:

@@ -28,6 +28,8 @@ class Labels:
 class LabelReader:
     #: The format, as an error names it.
     description: str
+    #: The kinds of output that it labels.
+    kinds: tuple[str, ...]
     accepts: Callable[[EvaluateOptions], bool]
     read: Callable[[EvaluateOptions, ModelClasses], Labels]
     #: The files that it reads, given `evaluate.labels`.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,11 +12,11 @@ import numpy as np
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate.classes import ModelClasses, first_conflict, read_classes
-from trt_pipeline.evaluate.labels.pairing import mirrors, pair_by_name
+from trt_pipeline.evaluate.labels.pairing import label_files, mirrors, pair_by_name
 from trt_pipeline.evaluate.labels.reader import LabelReader, Labels
+from trt_pipeline.inputs.image.data_yaml import DataYaml, is_data_yaml, label_file
 from trt_pipeline.inputs.image.files import list_images
-from trt_pipeline.inputs.image.kind import photo_samples
-from trt_pipeline.inputs.source import Sample
+from trt_pipeline.inputs.source import Sample, file_samples
 from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.shapes import Array
 from trt_pipeline.storage import read_text
@@ -32,22 +33,52 @@ LabelFormat = Literal["keypoints", "polygons"]
 
 
 def _label_files(folder: Path) -> list[Path]:
-    files = (path for path in folder.rglob("*") if path.suffix.lower() == ".txt" and not path.name.startswith("."))
-    return sorted(filter(Path.is_file, files))
+    return label_files(folder, ".txt")
 
 
 def _accepts(options: EvaluateOptions) -> bool:
-    return bool(options.labels and options.labels.is_dir() and _label_files(options.labels))
+    return bool(options.images and options.labels and options.labels.is_dir() and _label_files(options.labels))
 
 
 def _read_labels(options: EvaluateOptions, classes: ModelClasses) -> Labels:
-    """A photo that has no file has no objects."""
     assert options.images and options.labels
     folder, photos = options.labels, list_images(options.images, complete=True)
     files = _label_files(folder)
     paired = _pair(folder, files, photos)
-    _require_the_models_order(folder / "classes.txt", classes)
-    label_format = options.label_format or _find_format(paired.values())
+    if (listed := folder / "classes.txt").is_file():  # which labelling tools leave
+        _require_the_models_order(read_classes(listed), listed, classes)
+    labels = _labels(options, photos, paired, options.label_format, classes)
+    if stray := sorted(set(files) - set(paired.values())):
+        warning = f"ignored {counted(len(stray), 'label file')} with no photo, such as {stray[0].name}."
+        labels.warnings.insert(0, warning)
+    return labels
+
+
+def _read_data_yaml(options: EvaluateOptions, classes: ModelClasses) -> Labels:
+    assert options.images and options.labels
+    data, photos = DataYaml.read(options.labels), list_images(options.images, complete=True)
+    paired = {photo: file for photo in photos if (file := label_file(photo)).is_file()}
+    if not paired:
+        raise InputError(f"no photo has a label file where Ultralytics keeps them, such as {label_file(photos[0])}.")
+    _require_the_models_order(data.names, data.path, classes)
+    label_format = options.label_format or ("keypoints" if "kpt_shape" in data.fields else "polygons")
+    return replace(_labels(options, photos, paired, label_format, classes), names=dict(enumerate(data.names)))
+
+
+def _data_yaml_files(path: Path) -> list[Path]:
+    return [path, *filter(Path.is_file, map(label_file, list_images(path, complete=True)))]
+
+
+def _labels(
+    options: EvaluateOptions,
+    photos: Sequence[Path],
+    paired: Mapping[Path, Path],
+    stated: LabelFormat | None,
+    classes: ModelClasses,
+) -> Labels:
+    """A photo that has no file has no objects."""
+    assert options.images
+    label_format = stated or _find_format(paired.values())
     for file in paired.values():  # now, and not after the model has run for an hour
         _read(file, label_format, classes.count)
 
@@ -57,11 +88,9 @@ def _read_labels(options: EvaluateOptions, classes: ModelClasses) -> Labels:
         return Truth(objects=[_as_annotation(index, points * sample.placement.original) for index, points in objects])
 
     warnings = []
-    if stray := sorted(set(files) - set(paired.values())):
-        warnings.append(f"ignored {counted(len(stray), 'label file')} with no photo, such as {stray[0].name}.")
     if bare := [photo for photo in photos if photo not in paired]:
         warnings.append(f"took {counted(len(bare), 'photo')} with no label file, such as {bare[0].name}, as empty.")
-    return Labels(photo_samples(photos, options.images), truth, warnings)
+    return Labels(file_samples(photos, options.images), truth, warnings)
 
 
 def _pair(folder: Path, files: Sequence[Path], photos: Sequence[Path]) -> dict[Path, Path]:
@@ -78,9 +107,9 @@ def _pair(folder: Path, files: Sequence[Path], photos: Sequence[Path]) -> dict[P
     return {photo: files[place] for photo, place in places.items()}
 
 
-def _require_the_models_order(file: Path, classes: ModelClasses) -> None:
-    """Labelling tools leave a list of what the lines' numbers mean."""
-    if file.is_file() and (index := first_conflict(listed := read_classes(file), classes.names)) is not None:
+def _require_the_models_order(listed: Sequence[str], file: Path, classes: ModelClasses) -> None:
+    """`listed` says what the lines' numbers mean."""
+    if (index := first_conflict(listed, classes.names)) is not None:
         raise InputError(
             f'class {index} is "{listed[index]}" in {file}, and "{classes.names[index]}" to the model. Number the '
             "labels in the model's order, or correct class_names. If that file is out of date, remove it."
@@ -153,4 +182,11 @@ def _as_annotation(index: int, points: Array) -> dict[str, Any]:
     return box | ({"segmentation": [points.reshape(-1).tolist()]} if len(points) > 2 else {})
 
 
-READER = LabelReader("a folder of YOLO text files", _accepts, _read_labels, _label_files)
+READER = LabelReader("a folder of YOLO text files", ("detections",), _accepts, _read_labels, _label_files)
+DATA_YAML = LabelReader(
+    "Ultralytics' data.yaml",
+    ("detections",),
+    lambda options: bool(options.labels and is_data_yaml(options.labels)),
+    _read_data_yaml,
+    _data_yaml_files,
+)

@@ -25,6 +25,8 @@ _SIZES = {"samples": (16000, 24000), "decoder_length": (5, 9)}
 def export(job: Job, folder: Path) -> Job:
     source = Path(job["folder"])
     model, untrained = _load(source, job)
+    if job["encoder_only"]:
+        model, untrained = _encoder(model, untrained)
     declared = {entry.name: entry for entry in _usual_inputs(model, source)}
     accepted = parameters(model)
     for name in job["inputs"]:
@@ -90,6 +92,15 @@ def _load(source: Path, job: Job) -> tuple[Any, list[str]]:
             return make(config, **attention).float(), []
         model, report = architecture.from_pretrained(source, config=config, output_loading_info=True, **attention)
     return model.float(), sorted(report["missing_keys"])
+
+
+def _encoder(model: Any, untrained: list[str]) -> tuple[Any, list[str]]:
+    if not model.config.is_encoder_decoder:
+        raise ExportError(f'{type(model).__name__} has no decoder to leave out. Remove "encoder_only".', "encoder_only")
+    encoder = model.get_encoder()
+    encoder.main_input_name = model.main_input_name
+    prefix = next(f"{name}." for name, module in model.named_modules() if module is encoder)
+    return encoder, [name.removeprefix(prefix) for name in untrained if name.startswith(prefix)]
 
 
 def _usual_inputs(model: Any, source: Path) -> list[Input]:

@@ -50,7 +50,7 @@ def _geometry(recipe: ImageOptions, model: ModelImageOptions) -> dict[str, Any]:
     return {
         "resize": resize,
         "anchor": (resize == "letterbox" and (recipe.anchor or model.anchor)) or "centre",
-        "pad_normalised": model.pad_normalised and recipe.pad_value is None,
+        "pad_normalised": (model.pad_normalised or resize == "line") and recipe.pad_value is None,
         "processor": model.processor if set(own_fit) == {None} else None,
         "crop_fraction": recipe.crop_fraction or (same_fit and model.crop_fraction) or 1.0,
         "crop_rounding": model.crop_rounding,

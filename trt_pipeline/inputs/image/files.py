@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.image.data_yaml import DataYaml, is_data_yaml
 from trt_pipeline.shapes import Array
 
 _log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ PixelRange = tuple[float, float]
 
 
 def list_images(folder: Path, *, complete: bool = False) -> list[Path]:
-    """The images in `folder` and below it. Hidden files, such as macOS's `._cat.png`, are not images.
+    """The images in `folder` and below it, or of a `data.yaml`. Hidden files, such as macOS's `._cat.png`, are none.
 
     A photo that has to be left out is a warning, or an error where the list must be `complete`.
     """
@@ -59,6 +60,9 @@ def list_images(folder: Path, *, complete: bool = False) -> list[Path]:
             raise InputError(f"cannot read {what}. {remedy}, or move it out of {folder}.", key=_KEY)
         _warn_once(f"skipped {what}")
 
+    if is_data_yaml(folder):
+        below = (list_images(one, complete=complete) if one.is_dir() else [one] for one in DataYaml.read(folder).places)
+        return sorted({photo for photos in below for photo in photos})
     if not folder.is_dir():
         raise InputError(f"the image folder {folder} does not exist. Paths are relative to the recipe.", key=_KEY)
     found = sorted(_images_below(folder, frozenset(), skip))
@@ -94,8 +98,10 @@ def is_image(path: Path) -> bool:
 
 
 def holds_images(path: Path) -> bool:
-    """Whether it is an image, or a folder with one in it or below it."""
-    return any(_images_below(path, frozenset(), lambda what, remedy: None)) if path.is_dir() else is_image(path)
+    """Whether it is an image, a `data.yaml`, or a folder with an image in it or below it."""
+    if path.is_dir():
+        return any(_images_below(path, frozenset(), lambda what, remedy: None))
+    return is_image(path) or is_data_yaml(path)
 
 
 def read_image(path: Path, pixel_range: PixelRange | None = None) -> Image.Image:
@@ -107,6 +113,25 @@ def read_image(path: Path, pixel_range: PixelRange | None = None) -> Image.Image
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")
+
+
+def read_mask(path: Path) -> Array:
+    """The class of each pixel, from an indexed or a grey image."""
+    with _opened(path) as opened:
+        is_lossy, values = opened.format == "JPEG", np.asarray(ImageOps.exif_transpose(opened))
+    if is_lossy or (values.ndim == 3 and np.ptp(values[..., : 3 if values.shape[2] > 2 else 1], axis=2).any()):
+        what = "is a JPEG, which blurs the classes' numbers" if is_lossy else "has colours, and not classes' numbers"
+        raise InputError(f"{path} {what}. Save masks as indexed or grey PNG files.")
+    return np.atleast_3d(values)[..., 0].astype(np.int32)
+
+
+def read_levels(path: Path) -> Array:
+    """A grey picture at its full depth, from 0 for black to 1 for white. Floats stay as they are."""
+    with _opened(path) as opened:
+        image = ImageOps.exif_transpose(opened)
+        if not _is_deep(image):
+            return np.asarray(image.convert("L"), np.float32) / 255
+        return np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535)
 
 
 def image_size(path: Path) -> tuple[int, int]:

@@ -6,28 +6,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.image.clips import ClipSource
+from trt_pipeline.inputs.image.data_yaml import is_data_yaml
 from trt_pipeline.inputs.image.files import holds_images, list_images
 from trt_pipeline.inputs.image.settings import image_settings
 from trt_pipeline.inputs.image.source import ImageSource
 from trt_pipeline.inputs.kind import FileKind, ModelInputs
 from trt_pipeline.inputs.options import SampleOptions
-from trt_pipeline.inputs.source import Sample, Source
-from trt_pipeline.text import printable
-
-
-def photo_samples(paths: Sequence[Path], root: Path) -> list[Sample]:
-    """The photos of a data set. An id is the path below `root`, and a label the first folder in that."""
-    return [
-        Sample(printable(below.as_posix()), printable(below.parts[0]) if len(below.parts) > 1 else None, root / below)
-        for below in (path.relative_to(root) for path in paths)
-    ]
+from trt_pipeline.inputs.source import Sample, Source, file_samples, named_samples
 
 
 def _read(path: Path, options: SampleOptions, complete: bool) -> list[Sample]:
     if not complete:
-        return photo_samples(list_images(path), path)
-    photos = list_images(path, complete=True) if path.is_dir() else [path]
-    return [Sample(printable(str(photo)), path=photo) for photo in photos]
+        return file_samples(list_images(path), path)
+    return named_samples(list_images(path, complete=True) if path.is_dir() or is_data_yaml(path) else [path])
 
 
 def _open(inputs: ModelInputs, photos: Sequence[Sample]) -> Source:
@@ -46,7 +38,10 @@ def _open(inputs: ModelInputs, photos: Sequence[Sample]) -> Source:
                 "recipe's samples, with the scale, mean, std and channel_order that the model was trained with.",
                 key=("samples",),
             )
-    return ImageSource(photos, images, {name: meanings[name].dtype for name in images})
+    source = ImageSource(photos, images, meanings)
+    # Loose photos among a recipe's samples are no clips, but can still fill a batch for the check.
+    takes_clips = all(len(meanings[name].shape) == 5 for name in images)
+    return ClipSource.of(source, meanings) if takes_clips and Path(photos[0].id).parts[1:] else source
 
 
-KIND = FileKind("images", "a folder of images", holds_images, _read, _open)
+KIND = FileKind("images", "a folder of images", holds_images, _read, _open, list_images)

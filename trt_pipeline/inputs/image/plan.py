@@ -15,11 +15,16 @@ from trt_pipeline.records.placement import Placement, Size
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Shape
 
-Resize = Literal["letterbox", "stretch", "crop"]
+Resize = Literal["letterbox", "stretch", "crop", "line"]
 Anchor = Literal["centre", "top_left"]
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos"]
 #: The shares of red, green and blue in grey, for Pillow and OpenCV alike.
 LUMA = (0.299, 0.587, 0.114)
+
+
+def line_width(original: Size, height: int) -> int:
+    """Of a line of text that keeps its aspect at this height."""
+    return math.ceil(height * original[0] / original[1])
 
 
 class Preprocessing(Record):
@@ -27,7 +32,8 @@ class Preprocessing(Record):
 
     layout: Literal["nchw", "nhwc"]
     resize: Resize
-    """`letterbox` centres the image on `pad_value`; `crop` covers the input and cuts the rest."""
+    """`letterbox` centres the image on `pad_value`; `crop` covers the input and cuts the rest; `line` fills its
+    height, keeps its aspect as far as the width allows, and pads on the right."""
     pad_value: int
     channel_order: Literal["rgb", "bgr", "grey"]
     scale: float
@@ -62,7 +68,7 @@ class Preprocessing(Record):
         if self.processor:
             return processors.place(self.processor, original, canvas)
         resized = self._resized(original, canvas)
-        if self.anchor == "top_left":
+        if self.anchor == "top_left" or self.resize == "line":
             return Placement(original, resized, (0, 0), canvas)
         x, y = (
             spare // 2 if spare >= 0 else -(round(-spare / 2) if self.crop_rounding == "even" else -spare // 2)
@@ -134,6 +140,8 @@ class Preprocessing(Record):
         width, height = (math.floor(side / self.crop_fraction) for side in canvas)
         if self.resize == "stretch":
             return width, height
+        if self.resize == "line":
+            return min(line_width(original, height), width), height
         if self.resize == "crop" and width == height:  # torchvision and transformers round the longer side down
             return width * original[0] // min(original), height * original[1] // min(original)
         ratio = (max if self.resize == "crop" else min)(width / original[0], height / original[1])

@@ -11,7 +11,7 @@ from trt_pipeline.inputs.image.options import ImageOptions, ModelImageOptions, O
 from trt_pipeline.inputs.image.plan import Preprocessing
 from trt_pipeline.records.signature import InputMeaning, Signature
 from trt_pipeline.schema import Record
-from trt_pipeline.shapes import Shape, TensorSpec
+from trt_pipeline.shapes import Array, Shape, TensorSpec
 
 IMAGE = "image"
 Layout = Literal["nchw", "nhwc"]
@@ -27,6 +27,9 @@ class ImageSettings(Record):
     stride: int | None = None
     """A photo whose sides are multiples of this is not resized, if a profile admits its size."""
 
+    frame_axis: int = 1
+    """For several images to a sample: 1 in `[B,N,3,H,W]`, and 2 in `[B,3,T,H,W]`."""
+
     @classmethod
     def of(cls, meaning: InputMeaning) -> ImageSettings | None:
         return cls.model_validate(meaning.settings) if meaning.kind == IMAGE else None
@@ -39,7 +42,14 @@ class ImageSettings(Record):
         """`declared` with its channels filled in, and with this height and width if they are given."""
         height, width = size or self.size(declared)
         last = (self.channels, height, width) if self.layout == "nchw" else (height, width, self.channels)
-        return (*declared[:-3], *last)
+        return self._swapped((*self._swapped(declared)[:-3], *last))
+
+    def by_frame(self, values: Array) -> Array:
+        """A view of a batch whose last three axes are one image."""
+        return values.swapaxes(1, 2) if self.frame_axis == 2 else values
+
+    def _swapped(self, shape: Shape) -> Shape:
+        return (shape[0], shape[2], shape[1], *shape[3:]) if self.frame_axis == 2 else shape
 
     @property
     def side_axes(self) -> tuple[int, int]:
@@ -52,7 +62,7 @@ class ImageSettings(Record):
 
     def prepared(self, spec: TensorSpec, recipe: ImageOptions, config: ModelImageOptions) -> ImageSettings:
         """With the preprocessing that the recipe's keys make of `config`."""
-        known = spec.model_copy(update={"shape": self.shape(spec.shape)})
+        known = spec.model_copy(update={"shape": self._swapped(self.shape(spec.shape))})
         plan = choose_preprocessing(known, recipe, config, self.layout) if config.is_settled(recipe) else None
         expects = config.model_dump(mode="json", exclude_defaults=True, exclude={"caveat"} if recipe.resize else None)
         return self.model_copy(update={"preprocessing": plan, "expects": expects})
@@ -70,7 +80,8 @@ class ImageSettings(Record):
         return self.model_copy(update={"preprocessing": plan, "expects": expects})
 
     def meaning(self, before: InputMeaning, because: str) -> InputMeaning:
-        settings = {name: value for name, value in self.model_dump(mode="json").items() if value}
+        stated = self.model_dump(mode="json", exclude={"frame_axis"} if len(before.shape) < 5 else None)
+        settings = {name: value for name, value in stated.items() if value}
         return before.model_copy(update={"kind": IMAGE, "because": because, "settings": settings})
 
 

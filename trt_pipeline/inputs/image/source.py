@@ -15,9 +15,14 @@ from PIL import Image, ImageOps
 from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.image import Placement, Preprocessing
 from trt_pipeline.inputs.image.files import PixelRange, image_size, read_image, require_full_depth
+from trt_pipeline.inputs.image.plan import line_width
 from trt_pipeline.inputs.image.settings import ImageSettings
 from trt_pipeline.inputs.source import Batch, Sample, Source
+from trt_pipeline.records.signature import InputMeaning
 from trt_pipeline.shapes import Array, Profile, Shape
+
+#: A first profile takes lines of this many times the usual width.
+_LONGEST_LINE = 4
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class ImageSource(Source):
 
     photos: Sequence[Sample]
     settings: Mapping[str, ImageSettings]
-    dtypes: Mapping[str, str]
+    meanings: Mapping[str, InputMeaning]
 
     varies_repeats = True
 
@@ -42,11 +47,15 @@ class ImageSource(Source):
 
     def rows(self, shapes: Mapping[str, Shape]) -> int:
         """A clip takes an image for each of its frames."""
-        return max(math.prod(shapes[name][:-3]) for name in self.inputs) or 1
+        frames = (
+            math.prod(shapes[name]) // max(one.channels * math.prod(one.size(shapes[name])), 1)
+            for name, one in self.settings.items()
+        )
+        return max(frames) or 1
 
     def shapes_for(self, indices: Sequence[int], profile: Profile) -> dict[str, Shape]:
         if clip := next((name for name in self.inputs if len(profile[name].opt) > 4), None):
-            raise InputError(f'"{clip}" takes clips, and not single images. Give its inputs as npz.')
+            raise InputError(f'"{clip}" takes clips, and not single images. Give each sample a folder of its own.')
         size, batched = self._own_size(indices[0], profile), super().shapes_for(indices, profile)
         return {
             name: settings.shape(batched[name] if len(batched[name]) == 4 else profile[name].opt, size)
@@ -60,15 +69,29 @@ class ImageSource(Source):
         _, first_run = next(itertools.groupby(indices, lambda index: self._own_size(index, profile)))
         return len(list(first_run))
 
+    def size_ranges(self) -> dict[str, tuple[int, int, int]]:
+        """Lines of text have the height that the model was made for, and are padded to at least its width."""
+        name, settings = next(iter(self.settings.items()))
+        if not (self._takes_lines and settings.config.size):
+            return {}
+        fixed, (height, width) = settings.size(self.meanings[name].shape)[0], settings.config.size
+        height = height if fixed == -1 else fixed
+        widest = max(line_width(image_size(self._path(index)), height) for index in range(len(self)))
+        ranges = (height, height, height), (width, width, max(widest, _LONGEST_LINE * width))
+        axes = (self.meanings[name].axes[axis] for axis in settings.side_axes)
+        return {axis: sizes for axis, sizes in zip(axes, ranges, strict=True) if axis}
+
     def read(self, indices: Sequence[int], shapes: Mapping[str, Shape]) -> Batch:
-        feeds = {name: np.empty(shapes[name], dtype) for name, dtype in self.dtypes.items()}
+        feeds = {name: np.empty(shapes[name], self.meanings[name].dtype) for name in self.settings}
         plans = {name: one.preprocessing for name, one in self.settings.items() if one.preprocessing}
         samples, seen = [], Counter[int]()
         for row in range(self.rows(shapes)):
             index = indices[row % len(indices)]
             image = _vary(read_image(self._path(index), self._pixel_range), seen[index])
             seen[index] += 1
-            placements = [_fill(feeds[name], row, image, plan) for name, plan in plans.items()]
+            placements = [
+                _fill(self.settings[name].by_frame(feeds[name]), row, image, plan) for name, plan in plans.items()
+            ]
             samples.append(replace(self.photos[index], placement=placements[0]))
         return Batch(samples, feeds)
 
@@ -83,13 +106,21 @@ class ImageSource(Source):
     def _pixel_range(self) -> PixelRange | None:
         return next(one.preprocessing.pixel_range for one in self.settings.values() if one.preprocessing)
 
+    @property
+    def _takes_lines(self) -> bool:
+        return any(one.preprocessing and one.preprocessing.resize == "line" for one in self.settings.values())
+
     def _path(self, index: int) -> Path:
         path = self.photos[index].path
         assert path
         return path
 
     def _own_size(self, index: int, profile: Profile) -> tuple[int, int] | None:
-        """The photo's height and width, if every input takes it as it is."""
+        """The photo's height and width, if every input takes it as it is. For a line of text, those of its aspect."""
+        name, settings = next(iter(self.settings.items()))
+        if self._takes_lines and settings.size(self.meanings[name].shape)[1] == -1:
+            height, width = settings.size(profile[name].opt)
+            return height, max(line_width(image_size(self._path(index)), height), width)
         if not all(settings.stride for settings in self.settings.values()):
             return None
         size = image_size(self._path(index))[::-1]
@@ -104,7 +135,7 @@ def _fill(batch: Array, row: int, image: Image.Image, plan: Preprocessing) -> Pl
     if not batch.size or row >= math.prod(batch.shape[:-3]):
         return None
     values, placement = plan.apply(image, batch.shape)
-    batch.reshape(-1, *values.shape)[row] = np.rint(values).clip(0, 255) if batch.dtype == np.uint8 else values
+    batch[np.unravel_index(row, batch.shape[:-3])] = np.rint(values).clip(0, 255) if batch.dtype == np.uint8 else values
     return plan.for_outputs(placement)
 
 

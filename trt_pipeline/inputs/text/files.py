@@ -11,6 +11,7 @@ from pathlib import Path
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.inputs.source import Sample
 from trt_pipeline.inputs.tables import DELIMITED, JSON_LINES, Table, fold, read_lines, read_table
+from trt_pipeline.inputs.text.tags import CONLL, holds_words, read_tagged
 from trt_pipeline.text import printable
 
 _log = logging.getLogger(__name__)
@@ -27,13 +28,13 @@ _PAIRS = [
     ("premise", "hypothesis"),
 ]
 _SINGLES = ("text", "sentence", "content", "review", "comment", "tweet", *_QUESTIONS)
-_LABELS = ("label", "labels", "class", "target", "category", "sentiment")
+_LABELS = ("label", "labels", "class", "target", "category", "sentiment", "relevance")
 #: How many rows are looked at to tell a column of sentences from one of names, dates or numbers.
 _ROWS_LOOKED_AT = 200
 
 
 def is_sentence_file(path: Path) -> bool:
-    return path.suffix.lower() in (".txt", *DELIMITED, *JSON_LINES)
+    return path.suffix.lower() in (".txt", *DELIMITED, *JSON_LINES, *CONLL)
 
 
 def given_sentences(text: str | Iterable[str], pairs: str | Iterable[str] = ()) -> list[Sample]:
@@ -62,6 +63,8 @@ def read_sentences(
 
     `usual_column` is the recipe's for its samples, and counts if this file has it too.
     """
+    if not labelled and holds_words(path):
+        return [tagged.sample for tagged in read_tagged(path)]
     named, usual = _folded(text_column), _folded(usual_column)
     labels = _folded(label_column) or _LABELS
     if path.suffix.lower() in (*DELIMITED, *JSON_LINES) or named or labelled:

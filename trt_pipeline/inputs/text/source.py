@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import json
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -58,6 +59,12 @@ class Tokenizer:
             Encoded(row.ids[:limit], row.type_ids[:limit], len(full.ids) if limit and len(full.ids) > limit else None)
             for row, full in zip(rows, whole, strict=True)
         ]
+
+    def tokens_at(self, text: str, places: Sequence[int]) -> list[int]:
+        """The token that each place lies in. The library gives no offsets, so this counts the tokens before it."""
+        texts = [self._case(text), *(self._case(text[:place].rstrip()) for place in places)]
+        whole, *beginnings = (row.ids for row in _encoder(self.definition, None).encode_batch(texts))
+        return [len(list(itertools.takewhile(bool, map(operator.eq, whole, one)))) for one in beginnings]
 
     def place(self, row: Encoded, length: int) -> range:
         """Where its tokens lie in a padded row."""
@@ -122,7 +129,12 @@ class TextSource(Source):
             feeds[name] = self.tokenizer.feed(encoded[length][:rows], role, length).astype(self.meanings[name].dtype)
         length = next(shapes[name][1] for name, role in roles.items() if role == "ids")
         placed = [
-            replace(sample, tokens=self.tokenizer.place(row, length), truncated_from=row.truncated_from)
+            replace(
+                sample,
+                tokens=self.tokenizer.place(row, length),
+                truncated_from=row.truncated_from,
+                token_at=functools.partial(self.tokenizer.tokens_at, sample.text or ""),
+            )
             for sample, row in zip(samples, encoded[length], strict=True)
         ]
         return Batch(placed, feeds)

@@ -12,7 +12,7 @@ from trt_pipeline.inputs.image.options import ImageOptions, ModelImageOptions, p
 from trt_pipeline.inputs.image.settings import ImageSettings, image_settings
 from trt_pipeline.inputs.metadata import image_config
 from trt_pipeline.records.signature import InputMeaning, Signature
-from trt_pipeline.shapes import Array
+from trt_pipeline.shapes import Array, Shape
 from trt_pipeline.signature.channels import image_layout
 from trt_pipeline.signature.evidence import InputEvidence
 from trt_pipeline.signature.pixel_paths import first_normalisation
@@ -35,6 +35,8 @@ def recognise(evidence: InputEvidence, known: Mapping[str, InputMeaning]) -> dic
             layout = (stated.image, 3 if channels == -1 else channels) if channels in (-1, 1, 3) else None
         elif not layout and (config or evidence.is_given("images")) and evidence.specs[name].shape[1:] == (-1, -1, -1):
             layout = "nchw", 3  # as Hugging Face's exporter leaves it
+        is_video = _has_frames_after_channels(evidence.specs[name].shape, tensor)
+        layout = ("nchw", evidence.specs[name].shape[1]) if is_video else layout
         arrays = evidence.arrays.get(name)
         is_beside = arrays is not None and (evidence.samples.images or evidence.samples.text)
         if not known[name].is_undecided or layout is None or is_beside:
@@ -42,14 +44,21 @@ def recognise(evidence: InputEvidence, known: Mapping[str, InputMeaning]) -> dic
         # A spectrogram has the shape of a grey image, so only the recipe or the metadata can say that it is one.
         is_told = stated or config or evidence.is_given("images")
         has_keys = recipe.model_dump(exclude_defaults=True) and (arrays is None or arrays.dtype == np.uint8)
-        if layout[1] == 1 and not (is_told or has_keys):
+        if (layout[1] == 1 or is_video) and not (is_told or has_keys):
             continue
-        settings = ImageSettings(layout=layout[0], channels=layout[1])
+        settings = ImageSettings(layout=layout[0], channels=layout[1], frame_axis=2 if is_video else 1)
         expected, because = _expected(evidence, tensor, settings, config or ModelImageOptions())
         if expected:
             settings = settings.prepared(evidence.specs[name], recipe, expected)
         found[name] = settings.meaning(known[name], because)
     return found
+
+
+def _has_frames_after_channels(shape: Shape, tensor: gs.Tensor) -> bool:
+    """`[B,3,T,H,W]`. With three frames, only a convolution over time shows that it is not `[B,T,3,H,W]`."""
+    if len(shape) != 5 or shape[1] not in (1, 3) or shape[4] in (1, 3):
+        return False
+    return shape[2] not in (1, 3) or any(node.op == "Conv" for node in tensor.outputs)
 
 
 def _expected(
@@ -87,7 +96,7 @@ def _convention_of(arrays: Array, image: ImageSettings) -> str | None:
     """Undoing the right one gives whole grey levels. If a resize has blurred those, only a plain range can show."""
     if arrays.dtype.kind != "f" or arrays.ndim < 3 or not arrays.size:
         return None
-    values = np.moveaxis(arrays[:8], -3 if image.layout == "nchw" else -1, -1).astype(np.float32)
+    values = np.moveaxis(image.by_frame(arrays[:8]), -3 if image.layout == "nchw" else -1, -1).astype(np.float32)
     whole, in_range = [], []
     for name, convention in CONVENTIONS.items():
         if (pixels := _restored(values, convention)) is not None and -1 < pixels.min() <= pixels.max() < 256:

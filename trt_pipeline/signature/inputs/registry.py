@@ -6,11 +6,17 @@ from collections.abc import Callable, Mapping
 
 from trt_pipeline.records.signature import InputMeaning
 from trt_pipeline.signature.evidence import InputEvidence
-from trt_pipeline.signature.inputs import image, image_size, lengths, tokens
+from trt_pipeline.signature.inputs import audio, image, image_size, lengths, tokens
 
 #: From the evidence and what is decided so far, the new meanings of the inputs that it has something to say about.
 #: It gives a kind only to an input that `is_undecided`, and follows `InputEvidence.stated`. It is asked again after a
 #: pass that changes the inputs' names or shapes.
 Recogniser = Callable[[InputEvidence, Mapping[str, InputMeaning]], Mapping[str, InputMeaning]]
 
-RECOGNISERS: tuple[Recogniser, ...] = (image.recognise, image_size.recognise, tokens.recognise, lengths.recognise)
+RECOGNISERS: tuple[Recogniser, ...] = (
+    audio.recognise,
+    image.recognise,
+    image_size.recognise,
+    tokens.recognise,
+    lengths.recognise,
+)

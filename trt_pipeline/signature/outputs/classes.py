@@ -51,9 +51,9 @@ def _support(evidence: Evidence, sums_to_one: bool) -> tuple[Support, str]:
     plausible = _spread(rows) <= _WIDEST_LOGITS
     is_linear = ending.is_linear(width)
     if is_linear and plausible:
-        if _weights_cancel(ending.weights):
+        if weights_cancel(ending.weights):
             return Support.STRUCTURE, "the last layer's weights cancel, as training with a softmax leaves them"
-        if _one_class_wins(rows):
+        if one_class_wins(rows):
             return Support.VALUES, "it comes from a linear layer, and for each sample one score stands out"
     if _NAMES.search(evidence.name) and plausible and (is_linear or ending.pooled or ending.op == "Sigmoid"):
         return Support.CLUES, "it comes from a classifier's last layer, and is named like its scores"
@@ -75,7 +75,7 @@ def _is_signal(rows: Array) -> bool:
     return bool(np.sum(centred[:, 1:] * centred[:, :-1]) > 0.8 * np.sum(centred**2))
 
 
-def _weights_cancel(weights: Array | None) -> bool:
+def weights_cancel(weights: Array | None) -> bool:
     """The gradients of a softmax sum to zero over the classes, so the weights that it trains nearly do too."""
     return weights is not None and weights.shape[1] >= _FEWEST_FEATURES and _cancel(weights.astype(np.float32))
 
@@ -84,7 +84,7 @@ def _cancel(units: Array) -> bool:
     return bool(np.sum(units.sum(axis=0) ** 2) < _CANCELLED * np.sum(units**2))
 
 
-def _one_class_wins(rows: Array) -> bool:
+def one_class_wins(rows: Array) -> bool:
     """Whether the winner depends on the sample, is confident, and rises at the others' cost or far above them."""
     if len(rows) < _FEWEST_SAMPLES or len(set(rows.argmax(axis=1))) < 2:
         return False

@@ -16,6 +16,7 @@ _MOVES = frozenset(
     | {"Transpose", "Unsqueeze"}
 )
 _POOLS = frozenset({"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMax", "ReduceMean", "ReduceSum"})
+_RESIZES = frozenset({"Resize", "Upsample"})
 _LINEAR = frozenset({"Conv", "Gemm", "MatMul", "MatMulInteger", "QGemm", "QLinearConv", "QLinearMatMul"})
 
 
@@ -56,7 +57,7 @@ def find_ending(model: Model | None, output: str) -> Ending:
     tensor = next((tensor for tensor in model.graph.outputs if tensor.name == output), None) if model else None
     pooled, direct = False, True
     while tensor is not None and (node := producer(tensor)) is not None:
-        if node.op in _MOVES | _POOLS:
+        if node.op in _MOVES | _POOLS | _RESIZES:
             tensor = node.inputs[0]
         elif (tensor := _scaled_operand(node)) is None:
             return Ending(node, pooled, direct)

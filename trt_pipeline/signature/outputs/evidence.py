@@ -19,6 +19,9 @@ from trt_pipeline.signature.outputs.ending import Ending, find_ending
 from trt_pipeline.tasks.columns import find_scales
 from trt_pipeline.tasks.padding import without_padding
 
+#: A grid that is coarser than this holds features, and not an answer for each place.
+_COARSEST_STRIDE, _FEWEST_CELLS = 16, 8
+
 
 class Support(IntEnum):
     """How well the evidence supports a reading, from the weakest."""
@@ -65,12 +68,18 @@ class Observed:
     examples: Sequence[Tensors] = ()
     #: The shapes of those batches' inputs.
     input_shapes: Sequence[Mapping[str, Shape]] = ()
-    #: How many classes the recipe or the model's metadata names.
-    classes: int = 0
+    #: From the recipe or the model's metadata.
+    class_names: Sequence[str] = ()
     #: The outputs on whose top class the recipe sets a limit.
     ranked: Sequence[str] = ()
     #: Whether the recipe scores the model on labels.
     labelled: bool = False
+    #: Gives the inputs of the first example, if they are at hand.
+    feeds: Callable[[], Tensors] = dict
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
 
     @cached_property
     def clues(self) -> Clues:
@@ -124,6 +133,16 @@ class Evidence:
     def has_samples_first(self) -> bool:
         """Whether the first axis counts samples, or is the one row of a model that takes one sample."""
         return self.meaning.batch_axis == 0 or (self.meaning.batch_axis is None and self.meaning.shape[:1] == (1,))
+
+    def covers_the_photo(self, channel_axis: int | None) -> bool:
+        """Whether its two other axes after the batch are a grid over the image, as nearly as whole cells allow."""
+        size = self.observed.image_size
+        if not (size and self.has_values and self.has_samples_first):
+            return False
+        sides = [side for axis, side in enumerate(self.batches[0].shape) if axis not in (0, channel_axis)]
+        if len(sides) != 2 or min(size) > _COARSEST_STRIDE * min(sides) or min(sides) < _FEWEST_CELLS:
+            return False
+        return bool(abs(sides[0] * size[1] / size[0] - sides[1]) <= max(1, size[1] / size[0]))
 
     @cached_property
     def ending(self) -> Ending:

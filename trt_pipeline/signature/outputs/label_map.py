@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import re
 
+from trt_pipeline.graph.lookups import static_size
+from trt_pipeline.shapes import Array
+from trt_pipeline.signature.outputs.classes import one_class_wins, weights_cancel
 from trt_pipeline.signature.outputs.evidence import Evidence, Reading, Recogniser, Support
 from trt_pipeline.tasks.columns import distinct_rows
+from trt_pipeline.tasks.context import MARGINS, context_name
 from trt_pipeline.tasks.label_map import LabelMap, LabelMapSettings
 from trt_pipeline.tasks.top_class import are_probabilities, typical_lead
 
@@ -18,7 +22,10 @@ def read(evidence: Evidence) -> Reading | None:
     if (axis := _class_axis(evidence)) is None:
         return None
     rows = distinct_rows(evidence.batches, axis)
-    settings = LabelMapSettings(class_axis=axis, lead=typical_lead(rows)).model_dump()
+    of_photo = evidence.covers_the_photo(axis)
+    settings = LabelMapSettings(
+        class_axis=axis, lead=typical_lead(rows), classes=rows.shape[1], of_photo=of_photo
+    ).model_dump()
     if evidence.width:  # one position for each sample is a classifier's case
         return Reading(Support.POSSIBLE, settings=settings)
     observed, sums_to_one = evidence.observed, are_probabilities(rows)
@@ -29,16 +36,36 @@ def read(evidence: Evidence) -> Reading | None:
         return Reading(Support.METADATA, f"axis {axis} has a score for each of the class names", settings)
     if evidence.has_samples_first and sums_to_one:
         return Reading(Support.VALUES, f"its scores sum to 1 along axis {axis}", settings)
+    if of_photo and observed.labelled and len(observed.signature.outputs) == 1 and rows.shape[1] != 3:
+        return Reading(Support.CLUES, "it is the only output, and the recipe scores it on labels", settings)
+    if of_photo and (because := _why_a_segmenters(evidence, rows)):
+        return Reading(Support.CLUES, f"it covers the photo, comes from a linear layer, and {because}", settings)
     is_likely = is_ranked or sums_to_one or _NAMES.search(evidence.name)
     return Reading(Support.SUGGESTED if is_likely else Support.POSSIBLE, f"axis {axis} could hold scores", settings)
+
+
+def _why_a_segmenters(evidence: Evidence, rows: Array) -> str:
+    """Heatmaps, flow and features cover a photo too, but their channels do not compete."""
+    if not evidence.ending.is_linear(rows.shape[1]):
+        return ""
+    if weights_cancel(evidence.ending.weights) or one_class_wins(rows):
+        return "its channels compete"
+    return "is named like scores" if _NAMES.search(evidence.name) else ""
 
 
 def _read_integers(evidence: Evidence) -> Reading | None:
     if not re.match("u?int|bool", evidence.batches[0].dtype.name if evidence.batches else evidence.meaning.dtype):
         return None
-    if evidence.ending.op == "ArgMax" and evidence.meaning.batch_axis is not None:
-        return Reading(Support.STRUCTURE, "it comes from an ArgMax")
-    return Reading(Support.SUGGESTED, "it holds whole numbers")
+    shape, node = evidence.shape, evidence.ending.node if evidence.ending.op == "ArgMax" else None
+    kept_axis = None if len(shape) != 4 or 1 not in shape[1::2] else shape.index(1, 1)
+    settings = LabelMapSettings(
+        classes=(node and static_size(node.inputs[0], node.attrs.get("axis", 0))) or 0,
+        of_photo=evidence.covers_the_photo(kept_axis),
+        has_margins=any(context_name(MARGINS, evidence.name) in outputs for outputs in evidence.observed.examples),
+    ).model_dump()
+    if node and (evidence.meaning.batch_axis is not None or settings["of_photo"]):
+        return Reading(Support.STRUCTURE, "it comes from an ArgMax", settings)
+    return Reading(Support.SUGGESTED, "it holds whole numbers", settings)
 
 
 def _class_axis(evidence: Evidence) -> int | None:

@@ -14,6 +14,7 @@ from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass
 from trt_pipeline.surgery.shorthand import MappingOptions
+from trt_pipeline.tasks.context import context_names_of
 
 Name = Annotated[str, StringConstraints(min_length=1)]
 
@@ -64,6 +65,8 @@ def _rename(kind: str, named: Mapping[str, gs.Tensor | gs.Node], names: Mapping[
 def reference(options: RenameOptions, details: Mapping[str, Any], before: Evaluate) -> Evaluate:
     new_names = details["tensors"]
     old_names = {new: old for old, new in new_names.items()}
+    for new, old in old_names.items():
+        new_names = new_names | dict(zip(context_names_of(old), context_names_of(new), strict=True))
 
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
         values = before(

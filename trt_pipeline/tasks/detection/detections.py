@@ -13,7 +13,7 @@ from trt_pipeline.errors import quoted
 from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.records.comparison import Comparison, DetectionOutputs, DetectionTolerance
 from trt_pipeline.shapes import Array, Tensors, format_shape
-from trt_pipeline.tasks.answers import Answer
+from trt_pipeline.tasks.answers import Answer, ClassNames
 from trt_pipeline.tasks.detection.candidates import Candidates
 from trt_pipeline.tasks.detection.matching import Matching, match
 from trt_pipeline.tasks.detection.objects import Objects, known_extras
@@ -115,7 +115,7 @@ class DetectionsTask(Task):
         alike = all(actual[name].shape == (slots.size, *expected[name].shape[1:]) for name in self.outputs)
         return alike and bool((slots < samples).all())
 
-    def scorer(self) -> Scorer:
+    def scorer(self, names: ClassNames) -> Scorer:
         return DetectionScorer(self.layout)
 
     def warnings(self, expected: Tensors, samples: Sequence[str]) -> dict[str, list[str]]:

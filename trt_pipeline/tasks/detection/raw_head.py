@@ -63,6 +63,10 @@ class RawHead(Tensor):
     def judges_answers(self) -> bool:
         return True
 
+    @property
+    def overlays(self) -> bool:
+        return self._settings.extras == "none"
+
     def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
         if self._settings.extras != "none":
             return super().answers(outputs, samples)

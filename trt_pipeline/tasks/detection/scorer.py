@@ -33,8 +33,7 @@ class DetectionScorer(Scorer):
 
     def add(self, truth: Truth, answer: Answer) -> None:
         assert isinstance(answer, Objects)
-        if truth.objects is None:
-            raise InputError("the model is a detector. Name a COCO JSON file or a folder of YOLO text files as labels.")
+        assert truth.objects is not None
         found = answer.detections
         rows = np.flatnonzero(np.isfinite(found.boxes).all(axis=1) & np.isfinite(found.scores)).tolist()
         results = [_result(found.boxes[row], found.scores[row], found.classes[row]) for row in rows]

@@ -118,6 +118,8 @@ class Magnitudes:
             for tensor in data_inputs(node).values():
                 values = constant_value(tensor)
                 if values is not None and values.size == 1 and 0 < abs(values.item()) < self.narrow.smallest:
+                    if self._is_bias(node, tensor):
+                        continue
                     reason = f"it works with an epsilon of {values.item():.3g}, too small for {self.narrow}"
                     guarded = flow.downstream(
                         node.outputs, lambda n: n.op in MOVING_OPS | {"Cast", "Pow", "Reciprocal", "Sqrt"}
@@ -129,6 +131,13 @@ class Magnitudes:
                 least = float(np.abs(values).min(initial=np.inf, where=values != 0))
                 if least < self.narrow.smallest:
                     self.small[node.inputs[1].name] = f"it divides by {least:.3g}, too small for {self.narrow}"
+
+    def _is_bias(self, node: gs.Node, constant: gs.Tensor) -> bool:
+        """A learned shift may be tiny by chance. It is added to values of both signs, and guards no division."""
+        flow, others = self.roles.flow, [self.range(other) for other in node.inputs if other is not constant]
+        reached = flow.downstream(node.outputs, lambda n: n.op in MOVING_OPS | {"Abs", "Cast"})
+        guarded = [n.inputs[n.op == "Div"].name for n in flow.find("Div", "Log", "Pow", "Reciprocal", "Sqrt")]
+        return node.op == "Add" and all(one.low < 0 < one.high for one in others) and reached.isdisjoint(guarded)
 
     def _follow_exponentials(self) -> None:
         for node in self.roles.flow.find("Exp"):

@@ -31,7 +31,7 @@ class Tensor(Task):
         "column": Measure("worst column's error"),
         "absolute": Measure("absolute error", averaged=False),
         "cosine": Measure("cosine similarity", "similarity", noise=1e-6, brief="cosine {:.6f}"),
-        "agreement": Measure("agreement", "similarity", noise=0),
+        "agreement": Measure("agreement", "similarity", noise=0, brief="agreement {:.1%}"),
         "each_class": EACH_CLASS,
     }
     main_measure = "relative"

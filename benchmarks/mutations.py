@@ -3,7 +3,8 @@
     python -m benchmarks.mutations [KIND=RECIPE]... [--seeds N]
 
 It always runs a small model of each kind. KIND is classifier, embedding, tensor, raw-head (YOLOv5's), detector,
-class-map (of integers) or tokens (with an attention_mask). An INT8 or FP8 graph gets the faults that ruin one part.
+class-map (of integers), tokens (with an attention_mask), segmenter, picture, entities, score or transcript.
+An INT8 or FP8 graph gets the faults that ruin one part.
 It exits 1 if a fault that changes an answer is missed, or a clean graph fails.
 """
 

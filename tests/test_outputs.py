@@ -40,7 +40,7 @@ def test_every_photo_gets_a_picture_of_its_own(demo_bundle, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True)
         shutil.copy(SAMPLES / "scene0.png", tmp_path / name)
     results = infer(demo_bundle, tmp_path / "in", output=tmp_path / "drawn", cpu=True)
-    assert len({result["picture"].lower() for result in results}) == 3
+    assert len({result["files"][0].lower() for result in results}) == 3
 
 
 @pytest.mark.parametrize(

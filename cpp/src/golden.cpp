@@ -16,9 +16,9 @@ using detail::Measured;
 
 // Judging a later release's kind as a plain tensor would pass what its own measures fail.
 void require_known_kinds(const Criteria& criteria) {
-  static const std::set<std::string> kKnown{"angles",    "classes",   "detections",
-                                            "embedding", "keypoints", "label_map",
-                                            "masks",     "raw_head",  "tensor"};
+  static const std::set<std::string> kKnown{
+      "angles",   "classes", "detections", "embedding", "keypoints", "label_map", "masks",
+      "raw_head", "tensor",  "picture",    "score",     "tokens",    "transcript"};
   const auto require = [](const std::string& name, const std::string& kind) {
     if (kKnown.count(kind)) return;
     throw InputError(concat("this library cannot judge ", in_quotes(name),
@@ -52,12 +52,14 @@ std::vector<Measured> measure_outputs(const Golden& expected, const Tensors& act
     if (judged.count(name)) continue;
     const auto own = criteria.outputs.find(name);
     const auto kind = criteria.kinds.find(name);
-    const auto mask = expected.real_tokens.find(name);
-    results.push_back(
-        detail::measure_tensor(name, wanted, actual.at(name),
-                               own == criteria.outputs.end() ? criteria.fallback : own->second,
-                               kind == criteria.kinds.end() ? OutputKind{} : kind->second,
-                               mask == expected.real_tokens.end() ? nullptr : &mask->second));
+    const auto in = [&output = name](const Tensors& tensors) {
+      return tensors.count(output) ? &tensors.at(output) : nullptr;
+    };
+    results.push_back(detail::measure_tensor(
+        name, wanted, actual.at(name),
+        own == criteria.outputs.end() ? criteria.fallback : own->second,
+        kind == criteria.kinds.end() ? OutputKind{} : kind->second,
+        {in(expected.real_tokens), in(expected.margins), in(expected.queries)}));
   }
   return results;
 }
@@ -94,8 +96,12 @@ Golden read_golden(const Bundle& bundle, const GoldenCase& golden_case) {
   }
   for (const auto& [name, file] : golden_case.outputs) {
     golden.outputs.emplace(name, load(file));
-    const auto mask = golden_case.context.find(concat("<real tokens of ", name, ">"));
-    if (mask != golden_case.context.end()) golden.real_tokens.emplace(name, load(mask->second));
+    for (const auto& [what, tensors] :
+         {std::pair{"real tokens", &golden.real_tokens}, std::pair{"margins", &golden.margins},
+          std::pair{"queries", &golden.queries}}) {
+      const auto found = golden_case.context.find(concat("<", what, " of ", name, ">"));
+      if (found != golden_case.context.end()) tensors->emplace(name, load(found->second));
+    }
   }
   if (golden_case.candidates) golden.candidates = load(*golden_case.candidates);
   return golden;

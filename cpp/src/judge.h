@@ -33,9 +33,13 @@ struct Measured {
   std::vector<Measure> measures{};
 };
 
-// `mask` marks the real tokens of an output that has padding, and is otherwise null.
+// What `Golden` has beside one output. Each may be null.
+struct Beside {
+  const Array *real_tokens, *margins, *queries;
+};
+
 Measured measure_tensor(const std::string& name, const Array& expected, const Array& actual,
-                        const Tolerance& tolerance, const OutputKind& kind, const Array* mask);
+                        const Tolerance& tolerance, const OutputKind& kind, const Beside& beside);
 
 Measured measure_detections(const Golden& expected, const Tensors& actual,
                             const DetectionOutputs& layout, const DetectionTolerance& tolerance);
@@ -46,14 +50,14 @@ using Flags = std::vector<bool>;
 // One sample's or position's class by the reference.
 struct Answer {
   double label;
-  bool lost;           // as the share of all answers counts it
-  bool lost_to_class;  // as its own class counts it, which excuses only closer ties
+  bool lost;              // as the share of all answers counts it
+  bool lost_to_class;     // as its own class counts it, which excuses only closer ties
+  std::size_t given = 0;  // the class that the scores under test pick
 };
 
 // The top class of each `real` vector of `width` scores, which lie `stride` elements apart.
 std::vector<Answer> top_classes(const Array& expected, const Array& actual, const Flags& real,
-                                std::size_t width, std::size_t stride, double relative,
-                                double lead);
+                                std::size_t width, std::size_t stride, double tie, double lead);
 // Each sample has `positions` answers, and `share` of all answers must be kept.
 Measure worst_class(const std::vector<Answer>& answers, std::size_t positions, double share,
                     const Tolerance& limits);
@@ -62,6 +66,10 @@ Measure worst_class(const std::vector<Answer>& answers, std::size_t positions, d
 double worst_column_error(const Array& expected, const Array& actual, const OutputKind& kind);
 std::vector<Measure> measure_raw_head(const Array& expected, const Array& actual,
                                       const OutputKind& kind, std::optional<double> relative);
+double worst_patch_error(const Array& expected, const Array& actual, const OutputKind& kind);
+double share_in_order(const Array& expected, const Array& actual, const Array& queries, double tie);
+double share_of_text_kept(const Array& expected, const Array& actual, const OutputKind& kind,
+                          double tie);
 
 // Detections that both sides have.
 using Pairs = std::vector<std::pair<Detection, Detection>>;
@@ -82,6 +90,14 @@ inline constexpr double kFill = -1e4;
 
 // By the time this is used, infinities are known to agree.
 inline double finite(double value) { return std::isinf(value) ? 0 : value; }
+
+inline std::size_t extent(const Array& array, std::size_t axis) {
+  return static_cast<std::size_t>(array.shape()[axis]);
+}
+
+inline double near_tie(const Tolerance& limits) {
+  return limits.tie.value_or(std::min(limits.relative > 0.0 ? *limits.relative : 1e-2, 5e-2));
+}
 
 inline double shift_limit(const DetectionTolerance& tolerance) {
   return tolerance.shift.value_or((1 - tolerance.iou) / 10);

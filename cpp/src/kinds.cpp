@@ -8,10 +8,6 @@
 namespace trt_pipeline::detail {
 namespace {
 
-std::size_t extent(const Array& array, std::size_t axis) {
-  return static_cast<std::size_t>(array.shape()[axis]);
-}
-
 // One image of a raw YOLO head.
 struct Head {
   float channel(std::size_t row, std::size_t number) const {
@@ -86,8 +82,7 @@ double worst_column_error(const Array& expected, const Array& actual, const Outp
 }
 
 std::vector<Answer> top_classes(const Array& expected, const Array& actual, const Flags& real,
-                                std::size_t width, std::size_t stride, double relative,
-                                double lead) {
+                                std::size_t width, std::size_t stride, double tie, double lead) {
   const auto score = [&](std::size_t at) { return std::clamp(expected.at(at), -1e30, 1e30); };
   std::vector<Answer> answers;
   for (std::size_t position = 0; position < expected.size() / width; ++position) {
@@ -104,9 +99,8 @@ std::vector<Answer> top_classes(const Array& expected, const Array& actual, cons
     if (!best) continue;
     const double scale = 2 * std::max({score(*best) - total / std::max(live, 1.0), lead, 0.0});
     const double behind = score(*best) - score(*chosen);
-    answers.push_back({static_cast<double>((*best - start) / stride),
-                       behind > scale * std::min(relative, 5e-2),
-                       behind > scale * std::min(relative, 1e-2)});
+    answers.push_back({static_cast<double>((*best - start) / stride), behind > scale * tie,
+                       behind > scale * std::min(tie, 1e-2), (*chosen - start) / stride});
   }
   return answers;
 }

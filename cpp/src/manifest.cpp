@@ -178,6 +178,7 @@ void read(const Node& node, Tolerance& tolerance) {
   read(node["column"], tolerance.column);
   read(node["top_class"], tolerance.top_class);
   read(node["each_class"], tolerance.each_class);
+  read(node["tie"], tolerance.tie);
 }
 
 void read(const Node& node, Meaning& meaning) {
@@ -194,7 +195,14 @@ void read(const Node& node, OutputKind& found) {
   read_if_present(node["column_scales"], found.column_scales);
   const Node settings = node["settings"];
   if (found.kind == "classes") read(settings["lead"], found.lead);
-  if (found.kind == "label_map") {
+  if (found.kind == "picture") read_if_present(settings["channel_axis"], found.channel_axis);
+  if (found.kind == "score") read(settings["spread"], found.spread);
+  if (found.kind == "transcript") {
+    read(settings["lead"], found.lead);
+    read(settings["blank"], found.blank);
+    read(settings["time_axis"], found.time_axis);
+  }
+  if (found.kind == "label_map" || found.kind == "tokens") {
     read_if_present(settings["lead"], found.lead);
     read(settings["class_axis"], found.class_axis);
   }

@@ -205,20 +205,24 @@ std::vector<Measure> float_counts(const Array& expected, const Array& actual, co
   const Shape& shape = expected.shape();
   std::vector<Measure> measures;
   if (!expected.size()) return measures;
+  if (kind.kind == "transcript" && shape.size() == 3) {
+    const double kept = share_of_text_kept(expected, actual, kind, near_tie(limits));
+    return {{"share of the text kept", kept, limits.agreement, kSimilarity}};
+  }
   const auto width = static_cast<std::size_t>(shape.empty() ? 1 : shape.back());
   if (const std::size_t k = std::min(limits.top_k.value_or(0), width)) {
     const double value = top_k_agreement(expected, actual, real, width, k);
     measures.push_back({"agreement", value, limits.agreement, kSimilarity});
   }
   const std::size_t axis = kind.class_axis.value_or(shape.size());
-  const bool is_map = kind.kind == "label_map" && axis < shape.size();
+  const bool is_map = (kind.kind == "label_map" || kind.kind == "tokens") && axis < shape.size();
   if (!is_map && (kind.kind != "classes" || shape.empty())) return measures;
 
   const std::size_t sample = elements_from(shape, 1);
   const std::size_t classes = is_map ? static_cast<std::size_t>(shape[axis]) : sample;
   const std::vector<Answer> answers =
       top_classes(expected, actual, real, classes, is_map ? elements_from(shape, axis + 1) : 1,
-                  limits.relative > 0.0 ? *limits.relative : 1e-2, kind.lead);
+                  near_tie(limits), kind.lead);
   if (is_map) {
     measures.push_back(
         worst_class(answers, sample / classes, limits.top_class.value_or(1), limits));
@@ -256,6 +260,25 @@ std::optional<Flags> broadcast(const Array& mask, const Shape& shape) {
   return flags;
 }
 
+// `actual`, with the reference's class wherever that nearly ties with another.
+Array without_near_ties(const Array& expected, Array actual, const Array& margins, double tie) {
+  const std::size_t width = size_of(actual.dtype());
+  for (std::size_t at = 0; at < actual.size(); ++at) {
+    if (margins.at(at) > static_cast<float>(tie)) continue;
+    std::memcpy(static_cast<char*>(actual.data()) + at * width,
+                static_cast<const char*>(expected.data()) + at * width, width);
+  }
+  return actual;
+}
+
+double root_mean_square_error(const Array& expected, const Array& actual) {
+  double total = 0;
+  for (std::size_t at = 0; at < expected.size(); ++at) {
+    total += std::pow(actual.at(at) - expected.at(at), 2);
+  }
+  return std::sqrt(total / static_cast<double>(expected.size()));
+}
+
 void append(std::vector<Measure>& measures, const std::vector<Measure>& more) {
   measures.insert(measures.end(), more.begin(), more.end());
 }
@@ -275,10 +298,15 @@ void take_worse(std::vector<Measure>& whole, const std::vector<Measure>& apart) 
 }  // namespace
 
 Measured measure_tensor(const std::string& name, const Array& expected, const Array& actual,
-                        const Tolerance& tolerance, const OutputKind& kind, const Array* mask) {
+                        const Tolerance& tolerance, const OutputKind& kind, const Beside& beside) {
   Measured result{name, incomparable(expected, actual)};
   if (!result.problem.empty()) return result;
   const Shape& shape = expected.shape();
+  if (beside.margins && beside.margins->shape() == shape && expected.dtype() == actual.dtype()) {
+    const Array excused = without_near_ties(expected, actual, *beside.margins, near_tie(tolerance));
+    return measure_tensor(name, expected, excused, tolerance, kind,
+                          {beside.real_tokens, nullptr, nullptr});
+  }
   const Tolerance limits = with_implied_limits(tolerance, kind);
   const bool floating = is_floating(expected.dtype());
   const auto counts = floating ? float_counts : integer_counts;
@@ -294,9 +322,22 @@ Measured measure_tensor(const std::string& name, const Array& expected, const Ar
   if (floating && kind.kind == "raw_head") {
     append(measures, measure_raw_head(expected, actual, kind, limits.relative));
   }
-  if (!mask) return result;
+  if (floating && expected.size() && kind.kind == "picture") {
+    const auto limit = limits.relative ? std::optional(10 * *limits.relative) : std::nullopt;
+    measures.push_back({"worst patch's error", worst_patch_error(expected, actual, kind), limit});
+  }
+  if (floating && expected.size() && kind.kind == "score") {
+    if (kind.spread > 0) measures[0].value = root_mean_square_error(expected, actual) / kind.spread;
+    if (beside.queries && beside.queries->size() == expected.size()) {
+      const double kept =
+          share_in_order(expected, actual, *beside.queries, near_tie(limits) * kind.spread);
+      measures.push_back(
+          {"share of a query's pairs in order", kept, limits.agreement, kSimilarity});
+    }
+  }
+  if (!beside.real_tokens) return result;
 
-  const std::optional<Flags> real = broadcast(*mask, shape);
+  const std::optional<Flags> real = broadcast(*beside.real_tokens, shape);
   if (!real) return {name, "the golden mask of its real tokens has another shape"};
   take_worse(measures, counts(expected, actual, *real, limits, kind));
   if (floating) {

@@ -10,9 +10,10 @@ from tests.bundle.editing import editing
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.oracle.nms import pairwise_iou
 from trt_pipeline.records.comparison import Criteria, DetectionOutputs, DetectionTolerance, OutputKind, Tolerance
-from trt_pipeline.tasks.context import is_context
+from trt_pipeline.tasks.context import MARGINS, QUERIES, context_name, is_context
 from trt_pipeline.tasks.outputs import compare_outputs
 from trt_pipeline.tasks.padding import mask_name
+from trt_pipeline.tasks.top_class import margins
 
 CANDIDATES = "<nms candidates>"
 pytestmark = pytest.mark.slow
@@ -351,3 +352,57 @@ def test_what_rides_along_with_detections(judge_both, layout, extra, make, compl
     detections = criteria.detections.model_copy(update={"extras": {extra: "extra"}})
     problems = judge_both(pairs, criteria.model_copy(update={"detections": detections}))
     assert "" in problems and any(complaint in problem for problem in problems)
+
+
+def noisy(rng, values, largest=0):
+    return np.float32(values + rng.normal(size=values.shape) * 10 ** rng.uniform(largest - 3, largest))
+
+
+@pytest.mark.parametrize(("axis", "shape"), [(1, (2, 3, 20, 30)), (3, (2, 20, 30, 3)), (None, (2, 20, 30))])
+def test_the_worst_patch_of_a_picture(judge_both, axis, shape):
+    rng, pairs = np.random.default_rng(6), []
+    for _ in range(60):
+        expected = rng.normal(size=shape).astype(np.float32)
+        actual = expected.copy()
+        actual.flat[rng.integers(actual.size)] += 10 ** rng.uniform(-1, 1)
+        pairs.append(({"y": expected}, {"y": actual}))
+    kinds = {"y": OutputKind(kind="picture", settings={"channel_axis": axis})}
+    problems = judge_both(pairs, Criteria(default=Tolerance(relative=0.01), kinds=kinds))
+    assert_both_verdicts_are_common(problems)
+    assert any("patch" in problem for problem in problems)
+
+
+@pytest.mark.parametrize("limits", [{"relative": 0.02}, {"relative": 1, "tie": 0.005}])
+def test_the_order_of_a_querys_scores(judge_both, limits):
+    rng = np.random.default_rng(7)
+    scores, queries = rng.normal(size=(60, 12, 1)).astype(np.float32), np.arange(12) // 5
+    pairs = [({"y": one, context_name(QUERIES, "y"): queries}, {"y": noisy(rng, one)}) for one in scores]
+    kinds = {"y": OutputKind(kind="score", settings={"spread": 2})}
+    assert_both_verdicts_are_common(judge_both(pairs, Criteria(default=Tolerance(**limits), kinds=kinds)))
+
+
+@pytest.mark.parametrize(("time_axis", "agreement"), [(1, 1), (0, 0.95)])
+def test_the_text_of_a_transcript(judge_both, time_axis, agreement):
+    rng = np.random.default_rng(8)
+    pairs = [({"y": one}, {"y": noisy(rng, one)}) for one in rng.normal(size=(60, 5, 14, 4)).astype(np.float32)]
+    settings = {"vocabulary": list("ab_c"), "blank": 2, "time_axis": time_axis, "lead": 1}
+    kinds = {"y": OutputKind(kind="transcript", settings=settings)}
+    criteria = Criteria(default=Tolerance(tie=0.01, agreement=agreement), kinds=kinds)
+    assert_both_verdicts_are_common(judge_both(pairs, criteria))
+
+
+def test_tags_and_picked_classes_apart_from_near_ties(judge_both):
+    rng = np.random.default_rng(9)
+    scores = rng.normal(size=(60, 2, 40, 4)).astype(np.float32)
+    pairs = [({"y": one}, {"y": noisy(rng, one)}) for one in scores]
+    kinds = {"y": OutputKind(kind="tokens", settings={"class_axis": 2})}
+    assert_both_verdicts_are_common(judge_both(pairs, Criteria(default=Tolerance(tie=0.02, top_class=1), kinds=kinds)))
+    picked = [
+        (
+            {"y": np.uint8(a["y"].argmax(2)), context_name(MARGINS, "y"): margins(a["y"])},
+            {"y": np.uint8(b["y"].argmax(2))},
+        )
+        for a, b in pairs
+    ]
+    criteria = Criteria(default=Tolerance(relative=0.02), kinds={"y": OutputKind(kind="label_map")})
+    assert_both_verdicts_are_common(judge_both(picked, criteria))

@@ -1,5 +1,7 @@
 """Whether a fault changed what a user would read from the outputs. This shares no code with `check`."""
 
+import itertools
+
 import numpy as np
 
 
@@ -8,6 +10,9 @@ def changed(kind, feeds, clean, faulty):
     if kind in ("class map", "tokens"):
         before, after = ([next(iter(outputs.values())) for outputs in side] for side in (clean, faulty))
         return _class_lost(before, after) if kind == "class map" else any(map(_real_tokens, feeds, before, after))
+    if kind in _BY_BATCH:
+        before, after = ([next(iter(outputs.values())) for outputs in side] for side in (clean, faulty))
+        return bool(_BY_BATCH[kind](feeds, before, after))
     rule = {"classifier": _top_class, "embedding": _direction, "tensor": _column, "raw head": _head}.get(kind)
     if rule is None:
         return any(map(_detections, clean, faulty))
@@ -22,6 +27,42 @@ def _class_lost(before, after):
     before, after = (np.concatenate([batch.ravel() for batch in side]) for side in (before, after))
     sizes = np.bincount(before)
     return bool(((sizes >= 16) & (np.bincount(before, before != after) > sizes / 2)).any())
+
+
+def _segments(feeds, before, after):
+    return _class_lost(*([batch.argmax(axis=1) for batch in side] for side in (before, after)))
+
+
+def _picture(feeds, before, after):
+    """Some row or column is off by a tenth of the picture's root mean square."""
+    lines = (
+        (np.mean((b - a) ** 2, axis), np.mean(a**2)) for a, b in zip(before, after, strict=True) for axis in (-1, -2)
+    )
+    return any(errors.max() > 0.1**2 * size for errors, size in lines)
+
+
+def _tags(feeds, before, after):
+    real = (one["attention_mask"] == 1 for one in feeds)
+    return any(_top_class(a[kept], b[kept]) for a, b, kept in zip(before, after, real, strict=True))
+
+
+def _scores(feeds, before, after):
+    """One moves by a tenth of the deviation of all."""
+    before, after = np.concatenate(before), np.concatenate(after)
+    return np.abs(after - before).max() > 0.1 * before.std()
+
+
+def _texts(feeds, before, after):
+    """A text changes, and not only by near ties. Class 0 is the blank."""
+
+    def text(scores):
+        return [index for index, _ in itertools.groupby(scores.argmax(axis=1)) if index]
+
+    pairs = (pair for a, b in zip(before, after, strict=True) for pair in zip(a, b, strict=True))
+    return any(text(a) != text(b) and _top_class(a, b) for a, b in pairs)
+
+
+_BY_BATCH = {"segmenter": _segments, "picture": _picture, "entities": _tags, "score": _scores, "transcript": _texts}
 
 
 def _real_tokens(feeds, before, after):

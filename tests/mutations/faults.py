@@ -61,6 +61,10 @@ def swap_classes(model, target, rng):
     if target.kind == "detector":
         return relabel(model, target, {first: second, second: first})
     skipped = target.width - target.classes
+    if target.width > 1000:  # a vocabulary, whose matrix would be huge
+        order = np.arange(target.width)
+        order[[first, second]] = second, first
+        return edit_output(model, target.output, lambda g, x: g.op("Gather", x, g.ints(order.tolist()), axis=-1))
     return mix(model, target.output, target.width, swapping((skipped + first, skipped + second)))
 
 
@@ -78,7 +82,7 @@ def shift_boxes(model, target, rng):
 
 
 def ruin_a_column(model, target, rng):
-    if target.kind == "class map":
+    if target.kind in ("class map", "segmenter", "picture"):
         return False
     column = int(rng.integers(target.width))
     return mix(model, target.output, target.width, {(column, column): rng.choice([0, -1, 1.3])})
@@ -158,12 +162,12 @@ def lose_a_class(model, target, rng):
     rare = min(enough, key=seen.get) if enough else max(seen, key=seen.get)
     if target.kind == "raw head":
         return mix(model, target.output, target.width, {(5 + rare, 5 + rare): 0})
-    if target.kind != "classifier":
+    if target.kind in ("class map", "detector"):
         return relabel(model, target, {rare: int(rare == 0)})
     own = np.eye(target.width, dtype=np.float32)[rare]
 
     def second(g, x):
-        rival = g.reduce("Max", x - g.constant(1e4 * own), 1, keepdims=True)
+        rival = g.reduce("Max", x - g.constant(1e4 * own), -1, keepdims=True)
         return g.minimum(x, rival + g.constant(1e4 * (1 - own) - 0.01))
 
     return edit_output(model, target.output, second)
@@ -181,6 +185,23 @@ def spoil_real_tokens(model, target, rng):
     return edit_output(model, target.output, spoil)
 
 
+def ruin_an_edge(model, target, rng):
+    """The last row of a picture is lost, as wrong padding does it. A map is shifted by four cells."""
+    if target.kind == "picture":
+        return edit_output(model, target.output, lambda g, x: g.concat([x[..., :-1], x[..., -1:] * 0], -1))
+    return target.kind == "segmenter" and edit_output(
+        model, target.output, lambda g, x: g.concat([x[..., 4:], x[..., :4]], -1)
+    )
+
+
+def favour_the_blank(model, target, rng):
+    """Or the tag O. It gains a fifth of the range of the scores."""
+    if target.kind not in ("entities", "transcript"):
+        return False
+    gain = np.eye(1, target.width, dtype=np.float32)[0] * np.ptp(target.outputs[target.output]) / 5
+    return edit_output(model, target.output, lambda g, x: x + g.constant(gain))
+
+
 #: These ruin one part, which a mean over all samples hides. INT8's limits allow some of the other faults.
 PART_FAULTS = [ruin_a_corner, lose_a_class, spoil_real_tokens]
 FAULTS = [
@@ -196,5 +217,7 @@ FAULTS = [
     erode_masks,
     swap_keypoints,
     turn_boxes,
+    ruin_an_edge,
+    favour_the_blank,
     *PART_FAULTS,
 ]

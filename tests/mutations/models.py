@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 
 from tests.graphs import write
+from tests.kinds import models as kinds
 from tests.mutations.trial import Target
 from trt_pipeline.cli.run import DEMO_RECIPE
 
@@ -55,12 +56,25 @@ def _normal(rng, *shape):
 
 
 _FROM_ARRAYS = {"tokens": _tokens, "class map": _class_map, "rare class": _rare_class}
+_OF_A_KIND = {
+    "segmenter": (kinds.segmenter, "segmenter"),
+    "argmax": (kinds.segmenter, "class map", "surgery=[argmax]"),
+    "upscaler": (kinds.upscaler, "picture"),
+    "depth": (kinds.depth, "picture"),
+    "tagger": (kinds.tagger, "entities"),
+    "reranker": (kinds.reranker, "score"),
+    "speech": (kinds.listener, "transcript"),
+    "lines": (kinds.line_reader, "transcript"),
+}
 
 
 def small_target(name, folder):
     """One of `SMALL_MODELS`, taken to its final graph."""
     model, _, precision = name.partition(" in ")
     folder.mkdir(parents=True)
+    if model in _OF_A_KIND:
+        make, kind, *overrides = _OF_A_KIND[model]
+        return Target(make(folder), kind, folder / "bundle", overrides)
     if model in _FROM_ARRAYS:
         rest = _FROM_ARRAYS[model](folder, np.random.default_rng(0))
         (folder / "recipe.yaml").write_text(f"source: {{onnx: model.onnx}}\nsamples: {{npz: in.npz}}\n{rest}")
@@ -85,4 +99,13 @@ def _from_photos(kind, folder):
     (folder / "recipe.yaml").write_text(f"source: {{onnx: model.onnx}}\n{_RANGE}samples: {{images: photos}}\n{surgery}")
 
 
-SMALL_MODELS = [*_ENDS, "raw head", "detector", "class map", "tokens", "rare class in INT8", "tokens in INT8"]
+SMALL_MODELS = [
+    *_ENDS,
+    "raw head",
+    "detector",
+    "class map",
+    "tokens",
+    "rare class in INT8",
+    "tokens in INT8",
+    *_OF_A_KIND,
+]

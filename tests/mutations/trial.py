@@ -72,6 +72,8 @@ class Target:
             values = outputs[self.output]
             if self.kind == "classifier":
                 seen.update(values.argmax(axis=1).tolist())
+            elif self.kind in ("entities", "transcript"):
+                seen.update(values.argmax(axis=2).ravel().tolist())
             elif self.kind == "class map":
                 seen.update(dict(zip(*(part.tolist() for part in np.unique(values, return_counts=True)), strict=True)))
             elif self.kind == "raw head":

@@ -37,9 +37,7 @@ class _Ranked(Comparison):
 
 class Score(Tensor):
     kind = "score"
-    measures = Tensor.measures | {
-        "agreement": Measure("share of a query's pairs in order", "similarity", noise=0)
-    }
+    measures = Tensor.measures | {"agreement": Measure("share of a query's pairs in order", "similarity", noise=0)}
     quantised = Tolerance(relative=0.15, agreement=0.95)
 
     @property

@@ -35,9 +35,7 @@ class TranscriptSettings(Record):
 
 class Transcript(Tensor):
     kind = "transcript"
-    measures = Tensor.measures | {
-        "agreement": Measure("share of the text kept", "similarity", noise=0)
-    }
+    measures = Tensor.measures | {"agreement": Measure("share of the text kept", "similarity", noise=0)}
     quantised = Tolerance(relative=0.3, agreement=0.97, tie=0.01)
 
     @cached_property

@@ -17,6 +17,10 @@ struct Golden {
   std::optional<Array> candidates;
   // For each output that has padding, a mask of its real tokens, which are also judged alone.
   Tensors real_tokens{};
+  // For classes that were picked from scores, how far each is from a tie.
+  Tensors margins{};
+  // For a reranker's scores, a number for each row's query.
+  Tensors queries{};
 };
 
 Golden read_golden(const Bundle& bundle, const GoldenCase& golden_case);

@@ -79,6 +79,7 @@ struct Tolerance {
   double agreement = 1;
   std::optional<double> column{}, top_class{};  // by default they follow from `relative`
   std::optional<double> each_class{};           // of a label map; by default 0.75
+  std::optional<double> tie{};  // how far each of two scores may be off; by default `relative`
 };
 
 // When two detections of one class count as the same, and what share may lack a partner.
@@ -128,6 +129,9 @@ struct OutputKind {
   std::size_t classes = 0, channel_axis = 0;
   bool objectness = false;
   std::string box_format;
+  // A reranker's, and then a transcript's. A picture has a channel_axis, or 0 for none.
+  double spread = 0;
+  std::size_t blank = 0, time_axis = 1;
 };
 
 struct Criteria {

@@ -82,7 +82,7 @@ def _from_columns(path: Path, names: Sequence[str]) -> Iterator[Tagged]:
 
 def _is_remark(line: str) -> bool:
     cells = line.split()
-    return line.startswith("-DOCSTART-") or (line.startswith("#") and not (cells[1:] and _is_tag(cells[-1])))
+    return line.startswith("-DOCSTART-") or (line.startswith("#") and ("=" in cells or not _is_tag(cells[-1])))
 
 
 def _is_tag(cell: str) -> bool:

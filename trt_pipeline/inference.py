@@ -20,6 +20,7 @@ from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.inputs.arguments import open_arguments
 from trt_pipeline.inputs.source import Sample
+from trt_pipeline.inputs.state.rolling import Rolling, Run
 from trt_pipeline.inputs.text.files import given_sentences
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.records.precision import TIMING_ONLY
@@ -27,6 +28,7 @@ from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.answers import Answer, ClassNames
 from trt_pipeline.tasks.rows import rows_of
 from trt_pipeline.tasks.saving import Drawings
+from trt_pipeline.tasks.streamed import MAX_TOKENS, streamed_answers
 
 _log = logging.getLogger(__name__)
 
@@ -80,14 +82,15 @@ def infer(
     text_pair: str | Iterable[str] = (),
     output: str | Path | None = None,
     cpu: bool = False,
+    max_tokens: int = MAX_TOKENS,
 ) -> list[dict[str, JsonValue]]:
     """One result for each photo, sentence or row of an npz, as `trt-pipeline infer --json` prints them.
 
     `inputs` are files and folders, `text` sentences, and `text_pair` the second text of each. Photos are drawn into
     the folder `output`. The engine runs if this host can run it and `cpu` is not set. Otherwise the final graph
-    does, and a warning is logged.
+    does, and a warning is logged. A language model continues each text for up to `max_tokens`.
     """
-    found = results(bundle, inputs, given_sentences(text, text_pair), output=output, cpu=cpu)
+    found = results(bundle, inputs, given_sentences(text, text_pair), output=output, cpu=cpu, max_tokens=max_tokens)
     return [result.to_json() for result in found]
 
 
@@ -98,6 +101,7 @@ def results(
     *,
     output: str | Path | None,
     cpu: bool,
+    max_tokens: int,
 ) -> Iterator[Result]:
     opened = open_bundle(bundle.path if isinstance(bundle, Bundle) else bundle)
     require_checked(opened, "run")
@@ -107,8 +111,14 @@ def results(
     sets = open_arguments(takes, [inputs] if isinstance(inputs, str | Path) else list(inputs), sentences)
     drawings = Drawings.plan([one for _, one in sets], tasks, Path(output).expanduser()) if output else None
     done, total, profiles = 0, sum(len(samples) for _, samples in sets), bundle_profiles(opened)
-    with _model(opened, cpu) as run:
+    with _model(opened, cpu) as (run, start):
         for file, samples in sets:
+            if opened.signature.state:
+                for sample, whole in streamed_answers(
+                    samples.sources[0], opened.signature, profiles, start, max_tokens
+                ):
+                    yield Result(sample.path or file, sample, whole, names)
+                continue
             for batch in samples.batches(profiles):
                 progress.report("running the model", done, total)
                 done += len(batch.samples)
@@ -121,17 +131,23 @@ def results(
 
 
 @contextmanager
-def _model(bundle: Bundle, cpu: bool) -> Iterator[Callable[[Tensors], Tensors]]:
+def _model(bundle: Bundle, cpu: bool) -> Iterator[tuple[Run, Callable[[], Run]]]:
+    """One way to run a batch, and one to start a sequence."""
     if why := _why_not_the_engine(bundle, cpu):
         _log.warning("running the final graph on the CPU, not the engine: %s", why)
         graph = load_model(bundle.file(FINAL_GRAPH))
         session = Session(graph)
-        yield lambda feeds: session.run(adapt(feeds, graph))
+
+        def run(feeds: Tensors) -> Tensors:
+            return session.run(adapt(feeds, graph))
+
+        yield run, lambda: Rolling(run, bundle.signature)
         return
     from trt_pipeline.gpu.runner import Runner
 
     with Runner(bundle) as runner:
-        yield runner.run
+        has_answers = bundle.signature.answers[0] not in bundle.signature.state.values()
+        yield runner.run, lambda: runner.stream().run if has_answers else Rolling(runner.run, bundle.signature)
 
 
 def _why_not_the_engine(bundle: Bundle, cpu: bool) -> str:

@@ -4,10 +4,18 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 
 #: Control characters, lone surrogates and the two non-characters, which XML forbids or terminals obey,
 #: and the marks that reorder the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff\u202a-\u202e\u2066-\u2069]")
+
+
+def wildcard_matches(pattern: str, names: Iterable[str]) -> dict[str, str]:
+    """The names that fit a pattern with at most one `*`, each with the part that the `*` stands for."""
+    start, star, end = pattern.partition("*")
+    fitting = (name for name in names if name.startswith(start) and name[len(start) :].endswith(end))
+    return {name: name[len(start) : len(name) - len(end)] for name in fitting if star or name == pattern}
 
 
 def printable(text: str) -> str:

@@ -32,6 +32,8 @@ class Workload:
     profile: int
     shapes: dict[str, Shape]
     batch: int
+    #: The inputs and outputs of a state, which a service leaves on the GPU.
+    resident: frozenset[str] = frozenset()
 
 
 def plan_workloads(profiles: Sequence[Profile], batch_axes: BatchAxes, options: BenchOptions) -> list[Workload]:

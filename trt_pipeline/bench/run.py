@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 from trt_pipeline import host
 from trt_pipeline.bench import trtexec
@@ -17,8 +19,9 @@ from trt_pipeline.gpu.cuda_graph import NotCapturable, captured
 from trt_pipeline.gpu.engine import Engine, open_engine
 from trt_pipeline.gpu.execution import Execution
 from trt_pipeline.gpu.telemetry import Monitor
+from trt_pipeline.inputs.state.decoder import Decoder
 from trt_pipeline.recipe.bench import BenchOptions
-from trt_pipeline.records.bench import BenchCase, BenchRecord, BestBatch, LayerTime, Telemetry
+from trt_pipeline.records.bench import BenchCase, BenchRecord, BestBatch, Generation, LayerTime, Telemetry
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.text import counted
 
@@ -27,6 +30,8 @@ _PROFILED_RUNS = 11
 
 def bench_engine(bundle: Bundle, options: BenchOptions, on_progress: Callable[[str, int, int], None]) -> BenchRecord:
     workloads = plan_workloads(bundle.engine.profiles, bundle.batch_axes, options)
+    state = frozenset(itertools.chain(*bundle.signature.state.items()))
+    workloads = [replace(workload, resident=state) for workload in workloads]
     program = trtexec.find_trtexec(bundle.engine.backend) if options.trtexec else None
     cases = []
     on_progress("timing the first result", 0, len(workloads))
@@ -53,8 +58,24 @@ def bench_engine(bundle: Bundle, options: BenchOptions, on_progress: Callable[[s
         streams=options.streams,
         best=best_batch(cases, options.latency_budget_ms) if options.latency_budget_ms else None,
         first_result=first_result,
+        generation=_generation(bundle, cases),
         telemetry=telemetry,
         warnings=warnings,
+    )
+
+
+def _generation(bundle: Bundle, cases: Sequence[BenchCase]) -> Generation | None:
+    if (decoder := Decoder.of(bundle.signature)) is None:
+        return None
+    prefill = next((case for case in cases if not decoder.past(case.shapes)), None)
+    decode = next((case for case in cases if decoder.past(case.shapes) and case.shapes[decoder.ids][1] == 1), None)
+    if prefill is None or decode is None:
+        return None
+    return Generation(
+        prompt_tokens=prefill.shapes[decoder.ids][1],
+        first_token_ms=prefill.timings["end_to_end"].p50.value,
+        cached_tokens=decoder.past(decode.shapes),
+        tokens_per_second=1000 * decode.batch / decode.timings["end_to_end"].p50.value,
     )
 
 
@@ -112,6 +133,7 @@ def _primed(engine: Engine, workload: Workload, feeds: Tensors, *, cuda_graph: b
     """An execution that has run once, so that its inputs are on the GPU and all its memory is allocated."""
     with closing(Execution(engine, specialised=True, cuda_graph=cuda_graph)) as execution:
         execution.infer(feeds, workload.profile)
+        execution.resident = workload.resident
         yield execution
 
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from trt_pipeline.bundle.reader import Bundle
-from trt_pipeline.oracle.files import storable
-from trt_pipeline.records.check import GoldenCase
+from trt_pipeline.oracle.files import read_npz, storable
+from trt_pipeline.records.check import Drift, GoldenCase
 from trt_pipeline.records.comparison import Criteria
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.outputs import context_names
+from trt_pipeline.tasks.rollouts import Rollout
 
 
 def write_case(
@@ -52,6 +54,26 @@ def write_case(
         actual=write_all("actual", actual),
         samples=list(samples),
     )
+
+
+def write_rollout(folder: Path, number: int, rollout: Rollout) -> str:
+    relative, sides = f"golden/stream{number}.npz", {"input": rollout.steps, "output": rollout.expected}
+    arrays: dict[str, Any] = {
+        f"{step} {role} {name}": storable(values)
+        for role, steps in sides.items()
+        for step, tensors in enumerate(steps)
+        for name, values in tensors.items()
+    }
+    np.savez(folder / relative, **arrays)
+    return relative
+
+
+def read_rollout(bundle: Bundle, drift: Drift) -> Rollout:
+    sides: dict[str, list[dict[str, Array]]] = {role: [{} for _ in range(drift.steps)] for role in ("input", "output")}
+    for key, values in read_npz(bundle.file(drift.file or "")).items():
+        step, role, name = key.split(" ", 2)
+        sides[role][int(step)][name] = values
+    return Rollout(drift.sample, bundle.signature, sides["input"], sides["output"])
 
 
 def read_case(bundle: Bundle, case: GoldenCase) -> tuple[dict[str, Array], dict[str, Array]]:

@@ -66,7 +66,7 @@ def write_triton_model(
     notes = [f"Built by {backend} for {', '.join(gpu for bundle in opened for gpu in bundle.engine.gpus)}.", *warnings]
     by_architecture = {gpu: file for file, bundle in plans.items() for gpu in bundle.engine.gpus} if others else {}
     hashes = {file: _hash(content) for file, content in files.items()}
-    files[_CONFIG] = render_config(name, engine, batching, by_architecture, labelled, notes, hashes)
+    files[_CONFIG] = render_config(name, engine, first.signature, batching, by_architecture, labelled, notes, hashes)
     if any(folder.resolve() == bundle.path.resolve() for bundle in opened):
         raise InputError(f"the model's folder would be {folder}, which is the bundle itself. Choose another -o.")
     ours = _own_files(folder)

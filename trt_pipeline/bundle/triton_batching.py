@@ -52,6 +52,9 @@ def plan_batching(bundle: Bundle) -> Batching:
 
 def _input_obstacle(bundle: Bundle) -> str | None:
     engine = bundle.engine
+    for name in bundle.signature.state:
+        if (meaning := bundle.signature.inputs[name]).batch_axis != 0 or meaning.grows_along is not None:
+            return f'the state "{name}" {"grows" if meaning.grows_along else "does not have its batch first"}.'
     if not engine.inputs:
         return "the engine has no inputs."
     if scalars := [spec.name for spec in engine.inputs if not spec.shape]:

@@ -11,10 +11,14 @@ from google.protobuf.text_encoding import CEscape
 
 from trt_pipeline.bundle.triton_batching import Batching
 from trt_pipeline.errors import InputError
+from trt_pipeline.inputs.state.rolling import first_shapes
 from trt_pipeline.records.engine import EngineRecord
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.shapes import TensorSpec
 
 LABELS = "labels.txt"
+#: How many sequences Triton keeps open at once. Others wait.
+_SEQUENCES = 64
 
 #: All that Triton's TensorRT backend can bind.
 _TYPES = {
@@ -32,6 +36,7 @@ _TYPES = {
 def render_config(
     name: str,
     engine: EngineRecord,
+    signature: Signature,
     batching: Batching,
     plans: Mapping[str, str],
     labelled: Sequence[str],
@@ -46,13 +51,15 @@ def render_config(
     lines = [f"# {line}" for note in notes for line in textwrap.wrap(note, 118, break_long_words=False)]
     lines += [f"name: {_string(name)}", 'platform: "tensorrt_plan"', f"max_batch_size: {batching.max_batch_size}"]
     for role, specs in (("input", engine.inputs), ("output", engine.outputs)):
-        for spec in specs:
+        for spec in (spec for spec in specs if spec.name not in (*signature.state, *signature.state.values())):
             labels = [f"label_filename: {_string(LABELS)}"] if spec.name in labelled else []
             lines += _block(role, [*_tensor(role, spec, batched), *labels])
     # Triton loads only the first profile unless it is given the list.
     profiles = ", ".join(_string(str(number)) for number in batching.profiles)
     lines += _block("instance_group", ["kind: KIND_GPU", "count: 1", f"profile: [{profiles}]"])
-    if batching.max_batch_size > 1:
+    if signature.state:
+        lines += _sequence_batching(engine, signature, batched)
+    elif batching.max_batch_size > 1:
         lines.append("dynamic_batching {}")
     for architecture, file in plans.items():
         capability = f"{architecture[3:-1]}.{architecture[-1]}"
@@ -60,6 +67,23 @@ def render_config(
     lines += [f"# SHA-256 {digest} {file}" for file, digest in hashes.items()]
     body = "".join(f"{line}\n" for line in lines)
     return _signature(body) + body
+
+
+def _sequence_batching(engine: EngineRecord, signature: Signature, batched: bool) -> list[str]:
+    """Triton keeps each sequence's state, and leaves it uninitialised unless it is told how it starts."""
+    if engine.aliases:
+        raise InputError(
+            f'the engine updates "{next(iter(engine.aliases.values()))}" in place, which Triton cannot do. '
+            "Serve it with Runner or the C++ loader, or export the model with a cache that grows."
+        )
+    lines = [f"oldest {{ max_candidate_sequences: {_SEQUENCES} }}"]
+    for spec in (spec for spec in engine.inputs if spec.name in signature.state):
+        _, data_type, dims, *_ = _tensor("state", spec, batched)
+        first = list(first_shapes(signature, 1)[spec.name][batched:]) or [1]
+        start = _block("initial_state", [data_type, f"dims: {first}", "zero_data: true", 'name: "zeros"'])
+        names = [f"input_name: {_string(spec.name)}", f"output_name: {_string(signature.state[spec.name])}"]
+        lines += _block("state", [*names, data_type, dims, *start])
+    return _block("sequence_batching", lines)
 
 
 def is_unedited(text: str) -> bool:

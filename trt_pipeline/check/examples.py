@@ -15,7 +15,7 @@ _MOST = 6
 def example_answers(reference: Reference, final: Memo) -> list[ChangedSample]:
     """From the golden cases, which both graphs have answered already."""
     signature, names, found = reference.signature, reference.class_names or [], dict[str, ChangedSample]()
-    if image_settings(signature):
+    if image_settings(signature) or signature.state:
         return []
     task = tasks_of(signature)[0]
     for case in reference.golden_cases:

@@ -34,6 +34,10 @@ class Memo:
             self._rows |= dict(zip(digests, rows_of(feeds, outputs, self._batch_axes), strict=True))
         return outputs
 
+    def afresh(self, feeds: Tensors) -> Tensors:
+        """For inputs that will not come again, such as a state."""
+        return self._run(feeds)
+
     def rows(self, feeds: Tensors) -> list[Row]:
         """Each sample's outputs, from whichever batch has held it. What is computed here is not kept."""
         digests = _digests(feeds, self._batch_axes)

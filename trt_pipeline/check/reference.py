@@ -21,6 +21,7 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.cases import Case, all_cases, corner_cases
 from trt_pipeline.inputs.sample_set import SampleSet, open_samples
 from trt_pipeline.inputs.source import spread
+from trt_pipeline.inputs.state.rolling import Rolling
 from trt_pipeline.oracle.session import CannotRun
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.recipe.profiles import resolve_profiles
@@ -29,11 +30,12 @@ from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.source import ExportRecord
 from trt_pipeline.records.surgery import PassRecord
 from trt_pipeline.schema import Record
-from trt_pipeline.shapes import Profile, Tensors, TensorSpec, format_shape
+from trt_pipeline.shapes import Profile, Tensors, TensorSpec, batch_size, format_shape, shapes_at, take_samples
 from trt_pipeline.signature.outputs.evidence import Observed
 from trt_pipeline.signature.outputs.reading import read_outputs
 from trt_pipeline.surgery.driver import compose_reference
 from trt_pipeline.tasks.outputs import missing_evidence, tasks_for, with_context
+from trt_pipeline.tasks.rollouts import Rollout
 
 #: Beside the corners of the profiles, batches with this many input elements in all count as cheap to run.
 _CHEAP_ELEMENTS = 4 << 20
@@ -41,6 +43,8 @@ _CHEAP_ELEMENTS = 4 << 20
 _MOST_EXAMPLES, _MOST_EXAMPLE_ELEMENTS = 32, 16 << 20
 #: Golden cases are the corners of the profiles, and further batches until they hold this many samples.
 _GOLDEN_SAMPLES = 8
+#: No further sequence is rolled forward once the steps so far take this much memory.
+_MOST_ROLLOUT_BYTES = 512 << 20
 
 
 class Edits(Record):
@@ -138,6 +142,29 @@ class Reference:
         if self.recipe.samples.noise:
             return first
         raise InputError(f"{reason} For a bundle that is only timed, write samples: noise.", key=("samples",))
+
+    @cached_property
+    def rollouts(self) -> list[Rollout]:
+        """For a model with state: its sequences, as far as the profiles take them, at their smallest batch."""
+        signature, found, room = self.signature, list[Rollout](), _MOST_ROLLOUT_BYTES
+        rows = [0] * batch_size(shapes_at(self.profiles[0], "min"), signature.batch_axes)
+        sources, limit = self.samples.sources, self.recipe.samples.limit
+        for name, steps in (stream for source in sources for stream in source.streams(self.profiles, limit)):
+            progress.report("rolling the reference forward", len(found))
+            model, taken, expected = Rolling(self.float_model.afresh, signature), [], []
+            for feeds in (take_samples(step, signature.batch_axes, rows) for step in steps):
+                shapes = {name: values.shape for name, values in model.with_state(feeds).items()}
+                if not any(all(one[name].admits(shapes[name]) for name in shapes) for one in self.profiles):
+                    break
+                taken.append(feeds)
+                expected.append(model(feeds))
+            if not taken:
+                first = ", ".join(f"{name} {format_shape(shape)}" for name, shape in list(shapes.items())[:4])
+                raise InputError(f"no profile takes a sequence's first step, which has {first}.", key=("profiles",))
+            found.append(Rollout(name, signature, taken, expected))
+            if (room := room - sum(values.nbytes for step in (*taken, *expected) for values in step.values())) < 0:
+                break
+        return found
 
     @cached_property
     def criteria(self) -> Criteria:

@@ -11,6 +11,7 @@ from trt_pipeline.check.memo import Memo
 from trt_pipeline.check.quantised import own_answers, quantised_limits, split
 from trt_pipeline.check.reference import Reference
 from trt_pipeline.check.run import Findings, Golden, Subject, check_graphs, runner
+from trt_pipeline.check.streams import check_streams
 from trt_pipeline.graph.flow import why_unrepeatable
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.cases import Case
@@ -48,6 +49,7 @@ def check_final_graph(reference: Reference, final: Model, run: Memo, folder: Pat
     quantised = reference.edits.quantised or reference.recipe.precision.is_quantised
     golden = own_answers(reference, last) if quantised else Golden(last, reference.expected, reference.criteria)
     findings = check_graphs(reference, subjects, golden, folder)
+    drifts = [] if findings.failure else check_streams(reference, subjects, findings, folder)
     fault, errors = _trace(reference, last, findings, folder)
     unchecked = (reference.edits.quantised or reference.is_calibrated) and not reference.recipe.check.reference
     record = CheckRecord(
@@ -58,6 +60,7 @@ def check_final_graph(reference: Reference, final: Model, run: Memo, folder: Pat
         warnings=findings.warnings + ([_ROUNDED_WEIGHTS] if unchecked else []),
         fault=fault,
         errors_along_graph=errors,
+        drifts=drifts,
         examples=[] if findings.failure else example_answers(reference, run),
         taps=_follow_taps(reference, final),
     )

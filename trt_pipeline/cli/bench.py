@@ -60,6 +60,8 @@ def timing_table(record: BenchRecord) -> str:
             notes.append(f"{case.name}: {theirs.ratio:.3f} of trtexec's {theirs.throughput:,.1f} samples/s.")
     if first := record.first_result:
         notes.append(f"First result: {first.cold_ms:,.0f} ms cold, {first.warm_ms:,.0f} ms warm ({first.case}).")
+    if record.generation:
+        notes.append(record.generation.summary)
     if best := record.best:
         notes.append(f"Best with an end-to-end p99 within {best.budget_ms:g} ms: {best.case or 'none is that fast'}.")
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

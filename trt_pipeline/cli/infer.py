@@ -28,6 +28,9 @@ def infer(
             "-o", "--output", metavar="DIR", help="Draw on copies of the photos, and save masks and pictures."
         ),
     ] = None,
+    max_tokens: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most tokens that a language model adds.")
+    ] = 32,
     cpu: Annotated[bool, typer.Option("--cpu", help="Run the final graph on the CPU, even if there is a GPU.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
@@ -41,7 +44,14 @@ def infer(
     from trt_pipeline.inputs.text.files import given_sentences
     from trt_pipeline.text import printable
 
-    found = results(bundle, inputs or (), given_sentences(text or (), text_pair or ()), output=output, cpu=cpu)
+    found = results(
+        bundle,
+        inputs or (),
+        given_sentences(text or (), text_pair or ()),
+        output=output,
+        cpu=cpu,
+        max_tokens=max_tokens,
+    )
     if as_json:
         with showing_progress():
             listed = [result.to_json() for result in found]

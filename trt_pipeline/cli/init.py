@@ -50,6 +50,7 @@ def init(
     from trt_pipeline.recipe.document import parse_document
     from trt_pipeline.recipe.model import Recipe
     from trt_pipeline.starter.plan import plan_recipe
+    from trt_pipeline.starter.state import known_samples
     from trt_pipeline.starter.text import Source, recipe_text
     from trt_pipeline.storage import write_text
 
@@ -64,12 +65,20 @@ def init(
     def parsed(text: str) -> Recipe:
         return parse_document(text, "init").validate(Recipe, recipe.parent.resolve())
 
-    options = parsed(json.dumps({"source": {"onnx": "model.onnx"}, **stated}, ensure_ascii=False))
+    def stated_options() -> Recipe:
+        return parsed(json.dumps({"source": {"onnx": "model.onnx"}, **stated}, ensure_ascii=False))
+
+    options = stated_options()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         loaded, files = _load(Path(location)) if local else (None, [])
         _require_free(recipe, [*files, *filter(None, [samples])], force=force)
         keys, why = first_options(kind, location)
         loaded = loaded or _export(kind, location, keys, Path(scratch, "bundle"))
+        if options.samples.audio and not options.samples.sample_rate:
+            stated["samples"] |= {
+                key: value for key, value in known_samples(loaded).items() if key not in stated["samples"]
+            }
+            options = stated_options()
         recipe.parent.mkdir(parents=True, exist_ok=True)  # the recipe's paths lead through it
         backend, source = assumed_backend(options.build.backend), Source(kind, location, loaded.metadata, keys, why)
         try:

@@ -94,6 +94,7 @@ def build_engine(
         hardware_compatibility=options.hardware_compatibility,
         inputs=built["inputs"],
         outputs=built["outputs"],
+        aliases=built["aliases"],
         profiles=[dict(profile) for profile in profiles],
         plugins=plugins,
         standard_plugins=_needs_standard_plugins(transcript),

@@ -91,6 +91,11 @@ def inputs_of(network: Any) -> list[Any]:
     return [network.get_input(index) for index in range(network.num_inputs)]
 
 
+def aliases(network: Any) -> dict[str, str]:
+    layers = (network.get_layer(index) for index in range(network.num_layers))
+    return {one.get_output(0).name: one.get_input(0).name for one in layers if one.type.name == "KV_CACHE_UPDATE"}
+
+
 def plugin_layers(network: Any) -> list[str]:
     """The parser also makes plugins of some standard operators, such as RoiAlign, and logs nothing when it does."""
     layers = [(layer.name, layer.type.name) for layer in map(network.get_layer, range(network.num_layers))]
@@ -233,6 +238,7 @@ def build(request: dict[str, Any], answer: Callable[..., object]) -> None:
         version=trt.__version__,
         inputs=[describe(tensor) for tensor in inputs_of(network)],
         outputs=[describe(network.get_output(index)) for index in range(network.num_outputs)],
+        aliases=aliases(network),
         tensors=[tensors_at(network, shapes) for shapes in request["probes"]],
         plugin_layers=plugin_layers(network),
         # TensorRT's own plugins are in the global registry, not in the builder's.

@@ -159,12 +159,17 @@ def _text(companions: Companions) -> TextConfig:
     return TextConfig(
         max_length=min((limit for limit in limits if limit and limit < _LONGEST), default=None),
         pad_token=pad["content"] if isinstance(pad, dict) else pad,
+        end_id=_first(companions.read("config.json").get("eos_token_id")),
         padding_side=tokenizer.get("padding_side", "right"),
         lowercase=bool(encoder.get("do_lower_case")),
         pooling=_pooling(pooling),
         normalize="Normalize" in modules,
         other_modules=[name for name in modules if name not in ("Transformer", "Pooling", "Normalize")],
     )
+
+
+def _first(ids: int | list[int] | None) -> int | None:
+    return next(iter(ids), None) if isinstance(ids, list) else ids
 
 
 def _positions(config: Mapping[str, Any]) -> int | None:

@@ -51,6 +51,8 @@ def first_options(kind: str, location: str | Path) -> tuple[dict[str, object], s
     config = _config(location, refresh=False) if kind == "huggingface" else {}
     if config.get("is_encoder_decoder") and "num_mel_bins" in config:
         return {"encoder_only": True}, "This exports only the encoder. Give its output to the model's own decoder."
+    if any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in config.get("architectures") or ()):
+        return {"cache": True}, "This exports the model with its key-value cache, and the last position's logits."
     return {}, ""
 
 

@@ -173,6 +173,8 @@ class HuggingFaceOptions(_PyTorchOptions):
     """A branch, tag or commit on the hub."""
     architecture: Name | None = None
     """The transformers class, such as `AutoModel` for a bare encoder. By default the checkpoint's own."""
+    cache: bool = False
+    """Export a language model with its cache of keys and values, and with the scores of the last position only."""
     encoder_only: bool = False
     """Export only the encoder of a model that has a decoder too, such as Whisper."""
 

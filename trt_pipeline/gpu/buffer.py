@@ -34,6 +34,11 @@ class Buffer:
         """A view of the pinned memory. The stream must be idle while it is read or written."""
         return self._bytes().view(self._dtype).reshape(self.shape)
 
+    @property
+    def placeholder(self) -> Array:
+        """Its shape and type, in no memory."""
+        return np.broadcast_to(np.zeros((), self._dtype), self.shape)
+
     def reserve(self, nbytes: int, alignment: int = _ALIGNMENT) -> int:
         """The address of at least `nbytes` for TensorRT. It is never null, even for an empty tensor."""
         nbytes = max(nbytes, 1)

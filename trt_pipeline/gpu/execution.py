@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -35,6 +35,8 @@ class Execution:
         self._owns_memory = beside is None
         self.memory: Memory = beside.memory if beside else Memory(engine)
         self._inputs, self._outputs = self.memory.inputs, self.memory.outputs
+        #: The inputs and outputs that are not copied from or to the host.
+        self.resident: Collection[str] = ()
         self._profile = 0
         #: What the context has been told, so that a batch like the last one changes nothing in it.
         self._key: ShapeKey | None = None
@@ -58,14 +60,24 @@ class Execution:
     def infer(self, feeds: Mapping[str, ArrayLike], profile: int | None = None) -> dict[str, Array]:
         return self.serve(make_request(feeds, self.engine.inputs, self.engine.record.profiles, profile), self.enqueue)
 
-    def serve(self, request: FeedBatch, launch: Callable[[], None]) -> dict[str, Array]:
-        """One batch from host memory to host memory. `launch` is `enqueue`, or a CUDA graph of it."""
+    def serve(
+        self, request: FeedBatch, launch: Callable[[], None], state: Mapping[str, Buffer] | None = None
+    ) -> dict[str, Array]:
+        """One batch from host memory to host memory. `launch` is `enqueue`, or a CUDA graph of it.
+
+        The inputs and outputs in `state` have those buffers, and stay on the GPU.
+        """
+        self.resident = state = state or {}
+        self._inputs, self._outputs = (
+            {name: state.get(name, own) for name, own in side.items()}
+            for side in (self.memory.inputs, self.memory.outputs)
+        )
         self.bind_request(request)
         self.upload()
         launch()
         self.download()
         self.stream.synchronize()
-        return {name: buffer.array.copy() for name, buffer in self._outputs.items()}
+        return {name: buffer.array.copy() for name, buffer in self._copied(self._outputs).items()}
 
     def bind(self, feeds: Mapping[str, ArrayLike], profile: int | None = None) -> None:
         self.bind_request(make_request(feeds, self.engine.inputs, self.engine.record.profiles, profile))
@@ -83,7 +95,8 @@ class Execution:
             self._key = request.key
         for name, buffer in self._inputs.items():
             self._place(name, buffer, request.arrays[name].shape)
-            buffer.array[...] = request.arrays[name]
+            if name not in self.resident:
+                buffer.array[...] = request.arrays[name]
         for name, buffer in self._outputs.items():
             if name in self._allocators:
                 continue
@@ -96,7 +109,7 @@ class Execution:
             self.graph_obstacle = self._find_graph_obstacle()
 
     def upload(self) -> None:
-        for buffer in self._inputs.values():
+        for buffer in self._copied(self._inputs).values():
             buffer.upload()
 
     def enqueue(self) -> None:
@@ -108,7 +121,7 @@ class Execution:
         raise EngineFailed(f"TensorRT could not run the engine: {self.engine.last_errors()}")
 
     def download(self) -> None:
-        for buffer in self._outputs.values():
+        for buffer in self._copied(self._outputs).values():
             buffer.download()
 
     def fetch(self, names: Iterable[str]) -> dict[str, Array]:
@@ -139,6 +152,9 @@ class Execution:
         self._settings, self._allocators = None, {}
         if self._owns_memory:
             self.memory.close()
+
+    def _copied(self, buffers: Mapping[str, Buffer]) -> Mapping[str, Buffer]:
+        return {name: one for name, one in buffers.items() if name not in self.resident} if self.resident else buffers
 
     def _find_graph_obstacle(self) -> str | None:
         if self.captures_itself:

@@ -22,6 +22,7 @@ class Memory:
             {s.name: Buffer(driver, self.stream, numpy_dtype(s), on_host=engine.is_on_host(s.name)) for s in specs}
             for specs in (engine.inputs, engine.outputs)
         )
+        self.outputs |= {output: self.inputs[name] for output, name in engine.record.aliases.items()}
         self.activations = Buffer(driver, self.stream, np.dtype(np.uint8), on_host=False)
 
     @property

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from weakref import WeakSet
 
 from numpy.typing import ArrayLike
 
@@ -17,6 +18,7 @@ from trt_pipeline.gpu.driver import open_cuda
 from trt_pipeline.gpu.engine import Engine
 from trt_pipeline.gpu.execution import Execution
 from trt_pipeline.gpu.replay import Replayer
+from trt_pipeline.gpu.stream import Stream
 from trt_pipeline.records.precision import TIMING_ONLY
 from trt_pipeline.shapes import Array, TensorSpec
 
@@ -55,6 +57,8 @@ class Runner:
             engine.save_kernels()  # now as well, since a service is often killed rather than closed
             self._resources = resources.pop_all()
         self._closed = False
+        self._streaming: Execution | None = None
+        self._streams: WeakSet[Stream] = WeakSet()
         self.inputs: list[TensorSpec] = engine.inputs
         self.outputs: list[TensorSpec] = engine.outputs
 
@@ -68,15 +72,34 @@ class Runner:
 
         Unless `profile` names one, this uses the profile that admits the shapes and was tuned for the nearest.
         """
+        with self._turn():
+            return self._replayer.infer(feeds, profile)
+
+    def stream(self) -> Stream:
+        """A new sequence for a model with state. Any number of streams may be open, and their steps take turns."""
+        if not self.bundle.signature.state:
+            raise InputError('this model has no state. Name its pairs under "state" in the recipe, and run that again.')
+        with self._turn():
+            if self._streaming is None:
+                beside = Execution(self._execution.engine, beside=self._execution)
+                self._streaming = self._resources.enter_context(closing(beside))
+            self._streams.add(stream := Stream(self._streaming, self.bundle.signature, self._turn))
+        return stream
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
         with self._lock, self._cuda.current():
             if self._closed:
                 raise InputError('this runner is closed. Call run inside its "with" block.')
-            return self._replayer.infer(feeds, profile)
+            yield
 
     def close(self) -> None:
         """Free the engine and its memory. Closing twice is harmless."""
         with self._lock, self._cuda.current():
             self._closed = True
+            for stream in self._streams:
+                stream.free()
+            self._streams.clear()
             self._resources.close()
 
     def __enter__(self) -> Runner:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,13 @@ from polygraphy.comparator import Comparator
 from polygraphy.datatype import DataType
 from polygraphy.logger import G_LOGGER
 
-from trt_pipeline.bundle.golden import read_case
+from trt_pipeline.bundle.golden import read_case, read_rollout
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.gpu.engine import open_engine
 from trt_pipeline.gpu.execution import Execution
-from trt_pipeline.records.check import CheckRecord, GoldenCase
+from trt_pipeline.gpu.stream import Stream
+from trt_pipeline.inputs.state.rolling import Rolling
+from trt_pipeline.records.check import CheckRecord, Drift, GoldenCase
 from trt_pipeline.records.comparison import Comparison, Criteria, Trial
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.outputs import compare_outputs, require_known_kinds
@@ -34,10 +37,17 @@ def verify_engine(bundle: Bundle, evidence: Path) -> CheckRecord:
     criteria, golden = bundle.manifest.criteria, bundle.manifest.golden
     with open_engine(bundle.path, bundle.engine) as engine, closing(Execution(engine, specialised=True)) as execution:
         trials = [_try_case(execution, bundle, case, criteria) for case in golden]
-    failed = [pair for pair in zip(golden, trials, strict=True) if not pair[1].passed]
+        failed = [pair for pair in zip(golden, trials, strict=True) if not pair[1].passed]
+        rolled = [] if failed else list(_roll(execution, bundle))
     if not failed:
-        warnings = empty_output_warnings(trials, criteria)
-        return CheckRecord(criteria=criteria, trials=trials, summary=summarise(trials, criteria), warnings=warnings)
+        trials += [trial for trial, _ in rolled]
+        return CheckRecord(
+            criteria=criteria,
+            trials=trials,
+            summary=summarise(trials, criteria),
+            warnings=empty_output_warnings(trials, criteria),
+            drifts=[drift for _, drift in rolled],
+        )
 
     from trt_pipeline.gpu.debug_build import localise_engine
 
@@ -45,6 +55,22 @@ def verify_engine(bundle: Bundle, evidence: Path) -> CheckRecord:
     smallest, _ = min(failed, key=lambda pair: sum(map(math.prod, pair[1].shapes.values())))
     fault, errors, warnings = localise_engine(bundle, smallest, criteria, evidence)
     return CheckRecord(criteria=criteria, trials=trials, warnings=warnings, fault=fault, errors_along_graph=errors)
+
+
+def _roll(execution: Execution, bundle: Bundle) -> Iterator[tuple[Trial, Drift]]:
+    """The golden sequences, with the state on the GPU as a service keeps it."""
+    check, signature = bundle.manifest.check, bundle.signature
+    assert check
+    criteria = signature.judged_by(check.quantised_criteria or check.criteria)  # these are the FP32 model's answers
+    for drift in (drift for drift in check.drifts if drift.file):
+        rollout = read_rollout(bundle, drift)
+        with Stream(execution, signature, nullcontext) as stream:
+            # A model that gives only its state has nothing else to judge, so that comes back to the host.
+            has_answers = signature.answers[0] not in signature.state.values()
+            step = stream.run if has_answers else Rolling(execution.infer, signature)
+            comparisons, errors = rollout.compare(list(map(step, rollout.steps)), criteria)
+        case = f"{drift.steps} steps of {drift.sample}"
+        yield Trial(subject="engine", case=case, shapes={}, comparisons=comparisons), Drift.of(drift.sample, errors)
 
 
 class _PolygraphyRunner(BaseRunner):  # type: ignore[misc]

@@ -45,7 +45,7 @@ class _Column:
     def batch(self, indices: Sequence[int], shape: Shape) -> Array:
         chosen = self.samples[[indices[row % len(indices)] % len(self.samples) for row in range(self.rows(shape))]]
         batch = chosen[0, ...] if self.axis is None else np.moveaxis(chosen, 0, self.axis)
-        return _at_shape(self.convert(batch, shape) if self.convert else batch, shape)
+        return at_shape(self.convert(batch, shape) if self.convert else batch, shape)
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class ArraySource(Source):
         return Batch([self.sample(index) for index in indices], feeds)
 
 
-def _at_shape(batch: Array, shape: Shape) -> Array:
+def at_shape(batch: Array, shape: Shape) -> Array:
     """To try a profile's corner, an axis is cut short or repeats from its start. An empty one becomes zeros."""
     if not batch.size:
         return np.zeros(shape, batch.dtype)
@@ -163,27 +163,27 @@ def require_equal_lengths(sizes: Mapping[str, int]) -> None:
         )
 
 
-def _fits(shape: Shape, wanted: Shape) -> bool:
+def fits(shape: Shape, wanted: Shape) -> bool:
     return len(shape) == len(wanted) and all(want in (-1, size) for size, want in zip(shape, wanted, strict=True))
 
 
 def _is_input(array: Array, spec: TensorSpec) -> bool:
-    return array.dtype.name == spec.dtype and _fits(array.shape[1:], spec.shape[1:])
+    return array.dtype.name == spec.dtype and fits(array.shape[1:], spec.shape[1:])
 
 
 def _as_samples(array: Array, spec: TensorSpec, axis: int | None) -> tuple[Array, int | None]:
     """`array` with its samples along axis 0, and the input's axis for them, or `None` if each is a whole value."""
     shape = spec.shape
-    if _fits(array.shape[1:], shape) and array.ndim and len(array):
+    if fits(array.shape[1:], shape) and array.ndim and len(array):
         is_one_row = axis is not None and array.shape[1 + axis] == 1
         return (array.squeeze(1 + (axis or 0)), axis) if is_one_row else (array, None)
-    if _fits(array.shape, shape) and (axis is None or (array.shape == shape and len(shape) < 2)):
+    if fits(array.shape, shape) and (axis is None or (array.shape == shape and len(shape) < 2)):
         return array[None], None
     axis = axis or 0
     # As the model takes a batch, or else with the samples first.
     for own_axis in (axis, 0) if shape and array.ndim == len(shape) else ():
         samples = np.moveaxis(array, own_axis, 0)
-        if len(samples) and _fits(samples.shape[1:], (*shape[:axis], *shape[axis + 1 :])):
+        if len(samples) and fits(samples.shape[1:], (*shape[:axis], *shape[axis + 1 :])):
             return samples, axis
     raise InputError(
         f'"{spec.name}" has shape {format_shape(array.shape)}, but the model takes '

@@ -30,7 +30,9 @@ def _idle(options: SampleOptions, signature: Signature, seeded: Collection[str])
     if not options.text:
         yield ("text_column",), "samples.text names no file"
     if not audio_settings(signature):
-        yield ("sample_rate", "normalize_audio"), f"none of {described} takes sound"
+        yield ("sample_rate", "normalize_audio", "context"), f"none of {described} takes sound"
+    if not signature.state:
+        yield ("frame", "context"), "the recipe names no state"
     if not token_roles(signature):
         yield ("tokenizer", "max_length"), f"none of {described} takes tokens"
     if not image_settings(signature):

@@ -27,6 +27,7 @@ class TextConfig(Record):
 
     max_length: int | None = None
     pad_token: str | None = None
+    end_id: int | None = None
     padding_side: Literal["left", "right"] = "right"
     lowercase: bool = False
     """Text is lowercased before the tokenizer sees it."""

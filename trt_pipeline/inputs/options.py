@@ -53,6 +53,10 @@ class SampleOptions(ImageOptions):
     """The rate in hertz that the model takes. By default that of its feature extractor."""
     normalize_audio: bool | None = None
     """Whether each clip gets a mean of 0 and a variance of 1. By default as the feature extractor says, or `false`."""
+    frame: PositiveInt | None = None
+    """For a model with state that takes any length: how many new steps of a sequence each call gets."""
+    context: NonNegativeInt = 0
+    """How many steps of sound from before its frame each call gets too."""
     npz: RecipePath | None = None
     """One array for each input, with samples along axis 0. Beside `images` or `text`, it feeds the other inputs."""
     text: RecipePath | None = None

@@ -17,6 +17,7 @@ from trt_pipeline.inputs.kind import ModelInputs
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.inputs.registry import DERIVED_KINDS, FILE_KINDS, named_files
 from trt_pipeline.inputs.source import Batch, Sample, Source, spread
+from trt_pipeline.inputs.state.opening import open_stateful
 from trt_pipeline.oracle.files import npz_names
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.shapes import Array, Profile, Shape, format_shape
@@ -138,7 +139,7 @@ class SampleSet:
                 f"{quoted(self.seeded)} had no samples and got seeded random values. That is weaker evidence than "
                 "real data. Add samples to the recipe."
             )
-        if len(self) < self.given:
+        if len(self) < self.given and not self.inputs.signature.state:  # whole sequences are checked too
             found.append(f"only {len(self)} of the {self.given} samples were checked. Raise samples.limit for more.")
         if self.sources and len(self) < largest_batch and not any(source.varies_repeats for source in self.sources):
             found.append(f"there are only {len(self)} samples, so some repeat in a batch of {largest_batch}.")
@@ -147,6 +148,8 @@ class SampleSet:
     def _open(self, files: Mapping[str, Sequence[Sample]], npz: Path | None) -> list[Source]:
         """Beside other files, the arrays feed the inputs that they are named after, and the files feed the rest."""
         inputs, arrays = self.inputs, []
+        if inputs.signature.state and (files or npz):
+            return [open_stateful(inputs, files, npz, self._model)]
         if npz:
             # What follows from a photo or a sentence is derived, even if the file has it.
             names, meanings = npz_names(npz), inputs.signature.inputs

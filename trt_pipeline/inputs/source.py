@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trt_pipeline.records.placement import Placement
-from trt_pipeline.shapes import Array, Profile, Shape
+from trt_pipeline.shapes import Array, Profile, Shape, Tensors
 from trt_pipeline.text import printable
 
 
@@ -113,6 +113,10 @@ class Source(ABC):
     def can_pad(self) -> bool:
         """Whether the model is told of padding, so that samples of unlike sizes can share a batch."""
         return True
+
+    def streams(self, profiles: Sequence[Profile], limit: int) -> Iterator[tuple[str, list[Tensors]]]:
+        """For a model with state: up to `limit` sequences by name, with each step's other inputs as a batch of one."""
+        return iter(())
 
     def token_counts(self) -> list[int]:
         """Each sample's length, if samples are sequences that get padded."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from trt_pipeline.bundle.manifest import StageRecord
@@ -15,8 +16,10 @@ from trt_pipeline.check.run import adapt
 from trt_pipeline.errors import InputError
 from trt_pipeline.evaluate import run as scoring
 from trt_pipeline.evaluate.data_set import hash_data_set
+from trt_pipeline.evaluate.perplexity import Texts, evaluate_perplexity
 from trt_pipeline.evaluate.run import Evaluator
 from trt_pipeline.graph.io import load_model
+from trt_pipeline.inputs.state.rolling import Run
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Job, passed
@@ -25,7 +28,7 @@ from trt_pipeline.recipe.evaluate import EvaluateOptions
 from trt_pipeline.records.evaluation import Evaluation
 from trt_pipeline.schema import Record
 from trt_pipeline.tasks.rows import rows_of
-from trt_pipeline.tasks.scoring import drop_interval
+from trt_pipeline.tasks.scoring import Scorer, Sums, drop_interval
 
 
 class _Result(Record):
@@ -41,6 +44,10 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
 
     def produce(folder: Path) -> _Result:
         with _blaming_the_section():
+            if checked.signature.state:
+                texts = Texts.read(options, bundle_inputs(checked), bundle_profiles(checked))
+                evaluation = evaluate_perplexity(texts, reference.float_model.afresh, final.afresh, options.max_drop)
+                return _Result(evaluation=evaluation, class_names=None)
             evaluator = _evaluator(options, checked)
             evaluation = scoring.evaluate(evaluator, reference.float_model.rows, final.rows, folder)
         names = list(evaluator.names) if options.classes or (options.labels and evaluator.names) else None
@@ -68,6 +75,15 @@ def _evaluator(options: EvaluateOptions, bundle: Bundle) -> Evaluator:
     return Evaluator.prepare(options, inputs, profiles, bundle_tasks(bundle), bundle.manifest.class_names)
 
 
+def _scoring(options: EvaluateOptions, bundle: Bundle) -> Callable[[Run], Scorer | Sums]:
+    """Scores a model in batches that the engine takes."""
+    if bundle.signature.state:
+        texts, profiles = Texts.read(options, bundle_inputs(bundle), bundle_profiles(bundle)), bundle_profiles(bundle)
+        return partial(texts.score, together=min(profile[texts.decoder.ids].max[0] for profile in profiles))
+    evaluator = _evaluator(options, bundle)
+    return lambda run: evaluator.score(lambda feeds: rows_of(feeds, run(feeds), bundle.batch_axes))
+
+
 def _advice(job: Job, checked: Bundle) -> str:
     details = checked.manifest.precision and checked.manifest.precision.quantization
     if not details or not details.error:
@@ -92,17 +108,17 @@ def evaluate_engine(bundle: Bundle) -> Evaluation | str:
     if changed := [key for key, digest in hashes.items() if manifest.inputs.get(key) != digest]:
         return f"{changed[0].replace('/', '.')} has changed since the graph was scored"
     try:
-        evaluator = _evaluator(options, bundle)
+        score = _scoring(options, bundle)
     except InputError as error:  # an earlier release took a guess
         return f"the labels cannot be read: {str(error).rstrip('.')}"
     with open_engine(bundle.path, bundle.engine) as engine, closing(Execution(engine)) as execution:
-        scorer = evaluator.score(lambda feeds: rows_of(feeds, execution.infer(feeds, 0), bundle.batch_axes))
+        scorer = score(execution.infer)
     evaluation, metrics, interval = manifest.evaluation, scorer.metrics(), None
     assert evaluation
     if evaluation.max_drop is None and evaluation.exceeds_limit(metrics):
         # An interval needs the FP32 answer for each sample, which is slow to get, so only a suspect engine has one.
         in_fp32 = Session(graph := load_model(bundle.file("graphs/surgery.onnx")))
-        before = evaluator.score(lambda feeds: rows_of(feeds, in_fp32.run(adapt(feeds, graph)), bundle.batch_axes))
+        before = score(lambda feeds: in_fp32.run(adapt(feeds, graph)))
         interval = drop_interval(before, scorer, evaluation.samples)
     return evaluation.model_copy(update={"engine": metrics, "engine_drop_interval": interval})
 

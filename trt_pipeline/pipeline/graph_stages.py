@@ -23,6 +23,7 @@ from trt_pipeline.records.source import ExportRecord
 from trt_pipeline.records.surgery import PassRecord, Refusal, by_reason
 from trt_pipeline.shapes import TensorSpec
 from trt_pipeline.signature.evidence import InputEvidence
+from trt_pipeline.signature.inputs.state import require_sound_state
 from trt_pipeline.signature.reading import signature_from
 from trt_pipeline.storage import sha256_file
 from trt_pipeline.surgery.contract import Context
@@ -123,7 +124,7 @@ def surgery(job: Job, exported: Exported, *, will_build: bool) -> Done[Edited]:
 
 def _signature(job: Job, exported: Exported) -> Signature:
     recipe, hashes = job.recipe, {}
-    renamed = final_names(recipe.surgery, (spec.name for spec in exported.record.inputs))
+    renamed = final_names(recipe.surgery, (spec.name for spec in (*exported.record.inputs, *exported.record.outputs)))
     evaluated_on = [key for key in FILE_KINDS if getattr(recipe.evaluate, key, None)]
     changes = any(step.name in ("normalize_input", "resize_input") for step in recipe.surgery)
     with suppress(InputError):  # a run that stops after surgery needs no samples
@@ -132,7 +133,7 @@ def _signature(job: Job, exported: Exported) -> Signature:
     def produce(folder: Path) -> Signature:
         model = exported.graph.load().copy()
         infer_shapes(model)
-        return signature_from(InputEvidence(model, recipe.samples, renamed, evaluated_on, changes))
+        return signature_from(InputEvidence(model, recipe.samples, renamed, evaluated_on, changes, state=recipe.state))
 
     stated = {
         "samples": recipe.samples,
@@ -140,6 +141,7 @@ def _signature(job: Job, exported: Exported) -> Signature:
         "renamed": renamed,
         "evaluated_on": evaluated_on,
         "changes": changes,
+        "state": recipe.state,
     }
     return job.cached("surgery", {"signature_of": exported.graph.files, **stated}, Signature, produce).record
 
@@ -166,6 +168,7 @@ def _edit(model: Model, job: Job, context: Context) -> SurgeryRecord:
             '"legalize" pass, which gives an output for each tensor of a sequence, or drop it with "prune".',
             key=("surgery",),
         )
+    require_sound_state(done.signature)
     return SurgeryRecord(
         passes=done.records,
         signature=done.signature,

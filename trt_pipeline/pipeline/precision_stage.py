@@ -157,4 +157,6 @@ def _float_goal(reference: Reference, cases: Sequence[Case], covered: Sequence[C
         screening=None if is_noise else Screening(samples, reference.corners, covered),
         expected=reference.expected,
         threads=reference.recipe.check.threads,
+        signature=reference.edits.signature,
+        rollouts=reference.rollouts,
     )

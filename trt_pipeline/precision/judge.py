@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from trt_pipeline.oracle.session import Session
 from trt_pipeline.precision.screening import Screening
 from trt_pipeline.precision.verdicts import judge_together
 from trt_pipeline.records.comparison import Comparison, Criteria
+from trt_pipeline.records.signature import Signature
 from trt_pipeline.shapes import Tensors
 from trt_pipeline.tasks.outputs import compare_outputs, excess
+from trt_pipeline.tasks.rollouts import Rollout
 
 #: The reference's outputs are kept between trials up to this size, and computed again beyond it.
 _CACHE_BYTES = 64 << 20
@@ -41,6 +43,9 @@ class Goal:
     #: The outputs to judge against, for given feeds. By default, those of the FP32 graph.
     expected: Callable[[Tensors], Tensors] | None = None
     threads: int | None = None
+    signature: Signature = field(default_factory=Signature)
+    #: For a model with state, the sequences over which it may not drift.
+    rollouts: Sequence[Rollout] = ()
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,8 @@ class Judge:
         self._extra: list[Tensors] = []
         #: The least that showed the last failure. It is the likeliest to fail again, so trials start with it.
         self._focus: _Example | None = None
+        #: Likewise the sequence, if that is what failed last.
+        self._drifting: Rollout | None = None
 
     def offer(self, batch: int, outputs: Tensors) -> None:
         """Take the FP32 graph's outputs from someone who has run it anyway."""
@@ -83,6 +90,22 @@ class Judge:
 
     def first_miss(self, candidate: Model) -> Miss | None:
         session = Session(candidate, threads=self._goal.threads)
+        if self._drifting and (miss := self._drift(session, [self._drifting])):
+            return miss
+        if miss := self._single_steps(session):
+            self._drifting = None
+        return miss or self._drift(session, self._goal.rollouts)
+
+    def _drift(self, session: Session, rollouts: Sequence[Rollout]) -> Miss | None:
+        for rollout in progress.track(rollouts, "trying the precision on sequences"):
+            comparisons, errors = rollout.judge(session.run, self._goal.criteria)
+            if failed := _failure(comparisons):
+                self._drifting = rollout
+                problem = f"{failed.problem}, over the {len(errors)} steps of {rollout.name}"
+                return Miss(self._goal.batches[0], failed.model_copy(update={"problem": problem}))
+        return None
+
+    def _single_steps(self, session: Session) -> Miss | None:
         batches, focus = self._goal.batches, self._focus
         order = sorted(range(len(batches) + len(self._extra)), key=lambda index: not focus or index != focus.batch)
         if focus and (failed := _failure(self._compare(session, focus))):
@@ -104,8 +127,12 @@ class Judge:
 
     def error(self, candidate: Model) -> float:
         """The error on what failed last, as a multiple of what the criteria allow."""
-        assert self._focus
-        comparisons = self._compare(Session(candidate, threads=self._goal.threads), self._focus)
+        session = Session(candidate, threads=self._goal.threads)
+        if self._drifting:
+            comparisons, _ = self._drifting.judge(session.run, self._goal.criteria)
+        else:
+            assert self._focus
+            comparisons = self._compare(session, self._focus)
         return min(excess(comparisons, self._goal.criteria), _RUINED)
 
     def _compare(self, session: Session, example: _Example) -> list[Comparison]:
@@ -114,7 +141,11 @@ class Judge:
     def _singles(self, example: _Example) -> Iterator[_Example]:
         """Each sample of a batch alone, if the graph can take that."""
         sizes = {np.shape(values)[:1] for values in example.feeds.values()}
-        if len(sizes) > 1 or any(spec.shape[:1] != (-1,) for spec in specs(self._model.graph.inputs)):
+        if (
+            len(sizes) > 1
+            or self._goal.signature.state
+            or any(spec.shape[:1] != (-1,) for spec in specs(self._model.graph.inputs))
+        ):
             return
         ((size,),) = sizes
         for slot in range(size if size > 1 else 0):

@@ -12,6 +12,7 @@ from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.weights import is_large
 from trt_pipeline.oracle.rounding import MOVING_OPS
+from trt_pipeline.precision import states
 from trt_pipeline.precision.convert import Converter
 from trt_pipeline.precision.floors import floor_pins
 from trt_pipeline.precision.formats import Format
@@ -69,6 +70,17 @@ def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge)
     pins, inevitable, forced = _before_measuring(roles, options, narrow, goal)
 
     ranges = _measure(roles, narrow, goal, judge)
+    if not (options.narrow_inputs or options.narrow_outputs):
+        narrow_ends.update(states.caches(roles.flow, goal.signature, ranges, narrow))
+    narrow_ends = states.with_other_sides(narrow_ends, roles.flow, goal.signature)
+    for node in states.in_place_updates(roles.flow):
+        if node.inputs[0].name in narrow_ends:
+            pins.pop(node.name, None)
+            forced.add(node.name)
+        else:
+            pins[node.name] = "it updates an FP32 input in place"
+            forced.discard(node.name)
+            inevitable.add(node.name)
     for name in sorted(narrow_ends):
         if name in ranges and ranges[name].peak > narrow.largest:
             raise CheckFailed(

@@ -59,11 +59,13 @@ class Recipe(Options):
     source: SourceOptions
     """Where the model comes from."""
     batch: BatchRange | None = None
-    """The range of every input's first axis, where that axis is dynamic."""
+    """The range of every input's batch axis, where that axis is dynamic."""
     profiles: Annotated[list[dict[str, InputRange]], OneOrMore] = []
-    """Ranges by input name, for other dynamic axes and for several profiles."""
+    """Ranges by input name, for other dynamic axes and for several profiles. `*` in a name stands for any text."""
     samples: SampleOptions = SampleOptions()
     """Real inputs to calibrate and check on. Below FP32 they are needed, or `noise` for timing only."""
+    state: dict[str, str] = {}
+    """For each input of a state, the output that feeds it at the next step. `*` stands for the same text in both."""
     class_names: ClassNames | None = None
     """The model's classes in order: a list, or a file with one to a line. By default the model's own."""
     surgery: list[SurgeryStep] = []
@@ -73,7 +75,7 @@ class Recipe(Options):
     check: CheckOptions = CheckOptions()
     """The tolerances of `check` and `verify`."""
     evaluate: EvaluateOptions | None = None
-    """Labelled data to measure mAP or top-1 on."""
+    """Labelled data to measure accuracy on."""
     build: BuildOptions = BuildOptions()
     """How TensorRT builds the engine."""
     bench: BenchOptions = BenchOptions()

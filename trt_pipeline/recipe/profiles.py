@@ -13,6 +13,7 @@ from trt_pipeline.errors import InputError, RecipeKey, suggest
 from trt_pipeline.records.signature import InputMeaning
 from trt_pipeline.schema import Options
 from trt_pipeline.shapes import POINTS, Profile, Shape, ShapeRange, format_shape
+from trt_pipeline.text import wildcard_matches
 
 #: The checks label every sample of a batch.
 MAX_BATCH = 1 << 22
@@ -80,8 +81,10 @@ def _complete(
     inputs: Mapping[str, InputMeaning], batch: BatchRange | None, written: Profile, key: RecipeKey
 ) -> dict[str, ShapeRange]:
     for name in written:
-        if name not in inputs:
+        if not wildcard_matches(name, inputs):
             raise InputError(f'the model has no input "{name}". {suggest(name, inputs)}', key=(*key, name))
+    matched = {name: bounds for pattern, bounds in written.items() for name in wildcard_matches(pattern, inputs)}
+    written = matched | {name: bounds for name, bounds in written.items() if name in inputs}
     unwritten = {name: meaning for name, meaning in inputs.items() if name not in written}
     _require_ranges(unwritten, batch, key if written else ("batch",))
     profile = {}

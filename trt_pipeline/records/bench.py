@@ -108,6 +108,23 @@ class FirstResult(Record):
     """With the cache that the cold start left. Classic TensorRT has none, so this is just a second start."""
 
 
+class Generation(Record):
+    """A language model's speed, from the `end_to_end` medians of its prefill case and its decode case."""
+
+    prompt_tokens: int
+    first_token_ms: float
+    cached_tokens: int
+    tokens_per_second: float
+    """For all rows of the batch together."""
+
+    @property
+    def summary(self) -> str:
+        return (
+            f"The first token takes {self.first_token_ms:.3g} ms after a prompt of {self.prompt_tokens}. "
+            f"Then come {self.tokens_per_second:,.0f} tokens a second, with {self.cached_tokens} in the cache."
+        )
+
+
 class BenchRecord(Record):
     gpu: Gpu
     cases: list[BenchCase]
@@ -115,6 +132,7 @@ class BenchRecord(Record):
     """How many batches `overlapped` kept in flight."""
     best: BestBatch | None = None
     first_result: FirstResult | None = None
+    generation: Generation | None = None
     telemetry: Telemetry | None = None
     """Null where NVML is not available."""
     warnings: list[str] = []

@@ -45,6 +45,22 @@ class GoldenCase(Record):
         return feeds, outputs
 
 
+class Drift(Record):
+    """How the error of a model with state builds up over one sequence."""
+
+    sample: str
+    steps: int
+    errors: list[float]
+    """The worst relative error in each of up to 100 equal stretches of its steps."""
+    file: str | None = None
+    """The npz file with each step's inputs and the reference's outputs, if the engine is to be tried on them."""
+
+    @classmethod
+    def of(cls, sample: str, errors: Array, file: str | None = None) -> Drift:
+        stretches = np.array_split(np.nan_to_num(errors), min(len(errors), 100))
+        return cls(sample=sample, steps=len(errors), errors=[float(f"{one.max():.3g}") for one in stretches], file=file)
+
+
 class Tap(Record):
     tensor: str | None
     """Its name in the final graph, if it is still there."""
@@ -64,6 +80,7 @@ class CheckRecord(Record):
     fault: Fault | None = None
     """Where a failure starts."""
     errors_along_graph: list[TensorError] = []
+    drifts: list[Drift] = []
     examples: list[ChangedSample] = []
     """A few samples other than photos, with the reference's answer and the final graph's."""
     taps: dict[str, Tap] = {}

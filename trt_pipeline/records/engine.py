@@ -125,6 +125,8 @@ class EngineRecord(Record):
     hardware_compatibility: HardwareCompatibility
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
+    aliases: dict[str, str] = {}
+    """For each output that the engine writes in place, the input whose address it must have."""
     profiles: list[dict[str, ShapeRange]]
     plugins: list[PluginLibrary]
     standard_plugins: bool = False

@@ -8,6 +8,9 @@ from trt_pipeline.records.comparison import Criteria, DetectionOutputs, OutputKi
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import BatchAxes, Shape, TensorSpec
 
+#: The kind of an input that an output feeds at the next step, and of that output.
+STATE = "state"
+
 
 class TensorMeaning(Record):
     dtype: str
@@ -38,6 +41,8 @@ class InputMeaning(TensorMeaning):
     """The input whose batch this one follows from, as sizes and lengths do."""
     shared: bool = False
     """Its rows are no samples, and go whole with each of those, as CLIP's prompts do with each image."""
+    grows_along: int | None = None
+    """For a state that starts empty, the axis that each step adds to."""
 
     @property
     def is_undecided(self) -> bool:
@@ -62,6 +67,17 @@ class Signature(Record):
         """The inputs and outputs that hold one row for each sample."""
         meanings = self.inputs | self.outputs
         return {name: meaning.batch_axis for name, meaning in meanings.items() if meaning.batch_axis is not None}
+
+    @property
+    def state(self) -> dict[str, str]:
+        """The output that feeds each input of a state."""
+        return {name: str(one.settings["output"]) for name, one in self.inputs.items() if one.kind == STATE}
+
+    @property
+    def answers(self) -> list[str]:
+        """The outputs apart from the state, unless there are no others."""
+        fed = set(self.state.values())
+        return [name for name in self.outputs if name not in fed] or list(self.outputs)
 
     @property
     def mixes_samples(self) -> bool:

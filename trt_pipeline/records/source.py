@@ -36,6 +36,8 @@ class Tokenization(Record):
     max_length: int | None = None
     """Longer text is truncated to this many tokens."""
     pad_id: int = 0
+    end_id: int | None = None
+    """The token with which a language model ends its text."""
     padding_side: Literal["left", "right"] = "right"
     lowercase: bool = False
     """Text is lowercased before the tokenizer sees it."""

@@ -58,6 +58,17 @@ def error_chart(record: CheckRecord) -> Markup:
     )
 
 
+def drift_chart(record: CheckRecord) -> Markup:
+    """Of the sequences that fare worst."""
+    series = [
+        Series(one.sample, [Point(at * one.steps // len(one.errors), error, "") for at, error in enumerate(one.errors)])
+        for one in sorted(record.drifts, key=lambda one: -max(one.errors))[:4]
+    ]
+    return line_chart(
+        "Relative error of the outputs, with each side on its own state", series, "step", size=(1040, 250)
+    )
+
+
 def steepest_rises(errors: Sequence[TensorError], count: int = 5) -> list[tuple[TensorError, float]]:
     """The tensors that most exceed the worst error before them, each with that earlier error."""
     rises, worst = [], 0.0

@@ -22,7 +22,7 @@ class InputEvidence:
 
     model: Model
     samples: SampleOptions = field(default_factory=SampleOptions)
-    #: The names that later passes give to inputs. The recipe and the npz file use those.
+    #: The names that later passes give to inputs and outputs. The recipe and the npz file use those.
     renamed: Mapping[str, str] = field(default_factory=dict)
     #: The keys under `evaluate` that name data, such as `images`.
     evaluated_on: Collection[str] = ()
@@ -30,6 +30,8 @@ class InputEvidence:
     inputs_change: bool = False
     #: Arrays to go by in place of the npz file's, such as a bundle's golden inputs.
     fed: Tensors | None = None
+    #: The recipe's `state`.
+    state: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def specs(self) -> dict[str, TensorSpec]:

@@ -11,7 +11,7 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.image.settings import image_plans
 from trt_pipeline.inputs.options import SampleOptions, StatedKind
 from trt_pipeline.records.comparison import DetectionOutputs
-from trt_pipeline.records.signature import InputMeaning, OutputMeaning, Signature, TensorMeaning
+from trt_pipeline.records.signature import STATE, InputMeaning, OutputMeaning, Signature, TensorMeaning
 from trt_pipeline.records.surgery import Outcome
 from trt_pipeline.shapes import TensorSpec
 from trt_pipeline.signature.axes.declared import with_declared_axes
@@ -47,7 +47,10 @@ def _inputs_after(before: Signature, outcome: Outcome, model: Model, samples: Sa
     tensors = specs(model.graph.inputs)
     inputs = _carried(before.inputs | outcome.inputs, outcome.renamed, tensors, InputMeaning)
     for name, meaning in inputs.items():
-        if meaning.source and (source := outcome.renamed.get(meaning.source, meaning.source)) in inputs:
+        if meaning.kind == STATE:
+            output = str(meaning.settings["output"])
+            inputs[name] = meaning.model_copy(update={"settings": {"output": outcome.renamed.get(output, output)}})
+        elif meaning.source and (source := outcome.renamed.get(meaning.source, meaning.source)) in inputs:
             inputs[name] = meaning.model_copy(update={"source": source})
         elif meaning.source:
             inputs[name] = InputMeaning(dtype=meaning.dtype, shape=meaning.shape, batch_axis=meaning.batch_axis)

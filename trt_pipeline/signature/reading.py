@@ -16,8 +16,10 @@ from trt_pipeline.signature.inputs.image import with_strides
 from trt_pipeline.signature.inputs.registry import RECOGNISERS
 
 
-def read_signature(model: Model, samples: SampleOptions | None = None) -> Signature:
-    return signature_from(InputEvidence(model, samples or SampleOptions()))
+def read_signature(
+    model: Model, samples: SampleOptions | None = None, state: Mapping[str, str] | None = None
+) -> Signature:
+    return signature_from(InputEvidence(model, samples or SampleOptions(), state=state or {}))
 
 
 def signature_from(evidence: InputEvidence) -> Signature:

@@ -13,6 +13,7 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.metadata import text_config
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.inputs.sample_set import open_samples
+from trt_pipeline.inputs.state.decoder import Decoder
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.surgery import by_reason
@@ -21,6 +22,7 @@ from trt_pipeline.starter.draft import Draft, Suggestion
 from trt_pipeline.starter.heads import decode_head, replace_own_nms
 from trt_pipeline.starter.narrowing import computes_from_picks, discrete_outputs, why_samples_fall_short
 from trt_pipeline.starter.ranges import Ranges, choose_ranges
+from trt_pipeline.starter.state import fix_branches, propose_state
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.squeezes import name_squeezed_axes
 from trt_pipeline.surgery.support import find_unsupported
@@ -51,7 +53,10 @@ def plan_recipe(model: Model, backend: Backend | None, samples: SampleOptions, *
     model = model.copy()
     name_squeezed_axes(model)
     infer_shapes(model)
-    draft = Draft(model, Context(backend, "fp16", samples, read_signature(model, samples)))
+    draft = Draft(
+        model, Context(backend, "fp16", samples, read_signature(model, samples, propose_state(model, samples)))
+    )
+    fix_branches(draft)
     # With no TensorRT here the recipe is for another host, so it should build on any.
     _repair(draft, backend or Backend(name="rtx", version="1.7"))
     if backend and not own_plugins:
@@ -59,7 +64,7 @@ def plan_recipe(model: Model, backend: Backend | None, samples: SampleOptions, *
 
     opened = open_samples(samples, draft.model, draft.signature)
     ranges = choose_ranges(draft.model, opened)
-    if not (draft.signature.grouped_outputs or draft.has(*_NMS_OPS)):
+    if not (draft.signature.grouped_outputs or draft.signature.state or draft.has(*_NMS_OPS)):
         decode_head(draft, ranges.example, real=bool(opened.sources))
     return Plan(
         signature=draft.signature,
@@ -112,7 +117,7 @@ def _legalize(draft: Draft) -> None:
 
 def _free_batch(draft: Draft) -> None:
     batched = [meaning for meaning in draft.signature.inputs.values() if meaning.batch_axis is not None]
-    if not batched:
+    if not batched or Decoder.of(draft.signature):
         return
     size = batched[0].shape[batched[0].batch_axis or 0]
     baked = "a batch" if size == -1 else f"a batch of {size}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +14,9 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.image.settings import image_settings
 from trt_pipeline.inputs.metadata import text_config
 from trt_pipeline.inputs.sample_set import SampleSet
+from trt_pipeline.inputs.state.decoder import Decoder, DecoderSource
 from trt_pipeline.inputs.text.settings import ids_input
-from trt_pipeline.shapes import POINTS, ShapeRange, Tensors
+from trt_pipeline.shapes import POINTS, Shape, ShapeRange, Tensors
 from trt_pipeline.signature.axes.ties import find_ties, moved
 from trt_pipeline.signature.probe import IMAGE_SIDES, LENGTHS, Probe, Sizes
 from trt_pipeline.starter.sample_sizes import array_sizes, longest_text, photo_range
@@ -27,6 +28,8 @@ _LONGEST = 512
 _NARROWEST, _WIDEST = 32, 1280
 #: How many prompts may go with a batch of images, unless the samples have more.
 _PROMPTS = 16
+#: A decoder takes a prompt of this many tokens, unless the samples have more, and as many again after it.
+_PROMPT = 256
 
 Corners = tuple[Sizes, Sizes, Sizes]
 
@@ -35,7 +38,7 @@ Corners = tuple[Sizes, Sizes, Sizes]
 class Ranges:
     batches: tuple[int, int, int]
     #: For every input.
-    profile: dict[str, ShapeRange]
+    profiles: list[dict[str, ShapeRange]]
     #: A small batch of the samples, at the optimal sizes.
     example: Tensors
     #: The most tokens that the model runs with, if a sample has more and no configuration says so.
@@ -43,6 +46,8 @@ class Ranges:
 
 
 def choose_ranges(model: Model, samples: SampleSet) -> Ranges:
+    if decoder := Decoder.of(samples.inputs.signature):
+        return _for_a_decoder(decoder, model, samples)
     probe = Probe(model, samples.inputs.signature, lambda shapes: samples.batch(shapes, 0))
     own = {axis: sizes for source in samples.sources for axis, sizes in source.size_ranges().items()}
     given = array_sizes(samples) | {axis: sizes[0] for axis, sizes in own.items()}
@@ -56,10 +61,22 @@ def choose_ranges(model: Model, samples: SampleSet) -> Ranges:
     can_batch = all(source.can_pad for source in samples.sources) and probe.takes(low, batch=2)
     batches = _BATCHES if can_batch else (1, 1, 1)
     shapes = [probe.shapes(sizes, batch) for sizes, batch in zip(corners, batches, strict=True)]
-    profile = {
-        name: ShapeRange(**{point: at[name] for point, at in zip(POINTS, shapes, strict=True)}) for name in shapes[0]
-    }
-    return Ranges(batches, profile, probe.feeds(corners[1], min(batches[-1], 2)), max_length)
+    return Ranges(batches, [_profile(shapes)], probe.feeds(corners[1], min(batches[-1], 2)), max_length)
+
+
+def _profile(corners: Sequence[Mapping[str, Shape]]) -> dict[str, ShapeRange]:
+    return {name: ShapeRange(**{p: at[name] for p, at in zip(POINTS, corners, strict=True)}) for name in corners[0]}
+
+
+def _for_a_decoder(decoder: Decoder, model: Model, samples: SampleSet) -> Ranges:
+    """One profile takes a whole prompt and an empty cache, and the other one token at a time."""
+    texts = [source.texts for source in samples.sources if isinstance(source, DecoderSource)]
+    longest = max([_PROMPT, *(count for source in texts for count in source.token_counts())])
+    total = min(2 * longest, text_config(model.metadata).max_length or 2 * longest)
+    prompt, rows = min(longest, total), max(decoder.signature.inputs[decoder.ids].shape[0], 1)
+    prefill = [decoder.shapes(rows, 0, count) for count in (1, max(prompt // 4, 1), prompt)]
+    decode = [decoder.shapes(rows, past, 1) for past in (1, max(total // 4, 1), total - 1)]
+    return Ranges((rows, rows, rows), [_profile(prefill), _profile(decode)], {}, None)
 
 
 def _cannot_run(probe: Probe, samples: SampleSet) -> str:
@@ -112,6 +129,7 @@ def _with_lengths(
     tokens = signature.inputs[ids].axes[1] if (ids := ids_input(signature)) else None
     # Only a decoder has ties that overlap, and it goes on one step at a time.
     is_decoder = any(set(first) & set(second) for first, second in itertools.combinations(ties, 2))
+    growing = {one.axes[one.grows_along] for one in signature.inputs.values() if one.grows_along is not None}
     prompts = {meaning.axes[0] for meaning in signature.inputs.values() if meaning.shared}
     limit = min(text_config(probe.model.metadata).max_length or 0, _LONGEST)
     longest, is_sound = longest_text(samples), _like(probe, base)
@@ -128,6 +146,7 @@ def _with_lengths(
     def shortest(axis: str) -> Iterable[int]:
         from_one = is_decoder or axis == tokens or axis in prompts or any(tokens in tie for tie in ties if tie[1:])
         return (
+            *[0] * (axis in growing),
             1 if from_one else LENGTHS[0],
             *LENGTHS,
             *(base[axis] // part for part in (2, 4, 8) if base[axis] > 64 * part),

@@ -13,8 +13,10 @@ from trt_pipeline.inputs.image.settings import image_plans, image_settings
 from trt_pipeline.inputs.metadata import TOKENIZER_KEY
 from trt_pipeline.inputs.registry import FILE_KINDS
 from trt_pipeline.records.comparison import NEAR_TIE_AGREEMENT
-from trt_pipeline.shapes import POINTS, format_shape
+from trt_pipeline.records.signature import STATE
+from trt_pipeline.shapes import POINTS, Profile, format_shape
 from trt_pipeline.starter.plan import Plan
+from trt_pipeline.starter.state import with_wildcards
 from trt_pipeline.surgery.recipe_text import flow, step_entry
 
 _WIDTH = 100
@@ -36,6 +38,7 @@ def recipe_text(plan: Plan, source: Source, recipe: Path, stated: Mapping[str, M
     """`stated` has the keys that the user gave for `samples` and `build`."""
     sections = [
         _heading(plan, source, recipe),
+        _state(plan),
         _ranges(plan),
         _samples(plan, source, stated["samples"]),
         _surgery(plan),
@@ -48,14 +51,23 @@ def _heading(plan: Plan, source: Source, recipe: Path) -> Iterator[str]:
     yield from _comment('Build it with "trt-pipeline run" and this file. Paths are relative to this file.')
     for verb, meanings in (("takes", plan.signature.inputs), ("gives", plan.signature.outputs)):
         yield f"# The engine {verb}:"
-        for name, one in meanings.items():
+        states = [name for name, one in meanings.items() if one.kind == STATE]
+        for name, one in ((name, one) for name, one in meanings.items() if name not in states[2:]):
             second = f" Its batch is on axis {one.batch_axis}: {one.axes_because}." if one.batch_axis else ""
             described = f"{name} {one.dtype} {format_shape(one.shape)}: {one.kind}, as {one.because}.{second}"
             yield from _comment(described, hanging=True)
+        if states[2:]:
+            yield f"#   and {len(states) - 2} more states."
     yield "source:"
     location = relative_path(source.location, recipe) if isinstance(source.location, Path) else source.location
     yield from _comment(source.why, "  ")
     yield f"  {source.kind}: {flow({'model': location, **source.options} if source.options else location)}"
+
+
+def _state(plan: Plan) -> Iterator[str]:
+    if pairs := plan.signature.state:
+        yield from _comment("By their names and shapes, these outputs feed these inputs at the next step.")
+        yield f"state: {flow(with_wildcards(pairs))}"
 
 
 def _ranges(plan: Plan) -> Iterator[str]:
@@ -67,10 +79,19 @@ def _ranges(plan: Plan) -> Iterator[str]:
     if free:
         yield from _comment("The shapes that the engine takes. It is tuned for opt. Set them to what you will serve.")
         yield "profiles:"
-    for position, name in enumerate(free):
-        yield f"  {' ' if position else '-'} {flow(name)}:"
-        for point in POINTS:
-            yield f"      {point}: {flow(list(plan.ranges.profile[name].at(point)))}"
+    for profile in plan.ranges.profiles:
+        for position, (name, bounds) in enumerate(_entries({name: profile[name] for name in free}, plan).items()):
+            yield f"  {' ' if position else '-'} {flow(name)}:"
+            yield from (f"      {point}: {flow(list(bounds.at(point)))}" for point in POINTS)
+
+
+def _entries(profile: Profile, plan: Plan) -> Profile:
+    """States that are alike share one."""
+    states, patterns = plan.signature.state, list(with_wildcards(plan.signature.state))
+    own = [profile.get(name) for name in states]
+    if len(patterns) == 1 and own[0] and own.count(own[0]) == len(own):
+        return {name: bounds for name, bounds in profile.items() if name not in states} | {patterns[0]: own[0]}
+    return profile
 
 
 def _samples(plan: Plan, source: Source, stated: Mapping[str, object]) -> Iterator[str]:

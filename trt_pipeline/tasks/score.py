@@ -90,18 +90,14 @@ class Score(Tensor):
 def queries(signature: Signature, feeds: Tensors, outputs: Tensors) -> dict[str, Array]:
     """For each output that may be a score. A pair's first text ends with the same separator as its second."""
     by_role = {role: feeds[name] for name, role in token_roles(signature).items()}
-    if (ids := by_role.get("ids")) is None or not ids.size:
+    ids = by_role.get("ids", np.empty(0))
+    scores = [name for name in signature.outputs if outputs[name].shape in ((len(ids),), (len(ids), 1))]
+    if not (scores and ids.size) or any(values.shape != ids.shape for values in by_role.values()):
         return {}
-    real = by_role.get("attention_mask", np.ones_like(ids)) != 0
-    rows = (
-        row[kept].tolist() or [0] for row, kept in zip(ids, real & (by_role.get("padding_mask", 0) == 0), strict=True)
-    )
+    real = (by_role.get("attention_mask", np.ones_like(ids)) != 0) & (by_role.get("padding_mask", 0) == 0)
+    rows = (row[kept].tolist() or [0] for row, kept in zip(ids, real, strict=True))
     numbers = np.array([zlib.crc32(repr(row[: row.index(row[-1])]).encode()) for row in rows], np.int64)
-    return {
-        context_name(QUERIES, name): numbers
-        for name, values in outputs.items()
-        if values.shape in ((len(ids),), (len(ids), 1)) and name in signature.outputs
-    }
+    return {context_name(QUERIES, name): numbers for name in scores}
 
 
 @dataclass(frozen=True)

@@ -62,14 +62,13 @@ class Scorer(ABC):
         return []
 
 
-class Totals(Scorer):
+class Sums(ABC):
     """For metrics that follow from sums over the samples. Only each sample's few counts are kept."""
+
+    main: ClassVar[str]
 
     def __init__(self) -> None:
         self._counts: list[Array] = []
-
-    @abstractmethod
-    def count(self, truth: Truth, answer: Answer) -> Array: ...
 
     @abstractmethod
     def of_totals(self, totals: Array) -> dict[str, float]: ...
@@ -78,8 +77,8 @@ class Totals(Scorer):
     def totals(self) -> Array:
         return np.asarray(np.sum(self._counts, axis=0, dtype=np.float64))
 
-    def add(self, truth: Truth, answer: Answer) -> None:
-        self._counts.append(self.count(truth, answer).astype(np.float32))
+    def add_counts(self, counts: Array) -> None:
+        self._counts.append(counts.astype(np.float32))
 
     def metrics(self) -> dict[str, float]:
         return self.of_totals(self.totals)
@@ -87,6 +86,14 @@ class Totals(Scorer):
     def resampled(self, counts: Array) -> Array:
         table = np.array(self._counts, np.float64)
         return np.array([self.of_totals(np.tensordot(drawn, table, 1))[self.main] for drawn in counts])
+
+
+class Totals(Sums, Scorer):
+    @abstractmethod
+    def count(self, truth: Truth, answer: Answer) -> Array: ...
+
+    def add(self, truth: Truth, answer: Answer) -> None:
+        self.add_counts(self.count(truth, answer))
 
 
 def require_same_aspect(label: Path, size: Size, photo: Size) -> None:
@@ -97,7 +104,7 @@ def require_same_aspect(label: Path, size: Size, photo: Size) -> None:
         )
 
 
-def drop_interval(before: Scorer, after: Scorer, samples: int) -> tuple[float, float]:
+def drop_interval(before: Scorer | Sums, after: Scorer | Sums, samples: int) -> tuple[float, float]:
     """A paired bootstrap: both sides are scored on the same resamples, so a hard sample counts against neither."""
     generator = np.random.default_rng(0)
     counts = np.empty((_RESAMPLES, samples), np.uint8)

@@ -22,6 +22,8 @@ from trt_pipeline.tasks.task import EACH_CLASS, Measure, Metrics, Task
 _NORM_BESIDE_ANSWERS = 5
 #: A graph that is held to this has no rounding to excuse.
 _FP32_LIMIT = 1e-4
+#: Any one step of a sequence may have this many times the error of them all.
+_WORST_STEP = 2
 
 
 class Tensor(Task):
@@ -29,6 +31,7 @@ class Tensor(Task):
     measures = {
         "relative": Measure("relative error", noise=1e-5, brief="relative error {:.2g}"),
         "column": Measure("worst column's error"),
+        "drift": Measure("worst step's error", noise=1e-4, averaged=False, brief="worst step {:.2g}"),
         "absolute": Measure("absolute error", averaged=False),
         "cosine": Measure("cosine similarity", "similarity", noise=1e-6, brief="cosine {:.6f}"),
         "agreement": Measure("agreement", "similarity", noise=0, brief="agreement {:.1%}"),
@@ -114,7 +117,8 @@ class Tensor(Task):
 
     def implied_limits(self, relative: float) -> dict[str, float]:
         """What a limit on the relative error asks of the other measures, unless they have limits of their own."""
-        return {"column": column_limit(relative, self.found.columns)} if self.found.columns else {}
+        columns = {"column": column_limit(relative, self.found.columns)} if self.found.columns else {}
+        return columns | {"drift": _WORST_STEP * relative}
 
     def answers(self, outputs: Tensors, samples: int) -> list[Answer]:
         """An output with no batch axis belongs whole to each sample."""

@@ -13,6 +13,7 @@ os.environ.update(HF_HUB_OFFLINE="1", TORCH_FORCE_WEIGHTS_ONLY_LOAD="1")
 import torch
 import transformers
 
+from . import decoder
 from .job import ExportError, Job, attempt, unknown
 from .processors import optional, save_probe
 from .signature import BATCH, Arrays, Input, axis_sizes, example, running, with_options
@@ -25,6 +26,8 @@ _SIZES = {"samples": (16000, 24000), "decoder_length": (5, 9)}
 def export(job: Job, folder: Path) -> Job:
     source = Path(job["folder"])
     model, untrained = _load(source, job)
+    if job["cache"]:
+        return _export_decoder(model, untrained, job, folder)
     if job["encoder_only"]:
         model, untrained = _encoder(model, untrained)
     declared = {entry.name: entry for entry in _usual_inputs(model, source)}
@@ -52,6 +55,15 @@ def export(job: Job, folder: Path) -> Job:
     named = "logits" in outputs and not all(str(label).startswith("LABEL_") for label in labels.values())
     names = [str(labels.get(index, index)) for index in range(max(labels) + 1)] if named else None
     return {**result, "class_names": names}
+
+
+def _export_decoder(model: Any, untrained: list[str], job: Job, folder: Path) -> Job:
+    if untrained:
+        raise ExportError(f'the checkpoint lacks "{untrained[0]}", which would stay random.', "architecture")
+    wrapped = decoder.WithCache(model)
+    result = export_module(wrapped, with_options(wrapped.inputs, job), job, folder, decoder.SIZES)
+    _save_processors(Path(job["folder"]), folder, {"input_ids"})
+    return result
 
 
 def _save_processors(source: Path, folder: Path, inputs: set[str]) -> None:

@@ -24,6 +24,10 @@ class AudioSettings(Record):
     """Absent if the model takes the waveform."""
     mask: str | None = None
     """The input that takes 1 for each step of a clip, and 0 for its padding."""
+    frame: int | None = None
+    """For a model with state, how many new steps each call takes."""
+    context: int = 0
+    """How many steps from before those come first. At the start they are silence."""
 
     @property
     def hop(self) -> int:

@@ -60,6 +60,9 @@ class Tokenizer:
             for row, full in zip(rows, whole, strict=True)
         ]
 
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(_encoder(self.definition, None).decode(list(ids)))
+
     def tokens_at(self, text: str, places: Sequence[int]) -> list[int]:
         """The token that each place lies in. The library gives no offsets, so this counts the tokens before it."""
         texts = [self._case(text), *(self._case(text[:place].rstrip()) for place in places)]
@@ -158,12 +161,13 @@ def find_tokenizer(inputs: ModelInputs) -> Tokenizer | None:
         pad_id = _pad_id(json.loads(definition), config)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise InputError(f"{path or 'the tokenizer'} is not a tokenizer.json. Name one.", key=_KEY) from error
-    fixed = inputs.signature.inputs[ids].shape[1]
+    fixed = 0 if inputs.signature.state else inputs.signature.inputs[ids].shape[1]
     limits = (inputs.options.max_length or config.max_length, max(fixed, 0))
     settings = Tokenization(
         inputs=roles,
         max_length=min(filter(None, limits), default=None),
         pad_id=pad_id,
+        end_id=config.end_id,
         padding_side=config.padding_side,
         lowercase=config.lowercase,
     )

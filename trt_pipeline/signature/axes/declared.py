@@ -22,12 +22,13 @@ def with_declared_axes(signature: Signature, model: Model) -> Signature:
     inputs, outputs = ({t.name: _dims(t) for t in tensors} for tensors in (model.graph.inputs, model.graph.outputs))
     recurrent = {tensor.name for tensor in model.graph.inputs if _has_batch_second(tensor)}
     shared = {name for name, meaning in signature.inputs.items() if meaning.shared}
-    samples = {name: dims for name, dims in inputs.items() if name not in shared}
+    samples = {name: dims for name, dims in inputs.items() if name not in {*shared, *signature.state}}
+    fed = {output: name for name, output in signature.state.items()}
     batch = inputs[min(recurrent)][1] if recurrent else _commonest_first_axis(samples, outputs)
 
     def read_input(name: str, meaning: MeaningT) -> MeaningT:
         dims = inputs[name]
-        axis, why = _input_axis(dims, batch, is_state=dims in outputs.values())
+        axis, why = _input_axis(dims, batch, is_state=name in signature.state or dims in outputs.values())
         if name in recurrent:
             axis, why = 1, "a recurrent layer reads it so"
         elif name in shared:
@@ -43,10 +44,14 @@ def with_declared_axes(signature: Signature, model: Model) -> Signature:
         has_batch = any(one.batch_axis is not None for one in read.values())
         if not has_batch or (axis == 0 and dims[0] and any(inputs[other][0] == dims[0] for other in shared)):
             axis = None
+        axis = read[fed[name]].batch_axis if name in fed else axis
         why = "no axis is declared like the batch" if axis is None else "it is declared like the batch"
         return _with_axes(meaning, dims, axis, batch, why, unnamed=None)
 
     read = {name: read_input(name, meaning) for name, meaning in signature.inputs.items()}
+    for output, name in fed.items():
+        growing = _growing_axis(inputs[name], outputs.get(output, ()), read[name].batch_axis)
+        read[name] = read[name].model_copy(update={"grows_along": growing})
     given = {name: read_output(name, meaning) for name, meaning in signature.outputs.items()}
     return signature.model_copy(update={"inputs": read, "outputs": given})
 
@@ -54,6 +59,14 @@ def with_declared_axes(signature: Signature, model: Model) -> Signature:
 def _dims(tensor: gs.Tensor) -> tuple[Dim, ...]:
     """ONNX's inference calls the sizes that it does not know `unk__0` and so on."""
     return tuple(None if str(size).startswith("unk__") else size for size in tensor.shape or ())
+
+
+def _growing_axis(taken: Sequence[Dim], given: Sequence[Dim], batch_axis: int | None) -> int | None:
+    """A state's only other dynamic axis, unless it comes out under the name that it went in with."""
+    axes = [axis for axis, size in enumerate(taken) if not isinstance(size, int) and axis != batch_axis]
+    if len(axes) != 1 or (taken[axes[0]] and given[axes[0] : axes[0] + 1] == (taken[axes[0]],)):
+        return None
+    return axes[0]
 
 
 def _has_batch_second(tensor: gs.Tensor) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.audio.settings import AUDIO, AudioConfig, AudioSettings
 from trt_pipeline.inputs.metadata import AUDIO_KEY, stored
-from trt_pipeline.records.signature import InputMeaning
+from trt_pipeline.records.signature import STATE, InputMeaning
 from trt_pipeline.signature.evidence import InputEvidence
 
 #: A fixed axis that is shorter than this holds features, and not the steps of a waveform.
@@ -27,6 +27,10 @@ def recognise(evidence: InputEvidence, known: Mapping[str, InputMeaning]) -> dic
     [name] = fitting
     masks = [other for other, meaning in free.items() if _could_mask(meaning, free[name]) and "mask" in other.lower()]
     settings = _settings(evidence, config, name).model_copy(update={"mask": masks[0] if len(masks) == 1 else None})
+    if any(meaning.kind == STATE for meaning in known.values()):
+        recipe, fixed = evidence.samples, free[name].shape[-1]
+        frame = recipe.frame or (fixed - recipe.context if fixed > recipe.context else None)
+        settings = settings.model_copy(update={"frame": frame, "context": recipe.context})
     form = "log-mel spectrogram" if settings.log_mel else "waveform"
     because = f"{'its feature extractor makes' if config.settings else 'no other input can take'} a {form}"
     update = {"kind": AUDIO, "settings": settings.model_dump(exclude_none=True), "because": because}

@@ -9,7 +9,7 @@ import numpy as np
 
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.records.comparison import DetectionOutputs
-from trt_pipeline.records.signature import OutputMeaning, Signature
+from trt_pipeline.records.signature import STATE, OutputMeaning, Signature
 from trt_pipeline.shapes import Tensors, format_shape
 from trt_pipeline.signature.axes.observed import with_observed_axes
 from trt_pipeline.signature.heads.boxes import NORMALISED
@@ -33,7 +33,10 @@ def read_outputs(observed: Observed, stated: Mapping[str, str]) -> Signature:
     with np.errstate(all="ignore"):  # NaN is for the comparison to report
         evidence = {name: Evidence(name, observed) for name in singles}
         for name, one in evidence.items():
-            outputs[name] = _meaning(one, *(_as_stated(one, stated[name]) if name in stated else _decide(one)))
+            if name in signature.answers:
+                outputs[name] = _meaning(one, *(_as_stated(one, stated[name]) if name in stated else _decide(one)))
+            else:
+                outputs[name] = _meaning(one, STATE, Reading(Support.RECIPE, "it feeds the next step"))
     detections = signature.detections and _with_units(signature.detections, observed.examples)
     return with_detections_named(signature.model_copy(update={"outputs": outputs, "detections": detections}))
 

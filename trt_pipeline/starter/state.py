@@ -1,0 +1,109 @@
+"""What a first recipe says about state, and about the inputs that only pick a branch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from trt_pipeline.graph.lookups import specs
+from trt_pipeline.graph.model import Model, all_nodes
+from trt_pipeline.graph.walk import descendants
+from trt_pipeline.inputs.options import SampleOptions
+from trt_pipeline.oracle.files import npz_names, read_npz
+from trt_pipeline.shapes import TensorSpec
+from trt_pipeline.starter.draft import Draft
+
+#: The words by which a state's two sides differ.
+_SIDES = re.compile(r"past_key_values|present|past|prev(ious)?|next|new|updated|initial|final|(in|out)(put)?(?![a-z])")
+#: What may lie between an input and the If that it steers.
+_STEERING = (
+    "And",
+    "Cast",
+    "Equal",
+    "Greater",
+    "GreaterOrEqual",
+    "Identity",
+    "Less",
+    "LessOrEqual",
+    "Not",
+    "Or",
+    "Squeeze",
+)
+
+
+def propose_state(model: Model, samples: SampleOptions) -> dict[str, str]:
+    """Inputs and outputs that could be one tensor, and whose names say that they are. The samples have neither."""
+    inputs, outputs, pairs = specs(model.graph.inputs), specs(model.graph.outputs), {}
+    for taken in inputs:
+        fitting = [given.name for given in outputs if _could_feed(given, taken) and _are_sides(taken.name, given.name)]
+        if len(fitting) == 1:
+            pairs[taken.name] = fitting[0]
+    has_own = samples.npz and pairs.keys() & set(npz_names(samples.npz))
+    return {} if has_own or len(pairs) == len(inputs) or len(set(pairs.values())) < len(pairs) else pairs
+
+
+def with_wildcards(pairs: Mapping[str, str]) -> dict[str, str]:
+    """A decoder's dozens of pairs as one."""
+    short = {f"{taken.partition('.')[0]}.*": f"{given.partition('.')[0]}.*" for taken, given in pairs.items()}
+    are_alike = all(taken.partition(".")[2] == given.partition(".")[2] != "" for taken, given in pairs.items())
+    return short if are_alike and len(short) == 1 else dict(pairs)
+
+
+def _could_feed(given: TensorSpec, taken: TensorSpec) -> bool:
+    sizes = zip(given.shape, taken.shape, strict=False)
+    return (
+        given.dtype == taken.dtype
+        and len(given.shape) == len(taken.shape)
+        and all(-1 in two or two[0] == two[1] for two in sizes)
+    )
+
+
+def _are_sides(taken: str, given: str) -> bool:
+    """Such as `h` and `h_next`, `h0` and `hn`, or `state` and `stateN`."""
+    first, second = (re.sub(r"[\W_]", "", _SIDES.sub("", name.lower())) for name in (taken, given))
+    stem = first.removesuffix("0").removesuffix("i")
+    return bool(stem) and stem != "x" and second in (first, f"{first}n", f"{stem}n", f"{stem}o")
+
+
+def known_samples(model: Model) -> dict[str, object]:
+    """The keys of a well-known model that its file does not state.
+
+    silero-vad runs on frames of many lengths, and hears speech only in 512 steps that follow the 64 before them.
+    """
+    inputs = {spec.name: spec.shape for spec in specs(model.graph.inputs)}
+    is_silero = inputs.keys() - {"sr"} == {"input", "state"} and inputs["state"] == (2, -1, 128)
+    return {"sample_rate": 16000, "frame": 512, "context": 64} if is_silero else {}
+
+
+def fix_branches(draft: Draft) -> None:
+    """TensorRT would build both branches, and wait for the host to learn which to take."""
+    samples, values = draft.context.samples, dict[str, object]()
+    arrays = read_npz(samples.npz) if samples.npz else {}
+    for tensor in draft.model.graph.inputs:
+        if set(tensor.shape) - {1} or not _only_steers(draft.model, tensor.name):
+            continue
+        if tensor.name in arrays:
+            if (seen := np.unique(arrays[tensor.name])).size == 1:
+                values[tensor.name] = seen.item()
+        elif samples.sample_rate and tensor.name.lower() in ("sr", "sample_rate", "sampling_rate"):
+            values[tensor.name] = samples.sample_rate
+        elif tensor.name == "use_cache_branch" and draft.signature.state:  # that branch takes an empty cache too
+            values[tensor.name] = True
+    if values:
+        draft.attempt(
+            "constant_inputs", "These inputs only pick a branch, which the samples decide.", {"values": values}
+        )
+
+
+def _only_steers(model: Model, name: str) -> bool:
+    readers = list(descendants([model.tensor(name)], lambda node: node.op in _STEERING))
+    is_read_inside = sum(any(t.name == name for t in node.inputs) for node in all_nodes(model.graph)) > len(
+        model.tensor(name).outputs
+    )
+    return (
+        any(node.op == "If" for node in readers)
+        and all(node.op in (*_STEERING, "If") for node in readers)
+        and not is_read_inside
+    )

@@ -73,6 +73,7 @@ _HOMES = {
     "Observer": "pipeline.job",
     "Oracle": "oracle.api",
     "Recipe": "recipe.model",
+    "Stream": "gpu.stream",
     "Runner": "gpu.runner",
     "StageFailed": "pipeline.job",
     "SuiteResult": "nightly.results",

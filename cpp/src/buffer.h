@@ -48,6 +48,13 @@ class Buffer final : public nvinfer1::IOutputAllocator {
     tensor.shape = to_shape(dims);
   }
 
+  std::size_t capacity() const { return capacity_; }
+
+  void swap(Buffer& other) noexcept {
+    std::swap(tensor, other.tensor);
+    std::swap(capacity_, other.capacity_);
+  }
+
   DeviceTensor tensor;
   std::size_t moves = 0;  // how often its address has changed
 

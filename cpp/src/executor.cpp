@@ -17,7 +17,7 @@ nvinfer1::Dims to_dims(const Shape& shape) {
 
 Executor::Executor(LoadedPlan& plan, Memory& memory,
                    const std::function<nvinfer1::IExecutionContext*()>& create)
-    : memory_(memory) {
+    : memory_(memory), aliases_(plan.info.aliases) {
   const std::lock_guard lock(plan.creating_context);
   context_.reset(check_tensorrt("TensorRT cannot create an execution context", create));
   // It would inherit the plan's kDETAILED, which slows every launch.
@@ -50,6 +50,12 @@ void Executor::bind(const Shapes& shapes, int profile, cudaStream_t stream) {
 }
 
 void Executor::bind_output(const char* name, Buffer& buffer) {
+  if (const auto alias = aliases_.find(name); alias != aliases_.end()) {
+    void* const input = memory_.inputs.at(alias->second).tensor.data;
+    check_tensorrt("TensorRT refused an output's memory",
+                   [&] { return context_->setTensorAddress(name, input); });
+    return;
+  }
   DeviceTensor& tensor = buffer.tensor;
   tensor.shape = to_shape(context_->getTensorShape(name));
   const bool known = is_known(tensor.shape);

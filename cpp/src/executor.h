@@ -28,6 +28,7 @@ class Executor {
   void bind_output(const char* name, Buffer& buffer);
 
   Memory& memory_;
+  const std::map<std::string, std::string>& aliases_;
   std::unique_ptr<nvinfer1::IExecutionContext> context_;
   int profile_ = 0;
   bool data_dependent_ = false;

@@ -16,9 +16,10 @@ using detail::Measured;
 
 // Judging a later release's kind as a plain tensor would pass what its own measures fail.
 void require_known_kinds(const Criteria& criteria) {
-  static const std::set<std::string> kKnown{
-      "angles",   "classes", "detections", "embedding", "keypoints", "label_map", "masks",
-      "raw_head", "tensor",  "picture",    "score",     "tokens",    "transcript"};
+  static const std::set<std::string> kKnown{"angles",     "classes",   "detections", "embedding",
+                                            "keypoints",  "label_map", "masks",      "raw_head",
+                                            "tensor",     "picture",   "score",      "tokens",
+                                            "next_token", "state",     "transcript"};
   const auto require = [](const std::string& name, const std::string& kind) {
     if (kKnown.count(kind)) return;
     throw InputError(concat("this library cannot judge ", in_quotes(name),

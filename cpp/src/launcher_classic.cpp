@@ -43,6 +43,8 @@ class ClassicLauncher final : public Launcher {
     // These headers cannot ask RTX for its final kernels, so a graph would hold the general ones.
     if (TRT_PIPELINE_RTX && max_graphs) {
       fallback = "this library was compiled with classic TensorRT's headers";
+    } else if (!plan.info.aliases.empty() && max_graphs) {
+      fallback = "the engine updates an input in place, and a capture would run it twice";
     }
   }
 

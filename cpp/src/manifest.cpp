@@ -138,6 +138,7 @@ void read(const Node& node, EngineInfo& engine) {
   read(node["plugins"], engine.plugins);
   read_if_present(node["standard_plugins"], engine.standard_plugins);
   read_if_present(node["excluded_gpus"], engine.excluded_gpus);
+  read_if_present(node["aliases"], engine.aliases);
 
   const auto bounds_every_input = [&](const Profile& profile) {
     return std::all_of(engine.inputs.begin(), engine.inputs.end(), [&](const TensorSpec& input) {
@@ -202,7 +203,7 @@ void read(const Node& node, OutputKind& found) {
     read(settings["blank"], found.blank);
     read(settings["time_axis"], found.time_axis);
   }
-  if (found.kind == "label_map" || found.kind == "tokens") {
+  if (found.kind == "label_map" || found.kind == "tokens" || found.kind == "next_token") {
     read_if_present(settings["lead"], found.lead);
     read(settings["class_axis"], found.class_axis);
   }
@@ -293,6 +294,21 @@ void read_signature(const Node& node, Manifest& manifest) {
   read(node["detections"], manifest.criteria.detections);
 }
 
+void read_states(const Node& signature, Manifest& manifest) {
+  EngineInfo& engine = manifest.engine;
+  for (const TensorSpec& spec : engine.inputs) {
+    const auto found = manifest.signature.inputs.find(spec.name);
+    if (found == manifest.signature.inputs.end()) continue;
+    const auto& [kind, batch_axis, because] = found->second;
+    if (batch_axis) engine.batch_axes.emplace(spec.name, *batch_axis);
+    if (kind != "state") continue;
+    const Node node = signature["inputs"][spec.name];
+    StatePair& pair = engine.states.emplace_back(StatePair{spec.name, {}, batch_axis, {}});
+    read(node["settings"]["output"], pair.output);
+    read(node["grows_along"], pair.grows_along);
+  }
+}
+
 Manifest read_manifest(const Node& root, const std::string& name) {
   Manifest manifest{};
   read(root["name"], manifest.name);
@@ -306,6 +322,7 @@ Manifest read_manifest(const Node& root, const std::string& name) {
   }
   read(root["check"]["criteria"], manifest.criteria);
   read_signature(root["signature"], manifest);
+  read_states(root["signature"], manifest);
   read_if_present(root["golden"], manifest.golden);
   read_if_present(root["preprocessing"], manifest.preprocessing);
   read_if_present(root["class_names"], manifest.class_names);

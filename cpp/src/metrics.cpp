@@ -215,7 +215,9 @@ std::vector<Measure> float_counts(const Array& expected, const Array& actual, co
     measures.push_back({"agreement", value, limits.agreement, kSimilarity});
   }
   const std::size_t axis = kind.class_axis.value_or(shape.size());
-  const bool is_map = (kind.kind == "label_map" || kind.kind == "tokens") && axis < shape.size();
+  const bool is_map =
+      (kind.kind == "label_map" || kind.kind == "tokens" || kind.kind == "next_token") &&
+      axis < shape.size();
   if (!is_map && (kind.kind != "classes" || shape.empty())) return measures;
 
   const std::size_t sample = elements_from(shape, 1);
@@ -279,6 +281,26 @@ double root_mean_square_error(const Array& expected, const Array& actual) {
   return std::sqrt(total / static_cast<double>(expected.size()));
 }
 
+Row softmax(Row scores) {
+  const double top = *std::max_element(scores.begin(), scores.end());
+  for (double& score : scores) score = std::exp(score - top);
+  const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+  for (double& score : scores) score /= total;
+  return scores;
+}
+
+double probability_moved(const Array& expected, const Array& actual) {
+  double worst = 0;
+  const std::size_t width = extent(expected, expected.shape().size() - 1);
+  for_each_row(expected, actual, width, [&](const Row& wanted, const Row& got) {
+    const Row before = softmax(wanted), after = softmax(got);
+    double moved = 0;
+    for (std::size_t at = 0; at < width; ++at) moved += std::abs(after[at] - before[at]) / 2;
+    worst = std::max(worst, moved);
+  });
+  return worst;
+}
+
 void append(std::vector<Measure>& measures, const std::vector<Measure>& more) {
   measures.insert(measures.end(), more.begin(), more.end());
 }
@@ -325,6 +347,10 @@ Measured measure_tensor(const std::string& name, const Array& expected, const Ar
   if (floating && expected.size() && kind.kind == "picture") {
     const auto limit = limits.relative ? std::optional(10 * *limits.relative) : std::nullopt;
     measures.push_back({"worst patch's error", worst_patch_error(expected, actual, kind), limit});
+  }
+  if (floating && expected.size() && !shape.empty() && kind.kind == "next_token") {
+    const auto limit = limits.relative ? std::optional(5 * *limits.relative) : std::nullopt;
+    measures.push_back({"probability moved", probability_moved(expected, actual), limit});
   }
   if (floating && expected.size() && kind.kind == "score") {
     if (kind.spread > 0) measures[0].value = root_mean_square_error(expected, actual) / kind.spread;

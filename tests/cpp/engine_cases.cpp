@@ -161,12 +161,35 @@ void own_graph(const tp::Bundle& bundle) {
   cudaGraphDestroy(graph);
 }
 
+// The golden cases are the steps of one sequence, and the double knows no other state than theirs.
+void stream(const tp::Bundle& bundle) {
+  const tp::Engine engine(bundle);
+  tp::Stream first(engine), second(engine);
+  for (int round = 0; round < 2; ++round) {
+    for (const tp::GoldenCase& step : bundle.manifest().golden) {
+      tp::Golden golden = read_golden(bundle, step);
+      for (const tp::StatePair& pair : engine.info().states) {
+        golden.inputs.erase(pair.input);
+        golden.outputs.erase(pair.output);
+      }
+      for (tp::Stream* each : {&first, &second}) {
+        const tp::Tensors answers = each->run(golden.inputs, cudaStreamPerThread);
+        const auto verdicts = compare_outputs(golden, answers, bundle.manifest().criteria);
+        std::cout << (answers.size() == golden.outputs.size() && verdicts.at(0).passed());
+      }
+    }
+    first.reset();
+    second.reset();
+  }
+}
+
 }  // namespace
 
 int main(int, char** argv) {
   const std::map<std::string, void (*)(const tp::Bundle&)> cases{
       {"threads", threads},
       {"steps", steps},
+      {"stream", stream},
       {"mistakes", mistakes},
       {"reload", reload},
       {"graphs", graphs},

@@ -406,3 +406,12 @@ def test_tags_and_picked_classes_apart_from_near_ties(judge_both):
     ]
     criteria = Criteria(default=Tolerance(relative=0.02), kinds={"y": OutputKind(kind="label_map")})
     assert_both_verdicts_are_common(judge_both(picked, criteria))
+
+
+def test_the_probability_that_a_next_token_moves(judge_both):
+    rng = np.random.default_rng(10)
+    pairs = [({"y": one}, {"y": noisy(rng, one, 0.5)}) for one in rng.normal(-90, 3, (60, 2, 1, 50)).astype(np.float32)]
+    kinds = {"y": OutputKind(kind="next_token", settings={"class_axis": 2})}
+    problems = judge_both(pairs, Criteria(default=Tolerance(relative=0.01, tie=0.0025, top_class=1), kinds=kinds))
+    assert_both_verdicts_are_common(problems)
+    assert "probability moved is #, over the limit of #" in problems

@@ -221,7 +221,8 @@ def pycuda_driver(device):
 
     def memcpy_dtoh_async(dest, src, stream):
         host, memory = check_copy(dest, src, "memcpy_dtoh_async")
-        host.view(np.uint8)[...] = 0xFF
+        if not dest.block.users:  # or else an upload from it is still ahead in the queue
+            host.view(np.uint8)[...] = 0xFF
 
         def copy():
             if not device.fault:

@@ -7,6 +7,7 @@ import ctypes
 import hashlib
 import json
 import math
+from itertools import product
 
 import numpy as np
 import tensorrt_rtx as rtx
@@ -87,6 +88,7 @@ class Engine(Strict):
             record=record,
             model=model,
             specs=specs,
+            aliases={node.outputs[0].name: node.inputs[0].name for node in flow.find("TensorScatter")},
             device_memory_size_v2=_ACTIVATION_BYTES,
             num_io_tensors=len(specs),
             num_optimization_profiles=len(record.profiles),
@@ -258,6 +260,10 @@ class ExecutionContext(Strict):
         self.warm = True
 
         shapes, addresses = self.shapes, dict(self.addresses)
+        for output, name in product(addresses.keys() - shapes.keys(), shapes):
+            is_alias, shares = engine.aliases.get(output) == name, addresses[output] == addresses.get(name)
+            self.require(shares or not is_alias, f"{output} is written in place, and lacks the address of {name}")
+            self.require(is_alias or not shares, f"{output} has the address of {name}, and is not its alias")
         sources = {name: self._memory(name, addresses, shape) for name, shape in shapes.items()}
         sizes = dict(self.output_shapes)
 

@@ -65,11 +65,13 @@ def check_final_graph(reference: Reference, final: Model, run: Memo, folder: Pat
         taps=_follow_taps(reference, final),
     )
     failed, case = findings.failure or (None, None)
+    has_drifted = not (failed or record.passed) and findings.trials[-1].subject == "precision"
     return CheckResult(
         check=record,
         golden=findings.golden,
         advice=_advice(reference, failed) if failed else "",
-        promotion_may_help=failed is not None and _may_be_cured(reference, failed, None if findings.together else case),
+        promotion_may_help=has_drifted
+        or (failed is not None and _may_be_cured(reference, failed, None if findings.together else case)),
     )
 
 

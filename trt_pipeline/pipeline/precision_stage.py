@@ -93,7 +93,7 @@ def _lower(model: Model, reference: Reference, every_case: bool) -> tuple[Model,
         cases = reference.cases if every_case else reference.cheap_cases
         options = asked.model_copy(update={"type": asked.float_type})
         with blaming_shapes(cases[0]):
-            model, record = lower_precision(model, options, _float_goal(reference, cases, covered=reference.cases))
+            model, record = lower_precision(model, options, _float_goal(reference, cases, reference.cases, every_case))
     return model, _as_quantised(record, model, reference) if reference.edits.quantised else record
 
 
@@ -138,7 +138,7 @@ def _quantise(job: Job, edited: Edited, inputs: Mapping[str, str], every_case: b
     others = reference.cases[len(corners) :]
     cases = corners + [others[n] for n in spread(len(others), _FLOAT_ELEMENTS // max(corners[0].elements, 1))]
     # An overflow might not show among the errors of quantising, so `check` does not stand in for measuring.
-    goal = _float_goal(reference, cases, covered=cases)
+    goal = _float_goal(reference, cases, cases, every_case=True)
     with blaming_shapes(cases[0]):
         return quantise(edited.graph.load(), job.recipe.precision, goal, request)
 
@@ -147,7 +147,7 @@ def _some(cases: Sequence[Case], samples: int) -> list[Case]:
     return [cases[index] for index in spread(len(cases), -(-samples // cases[0].slots))]
 
 
-def _float_goal(reference: Reference, cases: Sequence[Case], covered: Sequence[Case]) -> Goal:
+def _float_goal(reference: Reference, cases: Sequence[Case], covered: Sequence[Case], every_case: bool) -> Goal:
     samples, is_noise = reference.samples, reference.recipe.samples.noise
     return Goal(
         batches=Batches(cases, samples),
@@ -158,5 +158,5 @@ def _float_goal(reference: Reference, cases: Sequence[Case], covered: Sequence[C
         expected=reference.expected,
         threads=reference.recipe.check.threads,
         signature=reference.edits.signature,
-        rollouts=reference.rollouts,
+        rollouts=reference.rollouts[: None if every_case else 1],
     )

@@ -79,8 +79,28 @@ class Context {
   const std::string& cuda_graph_fallback() const;
 
  private:
+  friend class Stream;
   struct State;
   std::unique_ptr<State> state_;
+};
+
+// One sequence through a model with state, which stays on the GPU. Each has a context of its own,
+// so the same rules hold. The state's address changes with each step, so no CUDA graph is used.
+class Stream {
+ public:
+  // Throws InputError if the model has no state.
+  explicit Stream(const Engine& engine);
+
+  // One step. It takes every input but the state, and gives every output but the state.
+  Tensors run(const Tensors& inputs, cudaStream_t stream);
+  // The next step starts a new sequence, with any batch size.
+  void reset() { started_ = false; }
+
+ private:
+  void start(const Tensors& inputs, cudaStream_t stream);
+
+  Context context_;
+  bool started_ = false;
 };
 
 }  // namespace trt_pipeline

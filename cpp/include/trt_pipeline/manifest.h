@@ -34,6 +34,12 @@ struct PluginLibrary {
   bool embedded;
 };
 
+// An input that an output feeds at the next step. It starts at zero, or empty if it grows.
+struct StatePair {
+  std::string input, output;
+  std::optional<std::size_t> batch_axis, grows_along;
+};
+
 struct EngineInfo {
   std::string sha256;
   Backend backend;
@@ -46,6 +52,10 @@ struct EngineInfo {
   std::vector<PluginLibrary> plugins;
   bool standard_plugins;
   std::map<std::string, std::string> excluded_gpus{};  // the data type that each one lacks
+  // For each output that is written in place, the input whose address it has.
+  std::map<std::string, std::string> aliases{};
+  std::vector<StatePair> states{};
+  std::map<std::string, std::size_t> batch_axes{};  // of the inputs that have one
 };
 
 // How an image becomes an input: resize, order the channels, then (pixel * scale - mean) / std.

@@ -165,6 +165,12 @@ cudaError_t cudaFree(void* memory) {
   return cudaSuccess;
 }
 
+cudaError_t cudaMemsetAsync(void* memory, int value, std::size_t bytes, cudaStream_t stream) {
+  heap.require_ours(memory);
+  submit(stream, [=] { std::memset(memory, value, bytes); });
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   heap.require_ours(kind == cudaMemcpyHostToDevice ? to : from);
@@ -458,7 +464,16 @@ bool IExecutionContext::enqueueV3(cudaStream_t stream) {
     require(found != engine.cases.end(), "inputs arrive first");
     return *found;
   };
+  // Before any output is written, since one may take an input's place.
+  const auto chosen = std::make_shared<const tp::Golden*>();
+  if (!mode("zeros")) submit(stream, [=] { *chosen = &asked(); });
+  const auto& aliases = engine.manifest.engine.aliases;
   for (const tp::TensorSpec& spec : engine.manifest.engine.outputs) {
+    for (const auto& input : golden->inputs) {
+      const bool aliased = aliases.count(spec.name) && aliases.at(spec.name) == input.first;
+      require(aliased == (addresses[spec.name] == addresses[input.first]),
+              "an output has an input's address just if it is that input's alias");
+    }
     const tp::Array answer = golden->outputs.at(spec.name).cast(spec.dtype);
     const char* name = spec.name.c_str();
     void* memory = addresses[name];
@@ -474,7 +489,7 @@ bool IExecutionContext::enqueueV3(cudaStream_t stream) {
       submit(stream, [=] { std::memset(memory, 0, answer.size_bytes()); });
     } else {
       submit(stream, [=] {
-        const tp::Array values = asked().outputs.at(spec.name).cast(spec.dtype);
+        const tp::Array values = (*chosen)->outputs.at(spec.name).cast(spec.dtype);
         std::memcpy(memory, values.data(), values.size_bytes());
       });
     }

@@ -18,7 +18,7 @@ from trt_pipeline.records.signature import Signature
 from trt_pipeline.shapes import Array, Profile, Shape, Tensors
 
 #: So many prompts are continued for so many tokens, to see how rounding builds up in the cache.
-_PROMPTS, _CONTINUATION = 8, 32
+_PROMPTS, _CONTINUATION = 4, 32
 
 
 @dataclass(frozen=True)

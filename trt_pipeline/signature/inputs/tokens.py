@@ -56,6 +56,8 @@ def _ids(evidence: InputEvidence, rows: list[str], hints: Mapping[str, str], tab
     has_text = evidence.is_given("text") or evidence.samples.tokenizer or TOKENIZER_KEY in evidence.model.metadata
     if not (has_text or usual or hints):
         return None
+    # A model of single letters has more positions than tokens.
+    tables = {name: size for name, size in tables.items() if name not in hints or not usual}
     largest = [name for name, size in tables.items() if size == max(tables.values())]
     options = (largest, usual, [name for name in integers if name not in hints])
     return next((names[0] for names in options if len(names) == 1), None)

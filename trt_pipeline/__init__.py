@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from trt_pipeline.bundle.reader import Bundle, open_bundle
     from trt_pipeline.bundle.triton import write_triton_model
     from trt_pipeline.gpu.runner import Runner
+    from trt_pipeline.gpu.stream import Stream
     from trt_pipeline.inference import infer
     from trt_pipeline.nightly.findings import GateReport
     from trt_pipeline.nightly.gates import compare
@@ -48,6 +49,7 @@ __all__ = [
     "Recipe",
     "Runner",
     "StageFailed",
+    "Stream",
     "SuiteResult",
     "Thresholds",
     "__version__",

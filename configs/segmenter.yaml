@@ -2,7 +2,7 @@
 source:
   onnx: segmenter.onnx
 batch: {min: 1, opt: 4, max: 8}
-class_names: classes.txt
+class_names: [background, road, person] # or a file with one to a line
 samples: {images: photos, resize: stretch, mean: imagenet, std: imagenet}
 surgery: [argmax, optimize]
 precision: fp16

@@ -29,9 +29,9 @@ endfunction()
 
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-add_component(bundle src/array.cpp src/bundle.cpp src/detections.cpp src/extras.cpp src/golden.cpp
-              src/host.cpp src/images.cpp src/kinds.cpp src/answers.cpp src/manifest.cpp src/metrics.cpp src/npy.cpp
-              src/profiles.cpp src/runtime_cache.cpp)
+add_component(bundle src/answers.cpp src/array.cpp src/bundle.cpp src/detections.cpp src/extras.cpp
+              src/golden.cpp src/host.cpp src/images.cpp src/kinds.cpp src/manifest.cpp src/metrics.cpp
+              src/npy.cpp src/photo.cpp src/profiles.cpp src/runtime_cache.cpp)
 target_link_libraries(trt_pipeline_bundle
                       PRIVATE OpenSSL::Crypto $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 

@@ -75,7 +75,8 @@ def test_a_vector_that_only_looks_like_logits_is_given_as_it_is(tmp_path):
         ({"text": "a sentence"}, "no tokenizer"),
         ({}, "nothing to run"),
         ({"inputs": SAMPLES, "output": SAMPLES}, "would overwrite"),
-        ({"inputs": DEMO_RECIPE}, "cannot read the image"),
+        ({"inputs": __file__}, "cannot read the image"),
+        ({"inputs": DEMO_RECIPE}, "has no val, which names the photos"),
     ],
 )
 def test_what_it_cannot_take_is_named(demo_bundle, options, message):

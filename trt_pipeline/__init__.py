@@ -12,9 +12,11 @@ from trt_pipeline.version import __version__
 
 if TYPE_CHECKING:
     from trt_pipeline.bundle.reader import Bundle, open_bundle
-    from trt_pipeline.bundle.triton import write_triton_model
     from trt_pipeline.gpu.runner import Runner
     from trt_pipeline.gpu.stream import Stream
+    from trt_pipeline.handover.deepstream.write import write_deepstream_model
+    from trt_pipeline.handover.package import write_package
+    from trt_pipeline.handover.triton import write_triton_model
     from trt_pipeline.inference import infer
     from trt_pipeline.nightly.findings import GateReport
     from trt_pipeline.nightly.gates import compare
@@ -65,6 +67,8 @@ __all__ = [
     "save_tensors",
     "tune",
     "verify",
+    "write_deepstream_model",
+    "write_package",
     "write_triton_model",
 ]
 
@@ -92,7 +96,9 @@ _HOMES = {
     "save_tensors": "oracle.files",
     "tune": "tuning.run",
     "verify": "pipeline.on_gpu",
-    "write_triton_model": "bundle.triton",
+    "write_deepstream_model": "handover.deepstream.write",
+    "write_package": "handover.package",
+    "write_triton_model": "handover.triton",
 }
 
 if not TYPE_CHECKING:

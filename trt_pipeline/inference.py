@@ -15,7 +15,7 @@ from trt_pipeline.bundle.compatibility import require_runnable
 from trt_pipeline.bundle.reader import Bundle, open_bundle
 from trt_pipeline.bundle.usage import FINAL_GRAPH, bundle_inputs, bundle_profiles, bundle_tasks, require_checked
 from trt_pipeline.check.run import adapt
-from trt_pipeline.errors import HostError
+from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.graph.io import load_model
 from trt_pipeline.inputs.arguments import open_arguments
@@ -104,7 +104,8 @@ def results(
     max_tokens: int,
 ) -> Iterator[Result]:
     opened = open_bundle(bundle.path if isinstance(bundle, Bundle) else bundle)
-    require_checked(opened, "run")
+    if not opened.manifest.package:
+        require_checked(opened, "run")
     if opened.manifest.timing_only:
         _log.warning("%s", TIMING_ONLY)
     takes, tasks, names = bundle_inputs(opened), bundle_tasks(opened), opened.manifest.class_names or []
@@ -134,6 +135,11 @@ def results(
 def _model(bundle: Bundle, cpu: bool) -> Iterator[tuple[Run, Callable[[], Run]]]:
     """One way to run a batch, and one to start a sequence."""
     if why := _why_not_the_engine(bundle, cpu):
+        if bundle.manifest.package:
+            raise (InputError if cpu else HostError)(
+                f"{bundle.path} is a package, so only its engine can run, and that will not: {why.rstrip('.')}. "
+                "On a CPU, name the bundle that it was made from."
+            )
         _log.warning("running the final graph on the CPU, not the engine: %s", why)
         graph = load_model(bundle.file(FINAL_GRAPH))
         session = Session(graph)

@@ -57,7 +57,7 @@ target_link_libraries(trt_pipeline_engine PUBLIC trt_pipeline::bundle CUDA::cuda
 set(has_engine ON)
 
 if(PROJECT_IS_TOP_LEVEL)
-  foreach(example self_test frame_to_boxes)
+  foreach(example self_test frame_to_boxes photo_to_boxes)
     string(REPLACE "_" "-" program trt-pipeline-${example})
     add_executable(${program} examples/${example}.cpp)
     target_link_libraries(${program} PRIVATE trt_pipeline::engine)

@@ -123,6 +123,11 @@ void self_test(const Bundle& bundle, const RunBatch& run) {
     return InputError(concat(bundle.folder().string(), " has no golden outputs to test with. ",
                              detail::kRestore));
   };
+  if (manifest.package) {
+    throw InputError(bundle.folder().string() +
+                     " is a package, which has no samples to test with. " +
+                     "Test the bundle that it was made from.");
+  }
   if (manifest.golden.empty()) throw no_evidence();
   for (const GoldenCase& golden_case : manifest.golden) {
     const Golden golden = read_golden(bundle, golden_case);

@@ -154,7 +154,8 @@ void read(const Node& node, EngineInfo& engine) {
 
 void read(const Node& node, Preprocessing& steps) {
   steps.layout = node["layout"].choice<Preprocessing::Layout>({"nchw", "nhwc"});
-  steps.resize = node["resize"].choice<Preprocessing::Resize>({"letterbox", "stretch", "crop"});
+  steps.resize =
+      node["resize"].choice<Preprocessing::Resize>({"letterbox", "stretch", "crop", "line"});
   read(node["pad_value"], steps.pad_value);
   steps.channel_order =
       node["channel_order"].choice<Preprocessing::ChannelOrder>({"rgb", "bgr", "grey"});
@@ -168,6 +169,16 @@ void read(const Node& node, Preprocessing& steps) {
   read_if_present(node["anchor"], steps.anchor);
   read_if_present(node["pad_normalised"], steps.pad_normalised);
   read_if_present(node["processor"], steps.processor);
+}
+
+void read(const Node& node, Tokenization& text) {
+  read(node["tokenizer"], text.tokenizer);
+  read(node["inputs"], text.inputs);
+  read(node["max_length"], text.max_length);
+  read_if_present(node["pad_id"], text.pad_id);
+  read(node["end_id"], text.end_id);
+  read_if_present(node["padding_side"], text.padding_side);
+  read_if_present(node["lowercase"], text.lowercase);
 }
 
 void read(const Node& node, Tolerance& tolerance) {
@@ -186,6 +197,10 @@ void read(const Node& node, Meaning& meaning) {
   read(node["kind"], meaning.kind);
   read(node["batch_axis"], meaning.batch_axis);
   read_if_present(node["because"], meaning.because);
+  if (const Node settings = node["settings"]; !settings.value.is_null()) {
+    read_if_present(settings["vocabulary"], meaning.vocabulary);
+    meaning.settings = settings.value.dump();
+  }
 }
 
 void read(const Node& node, OutputKind& found) {
@@ -227,6 +242,7 @@ void read(const Node& node, DetectionOutputs& outputs) {
   read_if_present(node["mask_region"], outputs.mask_region);
   read_if_present(node["min_side"], outputs.min_side);
   read_if_present(node["y_first"], outputs.y_first);
+  read_if_present(node["normalised"], outputs.normalised);
 }
 
 void read(const Node& node, Criteria& criteria) {
@@ -299,9 +315,9 @@ void read_states(const Node& signature, Manifest& manifest) {
   for (const TensorSpec& spec : engine.inputs) {
     const auto found = manifest.signature.inputs.find(spec.name);
     if (found == manifest.signature.inputs.end()) continue;
-    const auto& [kind, batch_axis, because] = found->second;
+    const std::optional<std::size_t> batch_axis = found->second.batch_axis;
     if (batch_axis) engine.batch_axes.emplace(spec.name, *batch_axis);
-    if (kind != "state") continue;
+    if (found->second.kind != "state") continue;
     const Node node = signature["inputs"][spec.name];
     StatePair& pair = engine.states.emplace_back(StatePair{spec.name, {}, batch_axis, {}});
     read(node["settings"]["output"], pair.output);
@@ -325,6 +341,8 @@ Manifest read_manifest(const Node& root, const std::string& name) {
   read_states(root["signature"], manifest);
   read_if_present(root["golden"], manifest.golden);
   read_if_present(root["preprocessing"], manifest.preprocessing);
+  read(root["tokenization"], manifest.tokenization);
+  read_if_present(root["package"], manifest.package);
   read_if_present(root["class_names"], manifest.class_names);
   if (const Node precision = root["precision"]; !precision.value.is_null()) {
     read_if_present(precision["timing_only"], manifest.timing_only);

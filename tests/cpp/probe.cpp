@@ -1,6 +1,7 @@
 // The TensorRT-free library as a command, for the Python tests: probe COMMAND ARGUMENT...
 #include <trt_pipeline/golden.h>
 #include <trt_pipeline/host.h>
+#include <trt_pipeline/photo.h>
 #include <trt_pipeline/profiles.h>
 
 #include <fstream>
@@ -96,6 +97,23 @@ void perform(const std::string& command, const Arguments& all) {
                 parse_shapes({rest.at(1)}));
   } else if (command == "judge") {
     judge(tp::Bundle(path));
+  } else if (command == "text") {
+    const tp::Manifest manifest = tp::Bundle(path).manifest();
+    const tp::Tokenization& text = manifest.tokenization.value();
+    std::cout << text.tokenizer << ' ' << text.max_length.value_or(0) << ' ' << text.pad_id << ' '
+              << text.end_id.value_or(-1) << ' ' << text.padding_side << ' ' << text.lowercase;
+    for (const auto& [name, role] : text.inputs) std::cout << ' ' << name << '=' << role;
+    for (const auto& output : manifest.signature.outputs) {
+      for (const std::string& piece : output.second.vocabulary) std::cout << '|' << piece;
+    }
+  } else if (command == "prepare") {
+    const tp::Manifest manifest = tp::Bundle(path).manifest();
+    const auto& [name, steps] = *manifest.preprocessing.begin();
+    const tp::Array values = prepare_photo(tp::parse_npy(slurp(rest.at(0)), rest.at(0)), steps,
+                                           parse_shapes({rest.at(1)}).at(name))
+                                 .values;
+    std::cout.write(static_cast<const char*>(values.data()),
+                    static_cast<std::streamsize>(values.size_bytes()));
   } else if (command == "cast") {
     tp::Array array = tp::parse_npy(slurp(path), path);
     for (const std::string& dtype : rest) array = array.cast(tp::parse_dtype(dtype));

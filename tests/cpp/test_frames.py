@@ -8,9 +8,9 @@ from tests.gpu.bundles import make_bundle
 from tests.surgery.test_nms_extras import HEADS, SMALL
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import open_bundle
-from trt_pipeline.bundle.triton import write_triton_model
 from trt_pipeline.cli.run import DEMO_RECIPE
 from trt_pipeline.graph.io import save_model
+from trt_pipeline.handover.triton import write_triton_model
 from trt_pipeline.shapes import format_shape
 
 pytestmark = pytest.mark.slow

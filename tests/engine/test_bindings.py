@@ -33,6 +33,8 @@ rtx = pytest.importorskip("tensorrt_rtx")
 pytestmark = pytest.mark.filterwarnings("ignore:Use (Deprecated|del obj):DeprecationWarning")
 
 GRAPH = "g (float[n, 2] x) => (float[n, 2] y) { [rectify] y = Relu(x) }"
+CACHE = """g (float[1,1,4,2] cache, float[1,1,1,2] x, int64[1] place) => (float[1,1,4,2] y) {
+    y = TensorScatter(cache, x, place) }"""
 INSPECTOR = json.dumps({"Layers": [{"Name": "relu", "LayerType": "PointWise", "Metadata": "[ONNX Layer: rectify]"}]})
 #: By release: its bindings wheel, and the levels of hardware compatibility that the package lets it be asked for.
 CLASSIC = {
@@ -83,7 +85,7 @@ def build(trace, folder, backend, text=GRAPH, **options):
         "backend": backend,
         "module": "traced",
         "compute_capabilities": [],
-        "graph": str(graphs.write(folder / "graph.onnx", text)),
+        "graph": str(graphs.write(folder / "graph.onnx", text, 24 if text == CACHE else 17)),
         "plan": str(folder / "model.plan"),
         "profiles": [{"x": {"min": [1, 2], "opt": [2, 2], "max": [4, 2]}}],
         "timing_cache": str(folder / "timings") if backend == "tensorrt" else None,
@@ -108,6 +110,7 @@ def drive(folder, backend, levels=("none",)):
         options = {"hardware_compatibility": level, "workspace": 1 << 28, "optimization_level": 1}
         options |= {"probes": [{"x": [3, 2]}], "profiles_to_count": [0]}
         build(trace, folder, backend, compute_capabilities=gpus, plugins=[str(folder / "plugin.so")], **options)
+    build(trace, folder, backend, CACHE, compute_capabilities=gpus, profiles=[{}])
     with pytest.raises(worker.Refused, match="could not build"):  # the library is not there to be embedded
         build(trace, folder, backend, plugins=[str(folder / "plugin.so")], embed_plugins=True)
     with pytest.raises(worker.Refused, match='cannot parse node "odd"'):

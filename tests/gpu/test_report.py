@@ -61,7 +61,11 @@ def test_every_recipe_and_setting_is_valid(tmp_path):
     assert len(recipes) == 11 + 2 * len(gpu_report.TARGETS)
     for command in recipes:
         settings = [command[index + 1] for index, word in enumerate(command) if word == "--set"]
-        assert load_recipe(command[command.index("run") + 1], settings).bench.min_rounds == 5
+        if "tune" in command:
+            settings = [word.removeprefix("--set=") for word in command if word.startswith("--set=")]
+            assert load_recipe(command[command.index("tune") + 1], settings).bundle_name
+        else:
+            assert load_recipe(command[command.index("run") + 1], settings).bench.min_rounds == 5
 
 
 @pytest.mark.slow

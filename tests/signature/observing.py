@@ -8,7 +8,8 @@ from trt_pipeline.signature.outputs.reading import read_outputs
 from trt_pipeline.tasks.context import is_context
 
 
-def signature_of(outputs, stated=None, batch_axis=0, **known):
+def signature_of(outputs, stated=None, batch_axis=0, classes=0, **known):
+    known.setdefault("class_names", [f"class {index}" for index in range(classes)])
     meanings = {
         name: OutputMeaning(dtype=values.dtype.name, shape=(-1, *values.shape[1:]), batch_axis=batch_axis)
         for name, values in outputs.items()

@@ -138,7 +138,7 @@ def test_a_spectrogram_is_no_image_and_a_waveform_has_no_top_class():
     assert (signature.inputs["mel"].kind, signature.outputs["y"].kind) == ("tensor", "tensor")
     Path("clips").mkdir()
     Path("clips/a.wav").write_bytes(b"RIFF")
-    with pytest.raises(InputError, match=r"holds \.wav files"):
+    with pytest.raises(InputError, match="no input takes sound"):
         started("clips")
 
 

@@ -22,7 +22,7 @@ def plan_for(model, backend=RTX, **samples):
 
 
 def corners(plan, name):
-    return list(dict(plan.ranges.profile[name]).values())
+    return list(dict(plan.ranges.profiles[0][name]).values())
 
 
 def passes(model, backend=RTX):

@@ -7,16 +7,16 @@ import pytest
 from google.protobuf import text_format
 
 from tests.bundle.editing import editing
-from tests.bundle.test_triton import schema  # noqa: F401
 from tests.cpp.conftest import programs  # noqa: F401
 from tests.cpp.test_engine import for_the_double
 from tests.doubles.gpu import QUICK_BENCH
+from tests.handover.test_triton import schema  # noqa: F401
 from tests.mutations.faults import edit_output
 from tests.state import models
 from trt_pipeline import CheckFailed, InputError, Runner, run
 from trt_pipeline.bundle.golden import read_rollout
-from trt_pipeline.bundle.triton import write_triton_model
 from trt_pipeline.graph.io import load_model
+from trt_pipeline.handover.triton import write_triton_model
 from trt_pipeline.inputs.state.rolling import Rolling, roll
 from trt_pipeline.oracle.session import Session
 

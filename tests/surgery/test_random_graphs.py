@@ -79,6 +79,22 @@ def with_first_token(graph):
     return graph.model(), {}
 
 
+def with_class_scores(graph):
+    scores = graph.node(f"Reshape({columns(graph, 4)}, {graph.ints(1, BOXES, 2, 2)})")
+    return graph.model(f"float[1,{BOXES},2,2] {scores}"), {"class_axis": 1, "upsample": graph.pick([True, False])}
+
+
+def with_a_number(graph):
+    gain = graph.node(f"Identity({graph.noise(1)})", (1,))
+    graph.last = graph.node(f"Mul({graph.last}, {gain})", graph.shapes[graph.last])
+    model = graph.model()
+    tensor = model.tensor(gain)
+    tensor.inputs, tensor.dtype, tensor.shape = [], np.dtype(np.float32), [1]
+    model.graph.inputs.append(tensor)
+    model.tidy()
+    return model, {"values": {gain: 1.5}}
+
+
 def inner(graph, but=None):
     model = graph.model()
     return graph.pick([name for name in graph.shapes if name in model.tensors() and name != but])
@@ -87,6 +103,8 @@ def inner(graph, but=None):
 #: From a random graph, a model and the options to try on it. A new pass needs an entry.
 SETUPS = {
     "yolo_split": with_head,
+    "argmax": with_class_scores,
+    "constant_inputs": with_a_number,
     "nms": with_pair,
     "combined_nms": with_combined_nms,
     "convert_nms": with_efficient_nms,

@@ -42,6 +42,8 @@ class Manifest(Record):
     """A stage's section is null if the stage did not run. Paths are relative to the bundle."""
 
     format_version: Literal[1]
+    package: bool = False
+    """Whether this is a package, which has only what a service loads: no graph, sample, report or path."""
     name: str
     created: str
     """When the run started, in ISO 8601 and UTC."""

@@ -21,7 +21,16 @@ from trt_pipeline.tasks.task import Task
 FINAL_GRAPH = "graphs/precision.onnx"
 
 
+def refuse_package(bundle: Bundle, purpose: str) -> None:
+    if bundle.manifest.package:
+        raise InputError(
+            f"{bundle.path} is a package, which has no graph or samples to {purpose}. "
+            "Name the bundle that it was made from."
+        )
+
+
 def require_checked(bundle: Bundle, purpose: str) -> None:
+    refuse_package(bundle, purpose)
     manifest = bundle.manifest
     if manifest.stages["check"].status != "passed" or FINAL_GRAPH not in manifest.files:
         raise InputError(
@@ -32,14 +41,18 @@ def require_checked(bundle: Bundle, purpose: str) -> None:
 
 def bundle_inputs(bundle: Bundle) -> ModelInputs:
     """How the user's files become the bundle's inputs."""
-    manifest = bundle.manifest
-    stated = known_keys(bundle, "samples", SampleOptions)
-    stated = {key: value for key, value in stated.items() if key not in (*FILE_KINDS, "npz", "kinds", "tokenizer")}
+    manifest, stated = bundle.manifest, sample_settings(bundle)
     if manifest.tokenization:
         bundle.file(manifest.tokenization.tokenizer)  # which must not lead out of the bundle
         stated["tokenizer"] = bundle.path.absolute()
     options = Document(str(bundle.path), stated).validate(SampleOptions, bundle.path)
     return ModelInputs(bundle.signature, options, tokenization=manifest.tokenization)
+
+
+def sample_settings(bundle: Bundle) -> dict[str, Any]:
+    """The recipe's keys that say how a file is read, without those that name the samples."""
+    stated = known_keys(bundle, "samples", SampleOptions)
+    return {key: value for key, value in stated.items() if key not in (*FILE_KINDS, "npz", "kinds", "tokenizer")}
 
 
 def bundle_tasks(bundle: Bundle) -> list[Task]:

@@ -15,6 +15,7 @@ from trt_pipeline.cli import (
     compare,
     doctor,
     edit,
+    handover,
     infer,
     init,
     inspect,
@@ -24,7 +25,6 @@ from trt_pipeline.cli import (
     run,
     schema,
     suite,
-    triton,
     tune,
     verify,
 )
@@ -52,7 +52,9 @@ for command in (
     rebuild.rebuild,
     compare.compare,
     suite.suite,
-    triton.triton,
+    handover.package,
+    handover.triton,
+    handover.deepstream,
     doctor.doctor,
     schema.schema,
 ):

@@ -54,14 +54,15 @@ def plan_lines(plan: PlanInfo) -> Lines:
 
 
 def bundle_lines(manifest: Manifest) -> Lines:
-    yield "bundle", f"{manifest.name}, made {manifest.created}, all {len(manifest.files)} files intact"
+    what = "package" if manifest.package else "bundle"
+    yield what, f"{manifest.name}, made {manifest.created}, all {len(manifest.files)} files intact"
     for stage, record in manifest.stages.items():
-        yield stage, f"{record.status}: {record.reason or record.summary}"
+        yield stage, ": ".join(filter(None, [record.status, record.reason or record.summary]))
     for outcome in manifest.passes:
         yield from _pass_lines(outcome.name, outcome, "rewrote")
     if manifest.engine:
         yield from _engine_lines(manifest.engine)
-        yield from _work_lines(manifest)
+        yield from () if manifest.package else _work_lines(manifest)
     for alias, tap in manifest.check.taps.items() if manifest.check else ():
         yield "taps", f'{alias} is "{tap.tensor}"' if tap.tensor else f"{alias} was absorbed by {tap.absorbed_by}"
     yield from (("warnings", warning) for warning in manifest.warnings)

@@ -88,6 +88,9 @@ def verdict(bundle: Bundle) -> str:
             skipped.setdefault((record.reason or "").rstrip("."), []).append(stage)
     lines = [f"Bundle: {bundle.path}"]
     lines += [f"Not run: {', '.join(stages)} ({reason})." for reason, stages in skipped.items()]
+    if bundle.manifest.engine and not bundle.manifest.timing_only:
+        command = shlex.join(["trt-pipeline", "package", str(bundle.path), "-o", f"{bundle.path}-package"])
+        lines.append(f'A bundle holds your samples and the whole model. For a service, run "{command}".')
     if bundle.manifest.engine and bundle.manifest.stages["verify"].status == "not_run":
         command = shlex.join(["trt-pipeline", "verify", str(bundle.path)])
         lines.append(f'The engine has not been verified. On a GPU host, run "{command}".')

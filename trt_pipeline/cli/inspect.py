@@ -38,7 +38,8 @@ def inspect(
         kind, facts, lines = "plan", plan.model_dump(mode="json"), describe.plan_lines(plan)
     elif path.is_dir() or path.name == MANIFEST:
         manifest = open_bundle(path).manifest
-        kind, facts, lines = "bundle", manifest.model_dump(mode="json"), describe.bundle_lines(manifest)
+        kind = "package" if manifest.package else "bundle"
+        facts, lines = manifest.model_dump(mode="json"), describe.bundle_lines(manifest)
     else:
         from trt_pipeline.engine.backends import assumed_backend
         from trt_pipeline.inspection import describe_model

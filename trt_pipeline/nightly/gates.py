@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.bundle.reader import Bundle, open_bundle
+from trt_pipeline.bundle.usage import refuse_package
 from trt_pipeline.errors import InputError
 from trt_pipeline.nightly.accuracy_gate import accuracy_gate
 from trt_pipeline.nightly.build_gates import coverage_gate, fusion_gate, size_gates
@@ -23,6 +24,8 @@ def compare(
 ) -> GateReport:
     """Judge `candidate` against `baseline`. A regression is the report's `verdict`, not an exception."""
     old, new = (side if isinstance(side, Bundle) else open_bundle(side) for side in (baseline, candidate))
+    for side in (old, new):
+        refuse_package(side, "compare")
     before, after, limits = old.manifest, new.manifest, thresholds or Thresholds()
     if before.failed_stage:
         raise InputError(

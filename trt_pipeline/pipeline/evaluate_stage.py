@@ -48,7 +48,7 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
                 texts = Texts.read(options, bundle_inputs(checked), bundle_profiles(checked))
                 evaluation = evaluate_perplexity(texts, reference.float_model.afresh, final.afresh, options.max_drop)
                 return _Result(evaluation=evaluation, class_names=None)
-            evaluator = _evaluator(options, checked)
+            evaluator = bundle_evaluator(options, checked)
             evaluation = scoring.evaluate(evaluator, reference.float_model.rows, final.rows, folder)
         names = list(evaluator.names) if options.classes or (options.labels and evaluator.names) else None
         return _Result(evaluation=evaluation, class_names=names)
@@ -70,7 +70,7 @@ def evaluate(job: Job, edited: Edited, checked: Bundle, final: Memo) -> Done[Non
     return Done(record, None, sections, result.files, inputs)
 
 
-def _evaluator(options: EvaluateOptions, bundle: Bundle) -> Evaluator:
+def bundle_evaluator(options: EvaluateOptions, bundle: Bundle) -> Evaluator:
     inputs, profiles = bundle_inputs(bundle), bundle_profiles(bundle)
     return Evaluator.prepare(options, inputs, profiles, bundle_tasks(bundle), bundle.manifest.class_names)
 
@@ -80,7 +80,7 @@ def _scoring(options: EvaluateOptions, bundle: Bundle) -> Callable[[Run], Scorer
     if bundle.signature.state:
         texts, profiles = Texts.read(options, bundle_inputs(bundle), bundle_profiles(bundle)), bundle_profiles(bundle)
         return partial(texts.score, together=min(profile[texts.decoder.ids].max[0] for profile in profiles))
-    evaluator = _evaluator(options, bundle)
+    evaluator = bundle_evaluator(options, bundle)
     return lambda run: evaluator.score(lambda feeds: rows_of(feeds, run(feeds), bundle.batch_axes))
 
 
@@ -94,26 +94,33 @@ def _advice(job: Job, checked: Bundle) -> str:
     )
 
 
-def evaluate_engine(bundle: Bundle) -> Evaluation | str:
-    """The bundle's evaluation with the engine's metrics on the same data, or why that is not at hand."""
-    from trt_pipeline.gpu.engine import open_engine
-    from trt_pipeline.gpu.execution import Execution
-
-    manifest, stored = bundle.manifest, known_keys(bundle, "evaluate", EvaluateOptions)
+def labelled_data(bundle: Bundle) -> EvaluateOptions | str:
+    """The data that the bundle was scored on, or why that is not at hand."""
+    stored = known_keys(bundle, "evaluate", EvaluateOptions)
     options = Document(str(bundle.path), stored).validate(EvaluateOptions, bundle.path)
     try:
         hashes = hash_data_set(options)
     except InputError:
         return f"the labelled data is not on this host, at {options.data[1]}"
-    if changed := [key for key, digest in hashes.items() if manifest.inputs.get(key) != digest]:
+    if changed := [key for key, digest in hashes.items() if bundle.manifest.inputs.get(key) != digest]:
         return f"{changed[0].replace('/', '.')} has changed since the graph was scored"
+    return options
+
+
+def evaluate_engine(bundle: Bundle) -> Evaluation | str:
+    """The bundle's evaluation with the engine's metrics on the same data, or why that is not at hand."""
+    from trt_pipeline.gpu.engine import open_engine
+    from trt_pipeline.gpu.execution import Execution
+
+    if isinstance(options := labelled_data(bundle), str):
+        return options
     try:
         score = _scoring(options, bundle)
     except InputError as error:  # an earlier release took a guess
         return f"the labels cannot be read: {str(error).rstrip('.')}"
     with open_engine(bundle.path, bundle.engine) as engine, closing(Execution(engine)) as execution:
         scorer = score(execution.infer)
-    evaluation, metrics, interval = manifest.evaluation, scorer.metrics(), None
+    evaluation, metrics, interval = bundle.manifest.evaluation, scorer.metrics(), None
     assert evaluation
     if evaluation.max_drop is None and evaluation.exceeds_limit(metrics):
         # An interval needs the FP32 answer for each sample, which is slow to get, so only a suspect engine has one.

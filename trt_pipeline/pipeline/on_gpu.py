@@ -13,7 +13,7 @@ from trt_pipeline.bundle.compatibility import require_runnable
 from trt_pipeline.bundle.manifest import Manifest, StageRecord
 from trt_pipeline.bundle.publish import exclusive
 from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
-from trt_pipeline.bundle.usage import known_keys
+from trt_pipeline.bundle.usage import known_keys, refuse_package
 from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.gpu.driver import require_driver
 from trt_pipeline.pipeline import gpu_stages
@@ -74,6 +74,7 @@ def benchmark(
 def _open(bundle: str | Path | Bundle) -> Bundle:
     """A bundle that is whole, and has an engine and real inputs for each of its profiles."""
     opened = open_bundle(bundle.path if isinstance(bundle, Bundle) else bundle)
+    refuse_package(opened, "try the engine with")
     manifest = opened.manifest
     untried = set(range(len(opened.engine.profiles))) - {case.profile for case in manifest.golden}
     if untried or manifest.check is None:

@@ -17,6 +17,8 @@ from trt_pipeline.starter.draft import Draft
 
 #: The words by which a state's two sides differ.
 _SIDES = re.compile(r"past_key_values|present|past|prev(ious)?|next|new|updated|initial|final|(in|out)(put)?(?![a-z])")
+#: What is left of `input.1` and `output.1`, or of `input_image` and `output_image`, which are no state.
+_NO_STATE = re.compile(r"(x|images?|img|masks?|audio|ids|data|tensor)?\d*")
 #: What may lie between an input and the If that it steers.
 _STEERING = (
     "And",
@@ -64,7 +66,7 @@ def _are_sides(taken: str, given: str) -> bool:
     """Such as `h` and `h_next`, `h0` and `hn`, or `state` and `stateN`."""
     first, second = (re.sub(r"[\W_]", "", _SIDES.sub("", name.lower())) for name in (taken, given))
     stem = first.removesuffix("0").removesuffix("i")
-    return bool(stem) and stem != "x" and second in (first, f"{first}n", f"{stem}n", f"{stem}o")
+    return not _NO_STATE.fullmatch(first) and second in (first, f"{first}n", f"{stem}n", f"{stem}o")
 
 
 def known_samples(model: Model) -> dict[str, object]:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from trt_pipeline import host
 from trt_pipeline.bundle.reader import Bundle, open_bundle
-from trt_pipeline.bundle.usage import known_keys
+from trt_pipeline.bundle.usage import known_keys, refuse_package
 from trt_pipeline.engine.backends import assumed_backend
 from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.nightly.resume import fingerprint
@@ -67,6 +67,7 @@ class FromBundle:
 
     def __init__(self, path: Path, overrides: Sequence[str]) -> None:
         self._bundle, self._overrides = open_bundle(path), overrides
+        refuse_package(self._bundle, "tune")
         #: The overrides that `written` lacks.
         self.unwritten = list(overrides)
         manifest = self._bundle.manifest

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -61,8 +62,9 @@ struct EngineInfo {
 // How an image becomes an input: resize, order the channels, then (pixel * scale - mean) / std.
 struct Preprocessing {
   enum class Layout { kNchw, kNhwc };
-  // kLetterbox centres the image on pad_value; kCrop covers the input and cuts the rest.
-  enum class Resize { kLetterbox, kStretch, kCrop };
+  // kLetterbox centres the image on pad_value; kCrop covers the input and cuts the rest; kLine
+  // fills its height, and pads on the right.
+  enum class Resize { kLetterbox, kStretch, kCrop, kLine };
   enum class ChannelOrder { kRgb, kBgr, kGrey };
 
   Layout layout;
@@ -80,6 +82,18 @@ struct Preprocessing {
   bool pad_normalised = false;         // the padding is 0 after mean and std, and not pad_value
   // The transformers class whose own steps fit the image, which `resize` only approximates.
   std::optional<std::string> processor;
+};
+
+// How a text becomes the inputs.
+struct Tokenization {
+  std::string tokenizer;  // a file for Hugging Face's tokenizers, to get with Bundle::read
+  // What each input takes: ids, attention_mask, padding_mask, type_ids or positions.
+  std::map<std::string, std::string> inputs;
+  std::optional<std::size_t> max_length;
+  std::int64_t pad_id = 0;
+  std::optional<std::int64_t> end_id;  // with which a language model ends its text
+  std::string padding_side = "right";
+  bool lowercase = false;  // before the tokenizer sees the text
 };
 
 // Limits for one output. Every limit that is set must hold.
@@ -113,6 +127,8 @@ struct DetectionOutputs {
   std::vector<double> mask_region{};
   double min_side = 0;   // boxes are compared after growing to this, since clipping leaves slivers
   bool y_first = false;  // boxes are y1, x1, y2, x2
+  // Which of "boxes" and "keypoints" run from 0 to 1 across the input, and are not in its pixels.
+  std::vector<std::string> normalised{};
 };
 
 // What an input or an output holds.
@@ -120,6 +136,8 @@ struct Meaning {
   std::string kind;                       // such as "image", "classes", or a plain "tensor"
   std::optional<std::size_t> batch_axis;  // the axis that counts samples, if one does
   std::string because;                    // the evidence, in a few words
+  std::vector<std::string> vocabulary{};  // of a transcript: what each class spells
+  std::string settings = "{}";            // all that its kind needs to know, as JSON
 };
 
 struct Signature {
@@ -177,7 +195,9 @@ struct Manifest {
   Criteria criteria;    // the check's limits, on the outputs as the signature reads them
   std::vector<GoldenCase> golden;
   std::map<std::string, Preprocessing> preprocessing;  // by input, for those that take images
-  std::vector<std::string> class_names;                // empty if the model has none
+  std::optional<Tokenization> tokenization;
+  bool package = false;                  // it has no golden files, and so no self-test
+  std::vector<std::string> class_names;  // empty if the model has none
   bool timing_only = false;  // its precision was chosen on noise, so its answers are unchecked
 };
 

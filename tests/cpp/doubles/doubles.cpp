@@ -455,8 +455,12 @@ bool IExecutionContext::enqueueV3(cudaStream_t stream) {
   const auto asked = [this, memory = addresses]() -> const tp::Golden& {
     const auto arrived = [&](const auto& input) {
       const auto& [name, array] = input;
-      return array.shape() == shapes.at(name) &&
-             !std::memcmp(memory.at(name), array.data(), array.size_bytes());
+      if (array.shape() != shapes.at(name)) return false;
+      if (!mode("near")) return !std::memcmp(memory.at(name), array.data(), array.size_bytes());
+      // Photos that were prepared in C++ may be off by a grey level.
+      const auto* wanted = static_cast<const float*>(array.data());
+      return std::equal(wanted, wanted + array.size(), static_cast<const float*>(memory.at(name)),
+                        [](float one, float other) { return std::abs(one - other) < 1.01f / 255; });
     };
     const auto found = std::find_if(engine.cases.begin(), engine.cases.end(), [&](const auto& one) {
       return std::all_of(one.inputs.begin(), one.inputs.end(), arrived);

@@ -13,7 +13,7 @@ def read(evidence: Evidence) -> Reading | None:
     shape, observed = evidence.shape, evidence.observed
     if not (evidence.is_float and evidence.has_values and evidence.meaning.token_axes == (1,)):
         return None
-    if len(shape) != 3 or shape[2] < 2:
+    if len(shape) != 3 or shape[2] < 2 or any(batch.shape[2] != shape[2] for batch in evidence.batches):
         return None
     lead = typical_lead(distinct_rows(evidence.batches, 2))
     settings = LabelMapSettings(class_axis=2, lead=lead, classes=shape[2]).model_dump()

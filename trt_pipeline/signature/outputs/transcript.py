@@ -19,6 +19,8 @@ def read(evidence: Evidence) -> Reading | None:
     if not (evidence.is_float and evidence.has_values) or len(evidence.shape) != 3 or evidence.meaning.token_axes:
         return None
     observed, classes = evidence.observed, evidence.shape[2]
+    if any(batch.shape[2] != classes for batch in evidence.batches):
+        return None
     rows = distinct_rows(evidence.batches, 2)
     found = vocabulary(observed.model.metadata, classes) if observed.model else None
     support, because = Support.METADATA, "each frame has a score for each entry of the model's vocabulary"

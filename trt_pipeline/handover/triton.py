@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 import re
 import shlex
-import shutil
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from trt_pipeline.bundle.reader import PLAN, Bundle, open_bundle
-from trt_pipeline.bundle.triton_batching import plan_batching
-from trt_pipeline.bundle.triton_config import LABELS, is_unedited, listed_hashes, render_config
-from trt_pipeline.errors import CheckFailed, InputError
+from trt_pipeline.bundle.reader import PLAN, Bundle
+from trt_pipeline.errors import InputError
+from trt_pipeline.handover import files as folders
+from trt_pipeline.handover.servable import open_servable, registers_itself
+from trt_pipeline.handover.triton_batching import plan_batching
+from trt_pipeline.handover.triton_config import LABELS, render_config
 from trt_pipeline.records.engine import Backend, PluginLibrary
 from trt_pipeline.records.precision import TIMING_ONLY
-from trt_pipeline.storage import replacing, sha256_file
 
 _CONFIG, _VERSION = "config.pbtxt", "1"
 
@@ -46,7 +43,7 @@ def write_triton_model(
         raise InputError("there is no bundle to serve. Name at least one.")
     # Triton gives the first plan to every GPU that the configuration does not list.
     first, *others = opened = sorted(
-        map(_open_servable, bundles), key=lambda bundle: bundle.engine.hardware_compatibility != "ampere_plus"
+        map(open_servable, bundles), key=lambda bundle: bundle.engine.hardware_compatibility != "ampere_plus"
     )
     for pair in combinations(opened, 2):
         _require_same_model(*pair)
@@ -65,27 +62,15 @@ def write_triton_model(
     backend = Backend(name=engine.backend, version=engine.tensorrt_version)
     notes = [f"Built by {backend} for {', '.join(gpu for bundle in opened for gpu in bundle.engine.gpus)}.", *warnings]
     by_architecture = {gpu: file for file, bundle in plans.items() for gpu in bundle.engine.gpus} if others else {}
-    hashes = {file: _hash(content) for file, content in files.items()}
-    files[_CONFIG] = render_config(name, engine, first.signature, batching, by_architecture, labelled, notes, hashes)
+    config = render_config(name, engine, first.signature, batching, by_architecture, labelled, notes)
+    files[_CONFIG] = folders.signed("triton", config, files)
     if any(folder.resolve() == bundle.path.resolve() for bundle in opened):
         raise InputError(f"the model's folder would be {folder}, which is the bundle itself. Choose another -o.")
     ours = _own_files(folder)
     if not force:
-        _require_replaceable(folder, files, ours)
-    _write(folder, files)
-    for stale in ours - files.keys():
-        (folder / stale).unlink()
+        folders.require_replaceable(folder, files, ours, "--name")
+    folders.replace_files(folder, files, ours)
     return TritonModel(folder, backend, _server_command(folder, engine.plugins), warnings)
-
-
-def _open_servable(path: str | Path) -> Bundle:
-    bundle = open_bundle(path)
-    if (stage := bundle.manifest.failed_stage) and stage != "bench":
-        raise CheckFailed(
-            f"{bundle.path} failed its {stage} stage, so it should not be served: "
-            f"{bundle.manifest.stages[stage].reason}"
-        )
-    return bundle
 
 
 def _checked_name(name: str) -> str:
@@ -142,12 +127,7 @@ def _backend_warning(bundle: Bundle) -> str | None:
 
 
 def _plugin_warning(bundle: Bundle) -> str | None:
-    """Triton only opens the libraries in its `plugins` flag, which does nothing for one that waits to be asked."""
-    passive = [
-        library.path
-        for library in bundle.engine.plugins
-        if not library.embedded and b"getPluginRegistry\0" not in bundle.file(library.path).read_bytes()
-    ]
+    passive = [one.path for one in bundle.engine.plugins if not one.embedded and not registers_itself(bundle, one)]
     if not passive:
         return None
     return (
@@ -169,41 +149,10 @@ def _server_command(folder: Path, libraries: Sequence[PluginLibrary]) -> str:
     return shlex.join(command)
 
 
-def _hash(content: Path | str) -> str:
-    return sha256_file(content) if isinstance(content, Path) else hashlib.sha256(content.encode()).hexdigest()
-
-
 def _own_files(folder: Path) -> set[str]:
-    """Those that an earlier run wrote, and that nobody has changed since."""
-    config = folder / _CONFIG
-    text = config.read_text(encoding="utf-8", errors="replace") if config.is_file() else ""
-    present = {path.relative_to(folder).as_posix(): path for path in (folder / LABELS, *folder.glob(f"{_VERSION}/*"))}
-    if hashes := listed_hashes(text):
-        ours = {
-            name for name, path in present.items() if name in hashes and path.is_file() and _hash(path) == hashes[name]
-        }
-    elif is_unedited(text):  # earlier releases listed no hashes
-        ours = {name for name, path in present.items() if path.name == PLAN or f'value: "{path.name}"' in text}
-    else:
-        ours = set()
-    return ours | ({_CONFIG} if is_unedited(text) else set())
-
-
-def _require_replaceable(folder: Path, files: Mapping[str, Path | str], ours: Collection[str]) -> None:
-    for name, content in files.items():
-        path = folder / name
-        if name not in ours and os.path.lexists(path) and not (path.is_file() and _hash(path) == _hash(content)):
-            raise InputError(
-                f"{path} was edited, or is not ours. Pass --force to replace it, or choose another --name."
-            )
-
-
-def _write(folder: Path, files: Mapping[str, Path | str]) -> None:
-    """Every file is complete before the first takes its place, and the configuration goes last."""
-    with ExitStack() as stack:
-        for name, content in reversed(list(files.items())):
-            scratch = stack.enter_context(replacing(folder / name))
-            if isinstance(content, Path):
-                shutil.copyfile(content, scratch)
-            else:
-                scratch.write_text(content, encoding="utf-8")
+    ours = folders.own_files("triton", folder / _CONFIG)
+    text = (folder / _CONFIG).read_text(encoding="utf-8") if _CONFIG in ours else ""
+    if text and "\n# SHA-256 " not in text:  # an earlier release wrote it, and listed no hashes
+        plans = [path.name for path in folder.glob(f"{_VERSION}/*")]
+        ours |= {f"{_VERSION}/{name}" for name in plans if name == PLAN or f'value: "{name}"' in text}
+    return ours

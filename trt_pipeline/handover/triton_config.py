@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
 from google.protobuf.text_encoding import CEscape
 
-from trt_pipeline.bundle.triton_batching import Batching
 from trt_pipeline.errors import InputError
+from trt_pipeline.handover.triton_batching import Batching
 from trt_pipeline.inputs.state.rolling import first_shapes
 from trt_pipeline.records.engine import EngineRecord
 from trt_pipeline.records.signature import Signature
@@ -41,12 +39,8 @@ def render_config(
     plans: Mapping[str, str],
     labelled: Sequence[str],
     notes: Iterable[str],
-    hashes: Mapping[str, str],
 ) -> str:
-    """`plans` has file names by architecture, and `labelled` the outputs that score the classes in `LABELS`.
-
-    `hashes` are those of the model's other files, by which a later run knows them from somebody else's.
-    """
+    """`plans` has file names by architecture, and `labelled` the outputs that score the classes in `LABELS`."""
     batched = batching.max_batch_size > 0
     lines = [f"# {line}" for note in notes for line in textwrap.wrap(note, 118, break_long_words=False)]
     lines += [f"name: {_string(name)}", 'platform: "tensorrt_plan"', f"max_batch_size: {batching.max_batch_size}"]
@@ -64,9 +58,7 @@ def render_config(
     for architecture, file in plans.items():
         capability = f"{architecture[3:-1]}.{architecture[-1]}"
         lines += _block("cc_model_filenames", [f"key: {_string(capability)}", f"value: {_string(file)}"])
-    lines += [f"# SHA-256 {digest} {file}" for file, digest in hashes.items()]
-    body = "".join(f"{line}\n" for line in lines)
-    return _signature(body) + body
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _sequence_batching(engine: EngineRecord, signature: Signature, batched: bool) -> list[str]:
@@ -84,21 +76,6 @@ def _sequence_batching(engine: EngineRecord, signature: Signature, batched: bool
         names = [f"input_name: {_string(spec.name)}", f"output_name: {_string(signature.state[spec.name])}"]
         lines += _block("state", [*names, data_type, dims, *start])
     return _block("sequence_batching", lines)
-
-
-def is_unedited(text: str) -> bool:
-    """Whether `render_config` wrote `text`, so that nobody's work goes with it."""
-    body = text.partition("\n")[2]
-    return text == _signature(body) + body
-
-
-def listed_hashes(text: str) -> dict[str, str]:
-    return {file: digest for digest, file in re.findall(r"^# SHA-256 (\w+) (.+)$", text, re.MULTILINE)}
-
-
-def _signature(body: str) -> str:
-    checksum = hashlib.sha256(body.encode()).hexdigest()[:12]
-    return f'# Written by "trt-pipeline triton", which will not replace it once it is edited ({checksum}).\n'
 
 
 def _tensor(role: str, spec: TensorSpec, batched: bool) -> list[str]:

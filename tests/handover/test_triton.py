@@ -11,9 +11,9 @@ from google.protobuf import text_format
 from tests.bundle.editing import add_file, add_plugin, editing, flip_a_bit, variant
 from tests.command import as_json, trt_pipeline
 from tests.gpu.bundles import make_bundle, snapshot
-from trt_pipeline.bundle.triton import write_triton_model
-from trt_pipeline.bundle.triton_config import _signature
 from trt_pipeline.errors import CheckFailed, InputError
+from trt_pipeline.handover.files import signed
+from trt_pipeline.handover.triton import write_triton_model
 
 CLASSIC = {"backend": "tensorrt", "tensorrt_version": "10.16.0.72", "gpus": ["sm_89"]}
 BATCH = {"min": 1, "opt": 2, "max": 4}
@@ -262,7 +262,7 @@ def test_only_our_own_plans_are_replaced_or_removed(classic, export):
 def test_a_model_from_a_release_that_listed_no_hashes_is_replaced(classic, export):
     model, _ = export(classic)
     body = 'name: "pets"\n'
-    (model.path / "config.pbtxt").write_text(_signature(body) + body)
+    (model.path / "config.pbtxt").write_text(signed("triton", body, {}))
     (model.path / "1/model.plan").write_text("older")
     export(classic)
     assert (model.path / "1/model.plan").read_bytes() == (classic / "model.plan").read_bytes()

@@ -414,4 +414,4 @@ def test_the_probability_that_a_next_token_moves(judge_both):
     kinds = {"y": OutputKind(kind="next_token", settings={"class_axis": 2})}
     problems = judge_both(pairs, Criteria(default=Tolerance(relative=0.01, tie=0.0025, top_class=1), kinds=kinds))
     assert_both_verdicts_are_common(problems)
-    assert "probability moved is #, over the limit of #" in problems
+    assert "probability moved is # over the limit of #" in problems

@@ -39,8 +39,12 @@ def test_a_photo_is_prepared_as_in_python(programs, demo, tmp_path, steps):
 
 
 def test_the_example_names_a_photos_boxes_from_a_package(programs, demo, tmp_path):
-    """The double answers with the golden outputs of the first sample, whose inputs it must be given."""
-    photo = sorted(SAMPLES.glob("*.png"))[0]
+    """The double answers with the golden outputs of one sample, whose inputs it must be given."""
+    [photo] = next(
+        [SAMPLES / name for name in case.samples]
+        for case in open_bundle(demo).manifest.golden
+        if len(case.samples) == 1
+    )
     expected = infer(demo, photo, cpu=True)[0]["detections"]
     package = write_package(for_the_double(demo), tmp_path / "package").path
     Image.open(photo).convert("RGB").save(tmp_path / "photo.ppm")

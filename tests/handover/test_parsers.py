@@ -77,7 +77,8 @@ def test_instance_masks(test_data, tmp_path):
     shared = union = 0
     for result in infer(bundle, photos, cpu=True):
         expected = [one for one in result["detections"] if np.diff(np.reshape(one["box"], (2, 2)), axis=0).all()]
-        assert len(found := nvinfer.objects(result["file"])) == len(expected)
+        found = nvinfer.objects(result["file"])
+        assert len(found) == len(expected)
         for name, _, box, rest in found:  # seeded weights give scores that nearly tie, in either order
             one = min(expected, key=lambda one: abs(box - one["box"]).sum() + (name != one["name"]))
             assert name == one["name"] and np.allclose(box, one["box"], atol=0.01)

@@ -132,12 +132,12 @@ def test_the_real_builder_takes_it(name, tmp_path):
 
 def test_the_tables_agree_with_the_real_parser():
     rtx()
-    names = [*operators.MISSING, *operators.NOT_IN_RTX, *operators.RTX_EXTRAS, *operators.SINCE]
+    names = [*operators.MISSING, *operators.NOT_IN_RTX, *operators.RTX_CONTRIB, *operators.SINCE]
     script = """import sys, tensorrt_rtx as trt
 logger = trt.Logger(); builder = trt.Builder(logger); network = builder.create_network(0)
 print(*filter(trt.OnnxParser(network, logger).supports_operator, sys.argv[1:]))"""
     known = subprocess.run([sys.executable, "-c", script, *names], capture_output=True, text=True, check=True).stdout
-    assert known.splitlines()[-1].split() == [*operators.RTX_EXTRAS, *operators.SINCE]
+    assert known.splitlines()[-1].split() == [*operators.RTX_CONTRIB, *operators.SINCE]
 
 
 def test_classic_tensorrt_has_more_and_its_own_plugins():

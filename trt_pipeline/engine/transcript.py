@@ -17,7 +17,12 @@ from trt_pipeline.errors import HostError, InputError
 
 #: Called with the builder's current phase, its finished steps and their total.
 OnProgress = Callable[[str, int, int], None]
+_OF_THE_GRAPH = ("TensorRT cannot parse", "TensorRT could not build the graph", "TensorRT's parser refused")
 _NOT_ON_TURING = re.compile(r"Cannot compile operation '(.*)' for Turing \(SM75\): (.*?)\. In ")
+
+
+class BuildFailed(InputError):
+    """The parser or the builder refused the graph, or crashed on it."""
 
 
 @dataclass
@@ -105,10 +110,11 @@ def _failure(transcript: Transcript, ended: Exit) -> HostError | InputError:
         explained = "cannot parse" in refusal and not refusal.endswith(": ")
         message = refusal if explained else f"{refusal.strip()} {cause}".strip()
         lacking = transcript.ending["host"] or "out of memory" in cause.lower()
-        return HostError(message) if lacking else InputError(message)
+        blame = BuildFailed if refusal.startswith(_OF_THE_GRAPH) else InputError
+        return HostError(message) if lacking else blame(message)
     last_line = " ".join([cause, *transcript.stray[-2:]])
     message = replace(ended, last_line=last_line).explain("the TensorRT builder", transcript.activity)
-    return HostError(message) if ended.killed or transcript.activity == "starting" else InputError(message)
+    return HostError(message) if ended.killed or transcript.activity == "starting" else BuildFailed(message)
 
 
 def _environment(backend: str, scratch: Path) -> dict[str, str]:

@@ -17,6 +17,7 @@ import onnx_graphsurgeon as gs
 from onnx import helper
 
 from trt_pipeline.graph import sizes, small_values
+from trt_pipeline.graph.contrib import contrib_facts
 from trt_pipeline.graph.lookups import producer, shape_window
 from trt_pipeline.graph.model import Model, subgraphs
 from trt_pipeline.graph.shape_rules import SHAPE_RULES, Fact, ShapeRule
@@ -90,6 +91,8 @@ class Facts:
                 self._known[tensor.name] = self._complete(tensor, found)
 
     def _infer(self, node: gs.Node, inputs: Sequence[Fact]) -> list[Fact]:
+        if found := contrib_facts(node, inputs):
+            return found
         if node.domain:
             rule = self._custom.get(node.op)
             return [Fact(inputs[0].dtype, rule(node, inputs))] if rule else []
@@ -100,6 +103,8 @@ class Facts:
             results = [Fact(_result_type(node, inputs), shape)]
         else:
             results = self._ask_onnx(node, inputs)
+        if node.op == "STFT" and not (results and results[0].dtype):  # ONNX needs every size to give even its type
+            return [Fact(inputs[0].dtype)]
         if len(results) == 1:
             return [Fact(results[0].dtype, results[0].shape, _value(node, inputs, results[0]))]
         return results

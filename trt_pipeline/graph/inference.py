@@ -8,6 +8,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import InputError
+from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.model import Model, all_graphs, all_nodes
 from trt_pipeline.graph.proto import apply_type, inline_weight, to_proto
 from trt_pipeline.graph.weights import external_reference, is_large
@@ -35,6 +36,10 @@ def infer_shapes(model: Model) -> None:
     for info in _described(inferred.graph):
         if info.name in variables:
             apply_type(variables[info.name], info.type)
+    if untyped := [tensor for tensor in variables.values() if tensor.name and tensor.dtype is None]:
+        facts = Facts(model)
+        for tensor in untyped:
+            tensor.dtype = facts[tensor].dtype
 
 
 def forget_shapes(model: Model) -> None:

@@ -56,7 +56,9 @@ def evaluate(nodes: list[gs.Node], given: Tensors, results: list[gs.Tensor], mod
         return copies.setdefault(tensor.name, stored or gs.Variable(tensor.name, tensor.dtype))
 
     part = [
-        gs.Node(node.op, node.name, dict(node.attrs), [*map(copy, node.inputs)], [*map(copy, node.outputs)])
+        gs.Node(
+            node.op, node.name, dict(node.attrs), [*map(copy, node.inputs)], [*map(copy, node.outputs)], node.domain
+        )
         for node in nodes
     ]
     try:

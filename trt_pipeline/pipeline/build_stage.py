@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from trt_pipeline import host, progress
@@ -16,7 +17,9 @@ from trt_pipeline.bundle.manifest import Manifest
 from trt_pipeline.bundle.reader import Bundle
 from trt_pipeline.engine.build import build_engine
 from trt_pipeline.engine.parsed import ObservedShapes, observe
+from trt_pipeline.engine.transcript import BuildFailed
 from trt_pipeline.graph.io import load_model, save_model
+from trt_pipeline.pipeline.culprit import with_culprit
 from trt_pipeline.pipeline.job import Done, Job, graph_path, passed
 from trt_pipeline.pipeline.saving import with_saving
 from trt_pipeline.quantize.channel_scales import move_channel_scales
@@ -56,21 +59,16 @@ def build(job: Job, graph: Buildable, manifest: Manifest) -> Done[None]:
     plugins = {f"plugins/{path.name}": sha256_file(path) for path in (*libraries, *recipe.build.plugins)}
     observed = _observe(job, graph, manifest)
 
+    attempt = partial(build_engine, backend=backend, profiles=profiles, options=recipe.build, libraries=libraries)
+
     def produce(folder: Path) -> EngineRecord:
         is_quantised = bool(manifest.precision and manifest.precision.quantization)
         with in_the_form_for(backend, graph_path(job.folder, "precision"), is_quantised=is_quantised) as path:
             gc.collect()  # a graph is full of cycles, and the builder needs its memory
-            return build_engine(
-                path,
-                folder,
-                backend,
-                profiles,
-                recipe.build,
-                libraries=libraries,
-                observed=observed,
-                count=True,
-                on_progress=progress.report,
-            )
+            try:
+                return attempt(path, folder, observed=observed, count=True, on_progress=progress.report)
+            except BuildFailed as error:
+                raise with_culprit(error, path, attempt) from error
 
     key = {
         "graph": graph.files,

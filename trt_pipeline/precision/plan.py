@@ -135,10 +135,11 @@ def _before_measuring(
     kept += typed_nodes(nodes, options.keep_fp32, "keep_fp32")
     _add(pins, ((node, "the recipe keeps it") for node in kept), unless=forced)
     forced.update(node.name for node in typed_nodes(nodes, options.force, "force"))
-    _add(pins, structural_pins(roles), unless={*forced, *selecting_nodes(roles, goal.exact_outputs)})
+    structural = list(structural_pins(roles))
+    _add(pins, structural, unless={*forced, *selecting_nodes(roles, goal.exact_outputs)})
     floored = list(floor_pins(roles, narrow))
     _add(pins, floored, unless=forced)
-    return pins, inevitable | {node.name for node, _ in floored}, forced - pins.keys()
+    return pins, inevitable | {node.name for node, _ in (*structural, *floored)}, forced - pins.keys()
 
 
 def _measure(roles: Roles, narrow: Format, goal: Goal, judge: Judge) -> Ranges:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import MIN_OPSET
 from trt_pipeline.graph.inference import infer_shapes
+from trt_pipeline.graph.lookups import producer, type_name
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.metadata import text_config
 from trt_pipeline.inputs.options import SampleOptions
@@ -84,6 +85,8 @@ def _require_buildable(draft: Draft, backend: Backend) -> None:
 
 def _repair(draft: Draft, backend: Backend) -> None:
     draft.attempt("prune", "Some inputs are never read.")
+    if outputs := _numeric_outputs(draft.model):
+        draft.attempt("prune", "An engine gives no strings or maps, so this keeps the scores.", {"outputs": outputs})
     if draft.model.opset < MIN_OPSET:
         _legalize(draft)
     if backend.name == "rtx":
@@ -104,6 +107,15 @@ def _repair(draft: Draft, backend: Backend) -> None:
     draft.attempt("fuse_attention", "Found {} attention blocks, to be put in the form that TensorRT fuses.".format)
     if text_config(draft.model.metadata).pooling:
         draft.attempt("pool", "Pools the tokens into one embedding, as sentence-transformers does.", expected=True)
+
+
+def _numeric_outputs(model: Model) -> list[str]:
+    """For a classifier from scikit-learn, which gives its labels and a map from each label to its score."""
+    given = [
+        source.inputs[0] if (source := producer(one)) and source.op == "ZipMap" else one for one in model.graph.outputs
+    ]
+    names = [tensor.name for tensor in given if type_name(tensor) != "object"]
+    return [] if names == [tensor.name for tensor in model.graph.outputs] else names
 
 
 def _legalize(draft: Draft) -> None:

@@ -456,6 +456,7 @@ bool IExecutionContext::enqueueV3(cudaStream_t stream) {
     const auto arrived = [&](const auto& input) {
       const auto& [name, array] = input;
       if (array.shape() != shapes.at(name)) return false;
+      if (!array.size()) return true;
       if (!mode("near")) return !std::memcmp(memory.at(name), array.data(), array.size_bytes());
       // Photos that were prepared in C++ may be off by a grey level.
       const auto* wanted = static_cast<const float*>(array.data());

@@ -23,8 +23,9 @@ class Case:
 
     def model(self):
         model = parse(f"g ({self.inputs}) => ({self.outputs}) {{ {self.body} }}", self.opset, **self.weights)
-        if "com.microsoft." in self.body:
-            model.header.opset_import.add(domain="com.microsoft", version=1)
+        for domain in ("com.microsoft", "ai.onnx.ml"):
+            if f"{domain}." in self.body:
+                model.header.opset_import.add(domain=domain, version=1)
         infer_shapes(model)
         return model
 

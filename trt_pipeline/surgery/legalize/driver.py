@@ -7,21 +7,21 @@ from importlib import import_module
 
 import onnx
 import onnx.version_converter
-import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.graph.builder import Builder
+from trt_pipeline.graph.builder import MIN_OPSET, Builder
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.functions import inline_functions, transform_proto
 from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.lookups import specs, type_name
-from trt_pipeline.graph.model import Model, all_nodes
+from trt_pipeline.graph.model import Model, all_graphs, all_nodes
 from trt_pipeline.graph.opset import opset_obstacle, raise_opset
 from trt_pipeline.oracle.constants import Constants
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.surgery import Refusal, Rewrite
 from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize import rules
+from trt_pipeline.surgery.legalize.contrib import activations, aliases, attention, blocked_weights, norms, products
 from trt_pipeline.surgery.legalize.rule import Rule, Site
 from trt_pipeline.surgery.legalize.sequence_outputs import split_outputs
 from trt_pipeline.surgery.legalize.widening import can_widen, widen
@@ -32,11 +32,22 @@ from trt_pipeline.surgery.limits.types import FOREIGN_INTEGERS
 OPSET = 13
 
 #: A rule is only tried when no earlier one has work left, so the cheaper of two ways comes first.
-_ORDER = """fold unread_outputs plain_scatter loop_rounds unroll sequences function_body compress masks scatter
+_ORDER = """fold unread_outputs plain_scatter stored_operands sliced_sort loop_rounds unroll sequences linear_models
+    dynamic_quantize function_body compress masks scatter
     tensor_scatter resize_axes resize pool pool_indices unpool col2im affine_grid grid_sample dft stft cumprod
     determinant deform_conv roi_align ellipsis float_modulo vectors operand_types integer_power bitwise bit_shift
     bit_cast qlinear integer_products quantised_layout quantised_weights centred_uint8 asymmetric"""
 RULES: dict[str, Rule] = {name: import_module(f"{rules.__name__}.{name}").RULE for name in _ORDER.split()}
+#: These come first, since they give standard nodes that the others may have to rewrite.
+CONTRIB_RULES = (
+    *aliases.RULES,
+    *activations.RULES,
+    *norms.RULES,
+    *attention.RULES,
+    *products.RULES,
+    *blocked_weights.RULES,
+)
+_ALL_RULES = (*CONTRIB_RULES, *RULES.values())
 
 
 @dataclass
@@ -56,10 +67,14 @@ def legalize(model: Model, backend: Backend) -> Changes:
         probe = model.copy()
         inline_functions(probe)
         infer_shapes(probe)
-    if not any(refused_nodes(probe, backend)) and not _foreign_inputs(model):
+    if not any(refused_nodes(probe, backend)) and not _foreign_inputs(model) and not _has_eager_work(probe, backend):
         return changes
     inline_functions(model)
     modernise(model)
+    nodes = list(all_nodes(model.graph))
+    for opset in sorted({rule.best_opset for rule in CONTRIB_RULES if any(map(rule.is_for, nodes))}):
+        if opset > model.opset and not opset_obstacle(model, opset):
+            raise_opset(model, opset)
     _apply_rules(model, backend, changes)
     changes.split_outputs = split_outputs(model)
     changes.rewrote += [
@@ -91,6 +106,12 @@ def modernise(model: Model) -> None:
         raise refusal
 
 
+def _has_eager_work(model: Model, backend: Backend) -> bool:
+    if not any(rule.is_for(node) for node in all_nodes(model.graph) for rule in _ALL_RULES if rule.eager):
+        return False
+    return model.opset >= MIN_OPSET and _step(model.copy(), backend, Changes())
+
+
 def _apply_rules(model: Model, backend: Backend, changes: Changes) -> None:
     while _step(model, backend, changes):
         model.tidy()
@@ -101,26 +122,21 @@ def _step(model: Model, backend: Backend, changes: Changes) -> bool:
     """Apply the first rule that has work to do. What it builds may be refused in turn, and is left for later steps."""
     infer_shapes(model)
     facts = Facts(model)
-    for tensor in (tensor for node in all_nodes(model.graph) for tensor in node.outputs):
-        tensor.dtype = facts[tensor].dtype if tensor.dtype is None else tensor.dtype
     constants = Constants(model, facts)
-    refused = [
-        Site(node, Builder(model, node.name, graph), facts, constants)
-        for graph, node, limit in refused_nodes(model, backend)
-        if limit.rewritable
-    ]
+    everything = [(graph, node) for graph in all_graphs(model.graph) for node in graph.nodes]
+    refused = [(graph, node) for graph, node, limit in refused_nodes(model, backend) if limit.rewritable]
     obstacles: dict[str, str] = {}
-    for rule in RULES.values():
-        if done := [site.node.name for site in refused if _is_for(rule, site.node) and _apply(rule, site, obstacles)]:
+    for rule in _ALL_RULES:
+        places = ((graph, node) for graph, node in (everything if rule.eager else refused) if rule.is_for(node))
+        sites = (Site(node, Builder(model, node.name, graph), facts, constants) for graph, node in places)
+        if done := [site.node.name for site in sites if _apply(rule, site, obstacles)]:
             changes.rewrote += [Rewrite(node=name, description=rule.description) for name in done]
             changes.rules += [] if rule in changes.rules else [rule]
             return True
-    changes.declined = [Refusal(node=name, reason=reason) for name, reason in obstacles.items()]
+    changes.declined = [
+        Refusal(node=node.name, reason=obstacles[node.name]) for _, node in refused if node.name in obstacles
+    ]
     return False
-
-
-def _is_for(rule: Rule, node: gs.Node) -> bool:
-    return not rule.ops or (node.op in rule.ops and node.domain in (None, "com.microsoft"))
 
 
 def _apply(rule: Rule, site: Site, obstacles: dict[str, str]) -> bool:

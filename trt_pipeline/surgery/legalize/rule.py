@@ -99,8 +99,17 @@ class Rule:
     description: str
     #: What the user pays for it, if it is not free.
     cost: str = ""
-    #: Whether it takes sums in float that were exact in integers.
+    #: Whether quantised values may round to another level than they did.
     requantises: bool = False
+    #: Those of its operators. `None` is the standard one.
+    domains: tuple[str | None, ...] = (None,)
+    #: It gives a better graph from this opset on, so the model is raised to that if it can be.
+    best_opset: int = 0
+    #: Whether it is also for nodes that are not known to be refused.
+    eager: bool = False
+
+    def is_for(self, node: gs.Node) -> bool:
+        return not self.ops or (node.op in self.ops and node.domain in self.domains)
 
 
 def require_small(elements: int, what: str) -> None:

@@ -19,6 +19,8 @@ def _classic(node: gs.Node, target: Target) -> Iterator[Limit]:
         f"on {dtype}": (op == "STFT" and dtype in ("float16", "bfloat16"))
         or (op in ("Gemm", "MatMul") and "int" in dtype),
         f"of {axes} axes": (op, axes) in (("GridSample", 5), ("Attention", 3)),
+        "of INT4 in blocks other than 64 or 128": (op, dtype) == ("DequantizeLinear", "int4")
+        and node.attrs.get("block_size", 0) not in (0, 64, 128),
         "with uneven pads": op == "DeformConv" and pads[: len(pads) // 2] != pads[len(pads) // 2 :],
     }
     yield from (Limit(f"{target.backend} has no {op} {what}.") for what, used in lacking.items() if used)

@@ -1,6 +1,6 @@
-"""Loops that stack a result for each round, and may stop early.
+"""Loops whose state changes its shape, and those that stack a result for each round and may stop early.
 
-TensorRT sizes such a result by the trip count alone, so it builds them without a word and gives too many rows.
+TensorRT sizes a stacked result by the trip count alone, so it builds the latter without a word and gives too many rows.
 """
 
 from __future__ import annotations
@@ -32,8 +32,26 @@ def _stops_early(node: gs.Node, target: Target) -> Iterator[Limit]:
         yield Limit(_PROBLEM, _ADVICE)
 
 
+def _changes_shape(node: gs.Node, target: Target) -> Iterator[Limit]:
+    if node.op == "Loop" and has_growing_state(node, target.facts):
+        advice = "Export it with a state of fixed size, or run the loop outside the engine."
+        yield Limit("the state of this Loop grows in each round, and TensorRT needs it to keep its shape.", advice)
+
+
+def has_growing_state(loop: gs.Node, facts: Facts) -> bool:
+    body = loop.attrs["body"]
+    for first, taken, given in zip(loop.inputs[2:], body.inputs[2:], body.outputs[1:], strict=False):
+        writer = producer(skip_back(given, ("Identity",)))
+        if writer and writer.op == "Concat" and any(skip_back(one, ("Identity",)) is taken for one in writer.inputs):
+            return len(writer.inputs) > 1
+        sizes = zip(facts[first].shape or (), facts[given].shape or (), strict=False)
+        if any(isinstance(before, int) and isinstance(after, int) and before != after for before, after in sizes):
+            return True
+    return False
+
+
 def may_stack_fewer(loop: gs.Node, model: Model) -> bool:
-    return bool(_stacked(loop, model)) and not _never_stops(loop)
+    return bool(_stacked(loop, model)) and not never_stops(loop)
 
 
 def decided_by(loop: gs.Node, model: Model) -> Literal["values", "shapes", "constants"]:
@@ -87,7 +105,7 @@ def _stacked(loop: gs.Node, model: Model) -> list[gs.Tensor]:
     return [tensor for tensor in loop.outputs[len(loop.inputs) - 2 :] if tensor.outputs or tensor.name in given]
 
 
-def _never_stops(loop: gs.Node) -> bool:
+def never_stops(loop: gs.Node) -> bool:
     body, first = loop.attrs["body"], operand(loop, 1)
 
     def is_true(tensor: gs.Tensor) -> bool:
@@ -97,4 +115,4 @@ def _never_stops(loop: gs.Node) -> bool:
     return (first is None or is_true(first)) and is_true(body.outputs[0])
 
 
-CHECKS: tuple[Check, ...] = (_stops_early,)
+CHECKS: tuple[Check, ...] = (_stops_early, _changes_shape)

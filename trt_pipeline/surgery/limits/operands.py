@@ -73,6 +73,17 @@ def _varies(tensor: gs.Tensor, target: Target) -> bool:
     return source.name in target.inputs or (node is not None and node.op in ("DynamicQuantizeLinear", "Round"))
 
 
+def computed_operands(node: gs.Node) -> list[int]:
+    """The positions of those that the parser takes only as stored constants, and that are not."""
+    stored = (2,) if node.op == "STFT" and not node.domain else ()
+    return [at for at in stored if (tensor := operand(node, at)) and constant_value(tensor) is None]
+
+
+def _stored(node: gs.Node, target: Target) -> Iterator[Limit]:
+    if computed_operands(node):
+        yield Limit("TensorRT takes an STFT's window only as a stored constant.")
+
+
 def _top_k(node: gs.Node, target: Target) -> Iterator[Limit]:
     if node.op != "TopK":
         return
@@ -97,4 +108,4 @@ def _ranks(node: gs.Node, target: Target) -> Iterator[Limit]:
         yield Limit(f"{target.backend} cannot build this {node.op} of a vector.")
 
 
-CHECKS: tuple[Check, ...] = (_decided_by_input, _top_k, _ranks)
+CHECKS: tuple[Check, ...] = (_decided_by_input, _stored, _top_k, _ranks)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import onnx
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.contrib import MICROSOFT, ML
 from trt_pipeline.graph.lookups import constant_value
 from trt_pipeline.surgery.detection.nms_advice import replacement_advice
 from trt_pipeline.surgery.limits.limit import USE_CLASSIC, Check, Limit, Target
@@ -34,12 +35,20 @@ SINCE = {
     **dict.fromkeys(("RMSNormalization", "RotaryEmbedding", "TensorScatter"), (10, 15)),
     "Swish": (11, 0),
 }
-_RTX_EXTRAS = """DistCollective GroupQueryAttention ImageScaler MatMulNBits MultiHeadAttention ParametricSoftplus QMoE
-    ScaledTanh SimplifiedLayerNormalization SkipSimplifiedLayerNormalization"""
-#: What the parser of TensorRT-RTX knows besides ONNX's operators and its own, which start with `TRT_`.
-RTX_EXTRAS = tuple(_RTX_EXTRAS.split())
+#: What the parsers know besides ONNX's operators and their own, which start with `TRT_`.
+_EXTRAS = ("DistCollective", "ImageScaler", "ParametricSoftplus", "ScaledTanh")
+#: Of ONNX Runtime's own operators, TensorRT-RTX builds these. It also parses MatMulNBits, in FP16 alone, and
+#: MultiHeadAttention, on which its builder can crash.
+RTX_CONTRIB = ("GroupQueryAttention", "QMoE", "SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization")
+_STANDARD = "Export the model with standard operators, or name a plugin library for it under build.plugins."
 #: No plugin that ships with TensorRT is for an operator of these.
-_FOREIGN_DOMAINS = ("ai.onnx.converters.tensorflow", "ai.onnx.ml", "com.microsoft", "org.pytorch.aten")
+_FOREIGN_DOMAINS = {
+    "ai.onnx.converters.tensorflow": _STANDARD,
+    "org.pytorch.aten": _STANDARD,
+    ML: "Only linear models and neural networks can be built. Hummingbird turns trees into tensor operators.",
+    MICROSOFT: "Use the model as it was before ONNX Runtime optimised it.",
+    f"{MICROSOFT}.nchwc": "ONNX Runtime laid this file out for one CPU. Use the model as it was before.",
+}
 _INTEGER_OPS = ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 
 
@@ -53,9 +62,20 @@ def _nms(node: gs.Node, target: Target) -> Iterator[Limit]:
         yield Limit(f"{target.backend} cannot build {node.op}.", replacement_advice(node), "replace_nms")
 
 
+def _foreign(node: gs.Node, target: Target) -> Iterator[Limit]:
+    """The parser goes by an operator's name, whatever its domain, so it would build a namesake as something else."""
+    if node.op.startswith("TRT_") or node.op in _EXTRAS or (target.rtx and node.op in RTX_CONTRIB):
+        return
+    is_standard = onnx.defs.has(node.op)
+    if node.domain in _FOREIGN_DOMAINS or node.op in RTX_CONTRIB or (node.domain if is_standard else target.rtx):
+        problem = f"{target.backend} has no operator {node.domain or 'ai.onnx'}::{node.op}."
+        yield Limit(problem, _FOREIGN_DOMAINS.get(node.domain, _STANDARD))
+
+
 def _operator(node: gs.Node, target: Target) -> Iterator[Limit]:
-    """The parser goes by an operator's name, whatever its domain."""
-    lacks_new_operator = node.op in NOT_IN_RTX and (target.rtx or (target.before(11, 0) and not node.domain))
+    if node.domain:
+        return
+    lacks_new_operator = node.op in NOT_IN_RTX and (target.rtx or target.before(11, 0))
     if node.op in _INTEGER_OPS:
         yield Limit(f"TensorRT has no {node.op}.", "Use the float model, or one quantised in the Q/DQ format.")
     elif node.op in MISSING or lacks_new_operator or (target.rtx and node.op in _NEED_PLUGINS):
@@ -70,13 +90,6 @@ def _operator(node: gs.Node, target: Target) -> Iterator[Limit]:
     elif target.before(*(since := SINCE.get(node.op, (0, 0)))):
         advice = "Upgrade, or export the model at an older opset."
         yield Limit(f"{node.op} needs TensorRT {since[0]}.{since[1]}.", advice)
-    elif not (onnx.defs.has(node.op) or node.op.startswith("TRT_") or node.op in RTX_EXTRAS) and (
-        target.rtx or node.domain in _FOREIGN_DOMAINS
-    ):
-        yield Limit(
-            f"{target.backend} has no operator {node.domain or 'ai.onnx'}::{node.op}.",
-            "Export the model with standard operators, or name a plugin library for it under build.plugins.",
-        )
 
 
-CHECKS: tuple[Check, ...] = (_nms, _operator)
+CHECKS: tuple[Check, ...] = (_nms, _operator, _foreign)

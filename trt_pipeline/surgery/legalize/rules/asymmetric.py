@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from trt_pipeline.graph.builder import Value
+from trt_pipeline.graph.contrib import MICROSOFT
 from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.quantised import quantizer, require_integers, spread, stored_type
 from trt_pipeline.surgery.legalize.rule import Rule, Site
@@ -49,4 +50,5 @@ RULE = Rule(
     "became float arithmetic",
     "TensorRT's INT8 layers need int8 with a zero point of 0, so layers with another run in float. For INT8 speed, "
     "start from the float model with precision: int8",
+    domains=(None, MICROSOFT),
 )

@@ -13,15 +13,13 @@ from trt_pipeline.surgery.legalize.rule import Rule, Site
 from trt_pipeline.surgery.legalize.splice import splice
 from trt_pipeline.surgery.simplification import simplify
 
-_OPS = """Attention BlackmanWindow CausalConvWithState Celu CenterCropPad DynamicQuantizeLinear GeGLU
+_OPS = """Attention BlackmanWindow CausalConvWithState Celu CenterCropPad GeGLU
     GroupNormalization GroupedMatMul HammingWindow HannWindow LayerNormalization LinearAttention LogCumSumExp
     NegativeLogLikelihoodLoss RMSNormalization RotaryEmbedding SoftmaxCrossEntropyLoss SpaceToDepth SwiGLU Swish"""
 
 
 def rewrite(site: Site) -> None:
     node = site.node
-    if node.domain:
-        raise Declined
     alone = _on_its_own(site)
     try:
         transform_proto(

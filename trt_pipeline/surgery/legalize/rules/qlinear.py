@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from trt_pipeline.graph.builder import Value
+from trt_pipeline.graph.contrib import MICROSOFT
 from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.quantised import QuantParams
 from trt_pipeline.surgery.legalize.rule import Rule, Site
@@ -26,6 +27,8 @@ def rewrite(site: Site) -> None:
         result, output = g.reshape(g.op(op, g.op("Flatten", x, axis=site.attr("axis", 1))), g.shape(x)), 3
     elif op in _UNARY:
         result, output = g.op(op, _real(site, 0), **attrs), 3
+    elif op == "Where":
+        result, output = g.where(site.input(0), _real(site, 1), _real(site, 4)), 7
     elif op == "Conv":
         result, output = g.op(op, _real(site, 0), _real(site, 3, axis=0), *_bias(site, 8, 1), **attrs), 6
     elif op == "QGemm":
@@ -55,9 +58,10 @@ def _bias(site: Site, position: int, factor: float) -> list[Value]:
 
 
 RULE = Rule(
-    ("QGemm", *(f"QLinear{op}" for op in ("Concat", "Conv", "MatMul", *_UNARY, *_BINARY))),
+    ("QGemm", *(f"QLinear{op}" for op in ("Concat", "Conv", "MatMul", "Where", *_UNARY, *_BINARY))),
     rewrite,
     "became a float operator between DQ and Q nodes",
     "sums are taken in float, so a value halfway between two quantised levels may go to the other",
     requantises=True,
+    domains=(None, MICROSOFT),
 )

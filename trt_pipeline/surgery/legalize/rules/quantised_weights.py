@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from trt_pipeline.graph.contrib import MICROSOFT
 from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.quantised import require_integers, spread, stored_type, zero_point
 from trt_pipeline.surgery.legalize.rule import Rule, Site
@@ -27,4 +28,9 @@ def rewrite(site: Site) -> None:
         site.replace(g.op("DequantizeLinear", *operands, dtype=scale.dtype, **site.node.attrs))
 
 
-RULE = Rule(("DequantizeLinear",), rewrite, "became symmetric int8 if its values fit, and float otherwise")
+RULE = Rule(
+    ("DequantizeLinear",),
+    rewrite,
+    "became symmetric int8 if its values fit, and float otherwise",
+    domains=(None, MICROSOFT),
+)

@@ -1,4 +1,4 @@
-"""A Loop or an If that carries a sequence is written out, so that the sequence's length is known."""
+"""A Loop or an If that carries a sequence or a growing tensor is written out, so that each size is known."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.axes import stack
 from trt_pipeline.surgery.legalize.rule import Rule, Site
 from trt_pipeline.surgery.legalize.splice import splice
+from trt_pipeline.surgery.limits.loops import has_growing_state
 
 MAX_ROUNDS = 1024
 
 
 def rewrite(site: Site) -> None:
-    if not any(map(holds_sequence, site.node.outputs)):
+    grows = site.node.op == "Loop" and has_growing_state(site.node, site.facts)
+    if not (grows or any(map(holds_sequence, site.node.outputs))):
         raise Declined
     if site.node.op == "If":
         site.replace(*splice(site.g, site.attr("then_branch" if site.constant(0).item() else "else_branch"), []))

@@ -42,6 +42,16 @@ def test_missing_framework_gets_the_install_line(tmp_path, bare_python, framewor
     assert f"{bare_python}/bin/python -m pip install {packages}\n" in str(caught.value)
 
 
+def test_a_package_that_is_too_old_is_named(tmp_path, monkeypatch, bare_python):
+    for name, version in {"torch": "2.9.0+cpu", "onnx": "1.19", "onnxscript": "0.5", "transformers": "2.3.0"}.items():
+        (tmp_path / f"{name}.py").touch()
+        (tmp_path / f"{name}-{version}.dist-info").mkdir()
+        (tmp_path / f"{name}-{version}.dist-info/METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(HostError, match=r"transformers 2\.3\.0, which is too old"):
+        export(tmp_path, huggingface={"model": "owner/repo", "python": bare_python})
+
+
 def test_environment_names_the_interpreter_when_the_recipe_does_not(tmp_path, bare_python, monkeypatch):
     monkeypatch.setenv("TRT_PIPELINE_TORCH_PYTHON", str(tmp_path / "absent"))
     with pytest.raises(HostError, match=r"no interpreter .*absent.* Set TRT_PIPELINE_TORCH_PYTHON"):

@@ -18,6 +18,21 @@ def test_what_is_on_disk_comes_before_a_name(tmp_path, monkeypatch):
         named_source("modle")
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "advice"),
+    [
+        ("best.pt", b"\x80\x02ultralytics.nn.tasks", "yolo export model="),
+        ("weights.pth", b"\x80\x02collections", "Name the code that builds the model"),
+        ("yolo11n.yaml", b"nc: 80\nbackbone:\n  - [-1, 1, Conv]", "architecture, and has no weights"),
+        ("recipe.yaml", b"source: {onnx: m.onnx}", "trt-pipeline run"),
+    ],
+)
+def test_a_file_that_is_no_onnx_model_gets_the_step_that_works(tmp_path, name, content, advice):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=advice):
+        named_source(str(tmp_path / name))
+
+
 @pytest.mark.parametrize(("config", "kind"), [(b'{"pretrained_cfg": {}}', "timm"), (b"{}", "huggingface")])
 def test_a_repository_says_which_library_it_is_for(hub, config, kind):
     hub.push({"config.json": config})

@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version
+
 from trt_pipeline.cache import digest
 from trt_pipeline.child import Exit, run_program
 from trt_pipeline.errors import HostError, InputError, PipelineError
@@ -49,6 +51,8 @@ _NEEDS = {
         ("paddlepaddle-gpu",),
     ),
 }
+#: Earlier releases lack functions that the exporters call.
+_OLDEST = {"torch": "2.5", "timm": "1.0", "transformers": "4.46", "tf2onnx": "1.16", "paddle2onnx": "1.3"}
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,13 @@ class Interpreter:
         found = self.ask("packages", {"modules": modules, "distributions": distributions})
         if missing := [needs.modules[name] for name in found["missing"]]:
             raise HostError(self._how_to_install(missing))
+        for name, version in found["versions"].items():
+            if name in _OLDEST and Version(version).release < Version(_OLDEST[name]).release:
+                upgrade = shlex.join([self.path, "-m", "pip", "install", f"{name}>={_OLDEST[name]}"])
+                raise HostError(
+                    f"{self.path} has {name} {version}, which is too old: source.{self.framework} needs "
+                    f"{_OLDEST[name]} or later. Run:\n  {upgrade}"
+                )
         return dict(found["versions"])
 
     def ask(self, task: str, job: Job) -> Job:

@@ -10,6 +10,8 @@ from typing import Any
 from trt_pipeline.errors import InputError
 from trt_pipeline.export import hub
 from trt_pipeline.export.locations import HubFile, parse_location
+from trt_pipeline.export.torch_files import model_form
+from trt_pipeline.storage import read_text
 from trt_pipeline.urls import is_url
 
 _CONFIG = "config.json"
@@ -34,6 +36,8 @@ def named_source(text: str) -> tuple[str, str | Path]:
         raise InputError(f"{text} is a URL. Download the model, or write a recipe with source.onnx and source.sha256.")
     if (path / _CONFIG).is_file():
         return "huggingface", path
+    if path.is_file():
+        _refuse_other_files(path)
     if path.exists() or path.suffix.lower() in _FILE_ENDINGS:
         return "onnx", path
     if _TIMM_NAME.fullmatch(text):
@@ -44,6 +48,26 @@ def named_source(text: str) -> tuple[str, str | Path]:
         f"there is no file {text}. Name an ONNX file, a timm model such as resnet18.a1_in1k, "
         "or a repository on the Hugging Face Hub as owner/name."
     )
+
+
+def _refuse_other_files(path: Path) -> None:
+    """Each with the step that works for it, which the ONNX reader cannot know."""
+    if path.suffix.lower() in (".pt", ".pth", ".pt2", ".torchscript"):
+        model_form(path)  # which refuses a checkpoint
+        raise InputError(
+            f"{path} is a PyTorch model, and init reads ONNX. Write a recipe with the shapes of its inputs:\n"
+            f"  source: {{torch: {{model: {path}, inputs: {{x: [batch, 3, 224, 224]}}}}}}\n"
+            'Run that with "--until export", and give init the bundle\'s graphs/export.onnx.'
+        )
+    if path.suffix.lower() in (".yaml", ".yml"):
+        if re.search(r"^backbone:", read_text(path), re.MULTILINE):
+            raise InputError(
+                f"{path} describes an Ultralytics architecture, and has no weights. Export the trained model:\n"
+                "  yolo export model=best.pt format=onnx dynamic=True"
+            )
+        raise InputError(
+            f'{path} is a YAML file, not a model. Give a recipe to "trt-pipeline run", and a data set to --samples.'
+        )
 
 
 def first_options(kind: str, location: str | Path) -> tuple[dict[str, object], str]:

@@ -91,7 +91,7 @@ class Facts:
                 self._known[tensor.name] = self._complete(tensor, found)
 
     def _infer(self, node: gs.Node, inputs: Sequence[Fact]) -> list[Fact]:
-        if found := contrib_facts(node, inputs):
+        if found := contrib_facts(node, inputs, self._model.opset):
             return found
         if node.domain:
             rule = self._custom.get(node.op)

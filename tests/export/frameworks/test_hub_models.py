@@ -1,10 +1,14 @@
 import subprocess
 
 import numpy as np
+import onnxruntime
 import pytest
 
+import trt_pipeline
 from tests.export.helpers import export, shapes
 from tests.graphs import run
+from tests.handover.nvinfer import Nvinfer
+from tests.handover.test_deepstream import MEAN, STD
 from tests.samples import samples_for
 from trt_pipeline.errors import InputError
 from trt_pipeline.inputs.metadata import image_config
@@ -30,6 +34,20 @@ def test_timm_name_finds_its_weights_and_labels(tmp_path):
     assert (config.crop_fraction, config.interpolation, config.caveat) == (0.95, "bicubic", "")
     assert shapes(record.inputs) == {"images": (-1, 3, 224, 224)}
     assert (len(record.class_names), record.class_names[1]) == (1000, "goldfish")
+
+
+def test_resnet18_in_deepstream_gives_its_own_answers(tmp_path, test_data):
+    photos = sorted((test_data / "imagenet/calibration").rglob("*.*"))[:8]
+    recipe = {"source": {"timm": {"model": "resnet18.a1_in1k", "exporter": "torchscript"}}, "precision": "fp32"}
+    recipe |= {"batch": {"min": 1, "opt": 1, "max": 2}, "samples": {"images": photos[0].parent, "limit": 2}}
+    bundle = trt_pipeline.run(trt_pipeline.Recipe.model_validate(recipe), tmp_path / "bundle", until="check")
+    trt_pipeline.write_deepstream_model(bundle.path, tmp_path / "out")
+    nvinfer, original = Nvinfer(tmp_path / "out"), onnxruntime.InferenceSession(bundle.path / "graphs/export.onnx")
+    for frame, *_ in map(nvinfer.frame, photos):
+        logits = original.run(None, {"images": np.float32((frame / 255 - MEAN) / STD).transpose(2, 0, 1)[None]})[0][0]
+        name, score = nvinfer.top_class(frame)
+        assert name == bundle.manifest.class_names[logits.argmax()]
+        assert score == pytest.approx(1 / np.exp(logits - logits.max()).sum(), abs=1e-4)
 
 
 def test_classifier_keeps_its_head_and_labels(tmp_path):

@@ -71,6 +71,7 @@ EXACT = {
     "skip": case(TOKENS, f'n, "", "", t = {MS}SkipLayerNormalization(x, x, g, g, g) y = Add(n, t)', 14, g=GAIN),
     "skip rms": case(TOKENS, f"y = {MS}SkipSimplifiedLayerNormalization<epsilon=0.1>(x, x, g, g)", g=GAIN),
     "rms": case(TOKENS, "y = SimplifiedLayerNormalization<axis=1>(x, g)", 17, g=noise(5, 16)),
+    "norm before its opset": case(TOKENS, f"n = LayerNormalization(x, g, g) y = {MS}Gelu(n)", 11, g=GAIN),
     "embedding": case(
         "int32[N,5] i, int32[N,5] s, int32[N,5] m",
         f"y, n = {MS}EmbedLayerNormalization(i, s, t, t, t, g, g, m)",

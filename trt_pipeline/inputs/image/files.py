@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from trt_pipeline.errors import InputError
+from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.inputs.image.data_yaml import DataYaml, is_data_yaml
 from trt_pipeline.shapes import Array
 
@@ -106,10 +106,10 @@ def holds_images(path: Path) -> bool:
 
 def read_image(path: Path, pixel_range: PixelRange | None = None) -> Image.Image:
     """The picture as a viewer shows it: upright, 8-bit RGB, with any transparency over white."""
-    with _opened(path) as opened:
-        image = ImageOps.exif_transpose(opened)
+    with _opened(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
         if _is_deep(image):  # Pillow would clip these to 255 rather than scale
-            image = Image.fromarray(_as_bytes(np.asarray(image), pixel_range, path))
+            image = _as_bytes(image, pixel_range, path)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")
@@ -136,8 +136,9 @@ def read_levels(path: Path) -> Array:
 
 def image_size(path: Path) -> tuple[int, int]:
     """The width and height of what `read_image` gives."""
-    with _opened(path) as opened:
-        return ImageOps.exif_transpose(opened).size
+    with _opened(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return image.size
 
 
 def require_full_depth(paths: Iterable[Path]) -> None:
@@ -147,7 +148,7 @@ def require_full_depth(paths: Iterable[Path]) -> None:
         with _opened(path) as image:
             if not image.mode.startswith("I"):
                 return
-            brightest, example = max(brightest, int(np.asarray(image).max())), path
+            brightest, example = max(brightest, *(int(values.max()) for _, values in _strips(image))), path
         if brightest >= 1 << 14:
             return
     if brightest:
@@ -171,6 +172,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
                 if opened.width * opened.height > MAX_PIXELS:
                     raise InputError(too_large, key=_KEY)
                 yield opened
+    except MemoryError as error:
+        raise HostError(f"this host ran out of memory while it read {path}. Shrink that image.") from error
     except Image.DecompressionBombError as error:
         raise InputError(too_large, key=_KEY) from error
     except (OSError, ValueError, SyntaxError, TypeError) as error:
@@ -181,19 +184,31 @@ def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith("I") or image.mode == "F"
 
 
-def _as_bytes(values: Array, pixel_range: PixelRange | None, path: Path) -> Array:
+def _strips(image: Image.Image) -> Iterator[tuple[int, Array]]:
+    """About a million pixels at a time, by their first row. A large image would take gigabytes as floats."""
+    rows = max((1 << 20) // image.width, 1)
+    for top in range(0, image.height, rows):
+        yield top, np.asarray(image.crop((0, top, image.width, min(top + rows, image.height))))
+
+
+def _as_bytes(image: Image.Image, pixel_range: PixelRange | None, path: Path) -> Image.Image:
     """Black and white never depend on the photo, so a dark one stays dark."""
-    black, white = pixel_range or (0, 1 if values.dtype.kind == "f" else 65535)
-    finite = values[np.isfinite(values)]
-    slack = white / 16 if values.dtype.kind == "f" else 0  # resampling overshoots
-    if pixel_range is None and finite.size and not (-slack <= finite.min() and finite.max() <= white + slack):
+    black, white = pixel_range or (0, 1 if image.mode == "F" else 65535)
+    result, low, high = Image.new("L", image.size), np.inf, -np.inf
+    for top, strip in _strips(image):
+        values = strip.astype(np.float64)
+        finite = values[np.isfinite(values)]
+        low, high = finite.min(initial=low), finite.max(initial=high)
+        levels = (np.nan_to_num(values, nan=black).clip(black, white) - black) / (white - black)
+        result.paste(Image.fromarray(np.rint(levels * 255).astype(np.uint8)), (0, top))
+    slack = white / 16 if image.mode == "F" else 0  # resampling overshoots
+    if pixel_range is None and (low < -slack or high > white + slack):
         raise InputError(
-            f"{path} has values from {finite.min():g} to {finite.max():g}, and does not say which are black and "
+            f"{path} has values from {low:g} to {high:g}, and does not say which are black and "
             "white. Set samples.pixel_range to [black, white].",
             key=("samples", "pixel_range"),
         )
-    levels = (np.nan_to_num(values.astype(np.float64), nan=black).clip(black, white) - black) / (white - black)
-    return np.asarray(np.rint(levels * 255), np.uint8)
+    return result
 
 
 @functools.cache

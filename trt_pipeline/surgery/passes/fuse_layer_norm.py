@@ -9,6 +9,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from trt_pipeline.graph.builder import Value
+from trt_pipeline.graph.contrib import LAYER_NORM_OPSET
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.opset import opset_obstacle, raise_opset
 from trt_pipeline.graph.sizes import broadcast, padded, product
@@ -27,7 +28,6 @@ from trt_pipeline.surgery.fusion.rewriting import (
     working_type,
 )
 
-_LAYER_NORM_OPSET = 17
 #: The first classic TensorRT whose parser knows `RMSNormalization`.
 _RMS_RELEASE = (10, 15)
 
@@ -38,11 +38,11 @@ def apply(model: Model, options: FusionOptions, context: Context) -> Outcome:
     found = find_norms(model, matcher)
     if options.target == "plugin":
         return rewrite_all(model, matcher, found, _as_plugin, "plugin")
-    obstacle = opset_obstacle(model, _LAYER_NORM_OPSET)
+    obstacle = opset_obstacle(model, LAYER_NORM_OPSET)
     norms = [norm for norm in found if isinstance(norm, Norm)]
     kept = _best_spelled_out(norms)
     if not obstacle and any(not norm.rms and norm.anchor.name not in kept for norm in norms):
-        raise_opset(model, _LAYER_NORM_OPSET)
+        raise_opset(model, LAYER_NORM_OPSET)
     backend = context.backend
     has_rms = backend is not None and (backend.name == "rtx" or backend.release >= _RMS_RELEASE)
     return rewrite_all(model, matcher, found, partial(_as_native, obstacle, has_rms, kept), "native")
@@ -70,7 +70,7 @@ def _as_native(obstacle: str | None, has_rms: bool, kept: set[str], layout: Layo
     if norm.anchor.name in kept:
         return Replacement(f"{_described(norm)} stays spelled out, which TensorRT fuses best")
     if obstacle and not norm.rms:
-        raise Declined(f"LayerNormalization needs opset {_LAYER_NORM_OPSET}, and {obstacle.removesuffix('.')}")
+        raise Declined(f"LayerNormalization needs opset {LAYER_NORM_OPSET}, and {obstacle.removesuffix('.')}")
     if op not in NORM_OPS and math.prod(_extent(layout, norm)) == 1:
         return Replacement(f"{_described(norm)} has one element, which ONNX Runtime 1.23 takes only spelled out")
     x = _input(layout, norm, plugin=False)

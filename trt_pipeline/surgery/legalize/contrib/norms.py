@@ -5,12 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from trt_pipeline.graph.builder import Value
-from trt_pipeline.graph.contrib import MICROSOFT
+from trt_pipeline.graph.contrib import LAYER_NORM_OPSET, MICROSOFT
 from trt_pipeline.surgery.editing import Declined
 from trt_pipeline.surgery.legalize.contrib.products import dequantised
 from trt_pipeline.surgery.legalize.rule import Rule, Site
-
-_LAYER_NORM_OPSET = 17
 
 
 def skip_norm(site: Site) -> None:
@@ -22,11 +20,14 @@ def skip_norm(site: Site) -> None:
     site.replace(result, None, None, total)
 
 
-def rms_norm(site: Site) -> None:
-    _require_unread(site, 1)
+def plain_norm(site: Site) -> None:
+    is_rms = site.node.op.startswith("Simplified")
+    if not is_rms and site.g.model.opset >= LAYER_NORM_OPSET:
+        raise Declined
+    _require_unread(site, 1, 2)
     x, axis = site.input(0), site.attr("axis", -1)
     axes = range(axis if axis < 0 else axis - site.rank(x), 0)
-    site.replace(_normalise(site, x, site.input(1), None, is_rms=True, axes=tuple(axes), epsilon=1e-5))
+    site.replace(_normalise(site, x, site.input(1), site.optional(2), is_rms=is_rms, axes=tuple(axes), epsilon=1e-5))
 
 
 def embedding_norm(site: Site) -> None:
@@ -55,7 +56,7 @@ def _normalise(
     epsilon: float = 1e-12,
 ) -> Value:
     g, epsilon = site.g, site.attr("epsilon", epsilon)
-    if not is_rms and g.model.opset >= _LAYER_NORM_OPSET:
+    if not is_rms and g.model.opset >= LAYER_NORM_OPSET:
         return g.op("LayerNormalization", x, scale, *filter(None, [shift]), epsilon=epsilon)
     wide = x.astype(np.float32)
     centred = wide if is_rms else wide - g.reduce("Mean", wide, *axes, keepdims=True)
@@ -77,15 +78,15 @@ RULES = (
         skip_norm,
         _BECAME,
         domains=_IN_ORT,
-        best_opset=_LAYER_NORM_OPSET,
+        best_opset=LAYER_NORM_OPSET,
         eager=True,
     ),
-    Rule(("SimplifiedLayerNormalization",), rms_norm, "became its formula", eager=True),
+    Rule(("LayerNormalization", "SimplifiedLayerNormalization"), plain_norm, "became its formula", eager=True),
     Rule(
         ("EmbedLayerNormalization", "QEmbedLayerNormalization"),
         embedding_norm,
         _BECAME,
         domains=_IN_ORT,
-        best_opset=_LAYER_NORM_OPSET,
+        best_opset=LAYER_NORM_OPSET,
     ),
 )

@@ -201,3 +201,17 @@ def test_picks_among_rounded_values(body, dtype, fp32, discrete, tmp_path):
 def test_starts_from_fp32_without_samples(tmp_path):
     assert plan_for(head(9)).why_fp32
     assert not with_samples(tmp_path, head(9), x=noise(2, 3, 32, 32)).why_fp32
+
+
+def test_a_few_values_are_not_taken_for_a_detectors_head(tmp_path):
+    model = parse("g (float[N,1,6] x) => (float[N,1,6] y) { y = Identity(x) }")
+    plan = with_samples(tmp_path, model, x=np.float32([[[1, 2, 5, 7, 0.9, 0]]]))
+    assert not plan.signature.detections and not plan.suggestions
+
+
+def test_the_only_input_is_not_fixed_though_it_picks_a_branch(tmp_path):
+    branches = [
+        f"{name}_branch = {name} () => (float[1] {name}s) {{ {name}s = Identity(w) }}" for name in ("then", "else")
+    ]
+    model = parse(f"g (bool c) => (float[1] y) {{ y = If<{', '.join(branches)}>(c) }}", w=noise(1))
+    assert list(with_samples(tmp_path, model, c=np.array([True])).signature.inputs) == ["c"]

@@ -159,6 +159,7 @@ class SampleSet:
             if not files or set(names) - set(derived):
                 arrays = [load_arrays(npz, inputs.without(derived), partial=bool(files))]
                 inputs = inputs.without(arrays[0].inputs)
+                arrays = [one for one in arrays if one.inputs]  # passes may have fixed every input that it has
         sources: list[Source] = []
         for key, samples in files.items():
             try:

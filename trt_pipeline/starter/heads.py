@@ -18,6 +18,8 @@ from trt_pipeline.surgery.detection.own_nms.nodes import has_own_nms
 from trt_pipeline.surgery.passes.replace_nms import NoBoxes, ReplaceNmsDetails
 from trt_pipeline.surgery.recipe_text import flow
 
+#: Fewer values than this can look like boxes and scores by chance.
+_FEWEST_VALUES = 48
 _LIMITS = {"score_threshold": 0.25, "max_detections": 100}
 _NMS = {"method": "auto", "score_threshold": 0.25, "iou_threshold": 0.45, "max_detections": 100}
 _PURPOSES = {
@@ -54,7 +56,9 @@ def decode_head(draft: Draft, feeds: Tensors, *, real: bool) -> None:
     outputs, size = Session(draft.model).run(feeds), clues.image.size_in(feeds) if clues.image else None
     if not (heads := read_head(outputs, clues, size)):
         _describe_levels(draft, outputs, size)
-    if not heads or (heads[1:] and not clues.image):
+    if not heads:
+        return
+    if not clues.image and (heads[1:] or sum(outputs[name][0].size for name in heads[0].tensors) < _FEWEST_VALUES):
         return
     steps, why = _steps(heads[0], clues), f"{describe(heads[0])}."
     if question := _open_question(heads, clues):

@@ -93,7 +93,7 @@ def fix_branches(draft: Draft) -> None:
             values[tensor.name] = samples.sample_rate
         elif tensor.name == "use_cache_branch" and draft.signature.state:  # that branch takes an empty cache too
             values[tensor.name] = True
-    if values:
+    if 0 < len(values) < len(draft.model.graph.inputs):  # an engine needs an input
         draft.attempt(
             "constant_inputs", "These inputs only pick a branch, which the samples decide.", {"values": values}
         )

@@ -110,7 +110,9 @@ def drive(folder, backend, levels=("none",)):
         options = {"hardware_compatibility": level, "workspace": 1 << 28, "optimization_level": 1}
         options |= {"probes": [{"x": [3, 2]}], "profiles_to_count": [0]}
         build(trace, folder, backend, compute_capabilities=gpus, plugins=[str(folder / "plugin.so")], **options)
-    build(trace, folder, backend, CACHE, compute_capabilities=gpus, profiles=[{}])
+    shapes = {"cache": [1, 1, 4, 2], "x": [1, 1, 1, 2], "place": [1]}
+    fixed = {name: dict.fromkeys(("min", "opt", "max"), shape) for name, shape in shapes.items()}
+    assert build(trace, folder, backend, CACHE, profiles=[fixed])["aliases"] == {"y": "cache"}
     with pytest.raises(worker.Refused, match="could not build"):  # the library is not there to be embedded
         build(trace, folder, backend, plugins=[str(folder / "plugin.so")], embed_plugins=True)
     with pytest.raises(worker.Refused, match='cannot parse node "odd"'):

@@ -104,7 +104,7 @@ class Encoder(Subject):
         super().__init__(model, samples)
         self.tokenizer = tokenizer
         whole = json.loads(Path(tokenizer).read_text()) | {"padding": None, "truncation": None}
-        self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(whole)).compile()
+        self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(whole))
 
     def agrees(self, result, layout):
         ids = np.int64([self._tokenizer.encode(result["text"]).ids])

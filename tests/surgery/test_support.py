@@ -102,7 +102,6 @@ ACCEPTED = {
     "attention": case("k = Neg(x) v = Abs(x) y = Attention<is_causal=1>(x, k, v)", HEADS, "float16", 23),
     "picked end": case("k = ArgMax<axis=1, keepdims=0>(x) y = Slice(x, z, k, a)", LONG, z=ints(0), a=ints(1)),
     "uint8 table": case("t = Gather(w, k) y = Cast<to=1>(t)", "int64[2] k", w=np.uint8([1, 2])),
-    "other domain": case("y = local.Relu(x)"),
 }
 
 
@@ -140,6 +139,10 @@ print(*filter(trt.OnnxParser(network, logger).supports_operator, sys.argv[1:]))"
     assert known.splitlines()[-1].split() == [*operators.RTX_CONTRIB, *operators.SINCE]
 
 
+def test_a_namesake_from_another_domain_is_listed():
+    assert "no operator local::Relu" in find_unsupported(case("y = local.Relu(x)")(), RTX)[0].reason
+
+
 def test_classic_tensorrt_has_more_and_its_own_plugins():
     listed = {name for name, (make, _) in REFUSED.items() if find_unsupported(make(), classic("10.16"))}
     assert set(REFUSED) - listed == {
@@ -160,7 +163,7 @@ def test_a_later_classic_release_lacks_less():
     [
         (counting_loop(stop="Greater(top, half)"), "depends on the values"),
         (counting_loop(stop="Less(j2, n)", inputs="float[N,8] x, int64 n"), "depends on the values"),
-        (counting_loop(stop="Less(j2, n)", before="s = Shape(x) n = Gather(s, zero)"), "follows the sizes"),
+        (counting_loop(stop="LessOrEqual(j2, n)", before="s = Shape(x) n = Gather(s, zero)"), "follows the sizes"),
     ],
 )
 def test_a_loop_that_may_stack_fewer_rows_than_its_trip_count(loop, reason):

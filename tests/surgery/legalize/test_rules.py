@@ -89,4 +89,6 @@ def test_the_real_builder_takes_the_result(name, tmp_path):
 def test_every_rule_has_a_case():
     used = {rewrite.description for name in CASES for rewrite in legalized(name).record.rewrote}
     used |= {rewrite.description for name in CLASSIC for rewrite in for_classic(name)[1].rewrote}
-    assert [name for name, rule in RULES.items() if rule.description not in used] == ["plain_scatter"]  # not for RTX
+    unused = {name for name, rule in RULES.items() if rule.description not in used}
+    # The first is not for RTX, and test_foreign.py has the others.
+    assert unused == {"plain_scatter", "linear_models", "sliced_sort", "stored_operands"}

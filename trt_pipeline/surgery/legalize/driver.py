@@ -47,7 +47,6 @@ CONTRIB_RULES = (
     *products.RULES,
     *blocked_weights.RULES,
 )
-_ALL_RULES = (*CONTRIB_RULES, *RULES.values())
 
 
 @dataclass
@@ -106,8 +105,12 @@ def modernise(model: Model) -> None:
         raise refusal
 
 
+def _all_rules() -> list[Rule]:
+    return [*CONTRIB_RULES, *RULES.values()]
+
+
 def _has_eager_work(model: Model, backend: Backend) -> bool:
-    if not any(rule.is_for(node) for node in all_nodes(model.graph) for rule in _ALL_RULES if rule.eager):
+    if not any(rule.is_for(node) for node in all_nodes(model.graph) for rule in _all_rules() if rule.eager):
         return False
     return model.opset >= MIN_OPSET and _step(model.copy(), backend, Changes())
 
@@ -126,7 +129,7 @@ def _step(model: Model, backend: Backend, changes: Changes) -> bool:
     everything = [(graph, node) for graph in all_graphs(model.graph) for node in graph.nodes]
     refused = [(graph, node) for graph, node, limit in refused_nodes(model, backend) if limit.rewritable]
     obstacles: dict[str, str] = {}
-    for rule in _ALL_RULES:
+    for rule in _all_rules():
         places = ((graph, node) for graph, node in (everything if rule.eager else refused) if rule.is_for(node))
         sites = (Site(node, Builder(model, node.name, graph), facts, constants) for graph, node in places)
         if done := [site.node.name for site in sites if _apply(rule, site, obstacles)]:

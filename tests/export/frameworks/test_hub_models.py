@@ -83,3 +83,24 @@ def test_weights_that_no_wanted_output_reads_may_be_missing(tmp_path, torch_pyth
 
     assert outputs("no-pooler", architecture="AutoModel") == ["last_hidden_state"]
     assert outputs("no-mask-embedding", kwargs={"mask_time_prob": 0.1}) == ["logits"]
+
+
+DECODER = """
+import numpy, torch, transformers
+torch.manual_seed(0)
+config = transformers.GPT2Config(vocab_size=32, n_embd=16, n_layer=2, n_head=2, initializer_range=0.5)
+model = transformers.GPT2LMHeadModel(config).eval()
+model.save_pretrained("decoder")
+numpy.save("logits.npy", model(torch.tensor([[3, 9, 4, 20]])).logits.detach().numpy())
+"""
+
+
+def test_a_decoder_with_its_cache_gives_the_logits_of_the_whole_text(tmp_path, torch_python):
+    subprocess.run([torch_python, "-c", DECODER], cwd=tmp_path, check=True)
+    model, record = export(tmp_path, huggingface={"model": str(tmp_path / "decoder"), "cache": True})
+    cache = {spec.name: np.zeros((1, 2, 0, 8), np.float32) for spec in record.inputs if "past" in spec.name}
+    for ids, places in (([3, 9, 4], [0, 1, 2]), ([20], [3])):
+        mask = np.ones((1, places[-1] + 1), np.int64)
+        given = run(model, input_ids=np.array([ids]), position_ids=np.array([places]), attention_mask=mask, **cache)
+        np.testing.assert_allclose(given["logits"][0, 0], np.load(tmp_path / "logits.npy")[0, places[-1]], atol=1e-4)
+        cache = {name: given[name.replace("past_key_values", "present")] for name in cache}

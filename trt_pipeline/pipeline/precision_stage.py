@@ -79,6 +79,9 @@ def _summary(record: PrecisionRecord) -> str:
     if (details := record.quantization) is None:
         return f"{record.type}: {record.weight_coverage:.1%} of weights, {record.node_coverage:.0%} of nodes"
     share = details.multiplications.get(record.type, 0)
+    if details.foreign and details.multiplications and not share:
+        usual, share = max(details.multiplications.items(), key=lambda entry: entry[1])
+        return f"{record.type} weights, quantised elsewhere, with {share:.1%} of multiplications in {usual}"
     note = "quantised elsewhere" if details.foreign else f"calibrated on {details.calibration_samples} samples"
     return f"{record.type}: {share:.1%} of multiplications, {note}"
 

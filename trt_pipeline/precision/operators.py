@@ -60,13 +60,22 @@ def operands(node: gs.Node) -> list[gs.Tensor]:
     return [*data_inputs(node).values(), *data_outputs(node)]
 
 
+def unpacks_weights(node: gs.Node) -> bool:
+    """INT4 only makes weights smaller. Their layer computes in the type of the scales, so that can be narrow."""
+    return (
+        node.op == "DequantizeLinear"
+        and isinstance(node.inputs[0], gs.Constant)
+        and node.inputs[0].values.dtype.name == "int4"
+    )
+
+
 def obstacle(node: gs.Node, opset: int, narrow: Format) -> str | None:
     """Why the node cannot be narrow, whatever its values."""
     if takes_logits(node):
         return None if narrow.name == "fp16" else f"the plugin has no {narrow} kernel"
     if node.op in NMS_OPS:
         return "NMS is exact only in FP32"
-    if node.op in QUANTISING_OPS:
+    if node.op in QUANTISING_OPS and not unpacks_weights(node):
         return "Q/DQ nodes stay as they are"
     if subgraphs(node):
         return "values enter and leave a body in FP32"

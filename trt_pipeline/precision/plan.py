@@ -20,7 +20,7 @@ from trt_pipeline.precision.islands import choose_narrow
 from trt_pipeline.precision.judge import Goal, Judge
 from trt_pipeline.precision.magnitudes import Magnitudes
 from trt_pipeline.precision.masks import find_masks
-from trt_pipeline.precision.operators import LAYER_OPS, obstacle, operands
+from trt_pipeline.precision.operators import LAYER_OPS, obstacle, operands, unpacks_weights
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.precision.overrides import chosen_ends, named_nodes, typed_nodes
 from trt_pipeline.precision.ranges import RangeMeter, Ranges
@@ -161,4 +161,5 @@ def _add(pins: dict[str, str], more: Iterable[Pin], unless: Collection[str] = ()
 def _is_anchor(node: gs.Node) -> bool:
     """Layers and weights are the point of it all, and an FP32 Softmax would split a fused attention."""
     has_weights = any(isinstance(t, gs.Constant) and is_large(t.values) for t in operands(node))
-    return node.op in LAYER_OPS or node.op == "Softmax" or bool(node.domain) or (has_weights and node.op == "Gather")
+    is_table = (has_weights and node.op == "Gather") or unpacks_weights(node)
+    return node.op in LAYER_OPS or node.op == "Softmax" or bool(node.domain) or is_table

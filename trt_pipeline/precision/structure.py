@@ -13,7 +13,7 @@ from trt_pipeline.graph.lookups import constant_value, is_square, operand
 from trt_pipeline.graph.operators import LENGTHS_POSITION, RECURRENT_OPS
 from trt_pipeline.ops.batched_nms import takes_logits
 from trt_pipeline.oracle.rounding import MOVING_OPS
-from trt_pipeline.precision.operators import ATTENTION_OPS, LAYER_OPS, NMS_OPS, is_fp32, setting_inputs
+from trt_pipeline.precision.operators import ATTENTION_OPS, LAYER_OPS, NMS_OPS, is_fp32, setting_inputs, unpacks_weights
 
 #: A node that stays FP32, and why.
 Pin = tuple[gs.Node, str]
@@ -118,9 +118,8 @@ def _makes_masks(roles: Roles, node: gs.Node) -> bool:
 def _quantised(roles: Roles) -> Iterator[Pin]:
     """A Cast between a Q/DQ node and its layer would stop TensorRT from fusing them."""
     flow = roles.flow
-    restored = flow.downstream(
-        (node.outputs[0] for node in flow.find("DequantizeLinear")), lambda node: node.op in MOVING_OPS
-    )
+    sources = (node.outputs[0] for node in flow.find("DequantizeLinear") if not unpacks_weights(node))
+    restored = flow.downstream(sources, lambda node: node.op in MOVING_OPS)
     layers = [node for name in restored for node in flow.readers[name]]
     after = flow.downstream((t for node in layers for t in node.outputs), lambda n: n.op not in LAYER_OPS)
     epilogues = flow.upstream(

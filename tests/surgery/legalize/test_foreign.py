@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+import trt_pipeline
 from tests.graphs import ops, run
 from tests.surgery.legalize.cases import case
 from tests.surgery.legalize.test_rules import JETSON, RTX
 from tests.surgery.passes import build, edit, ints, noise
+from trt_pipeline.graph.io import load_model, save_model
 from trt_pipeline.graph.proto import constants
 from trt_pipeline.surgery.legalize.driver import CONTRIB_RULES, legalize
 from trt_pipeline.surgery.support import find_unsupported
@@ -261,3 +263,13 @@ def test_a_deformable_convolution_takes_any_size():
 def test_types_are_known_after_an_operator_that_onnx_cannot_infer(node):
     model = case("float[N,L,1] x, int64 n", f"a = {node} b = Relu(a) y = Neg(b)", g=GAIN).model()
     assert model.tensor("b").dtype == np.float32
+
+
+def test_a_layer_with_weights_of_four_bits_runs_in_fp16(tmp_path):
+    save_model(CASES["4 bits"].model(), tmp_path / "model.onnx")
+    np.savez(tmp_path / "x.npz", x=noise(8, 3, 64))
+    recipe = {"source": {"onnx": tmp_path / "model.onnx"}, "samples": {"npz": tmp_path / "x.npz"}, "batch": {"max": 2}}
+    bundle = trt_pipeline.run(trt_pipeline.Recipe.model_validate(recipe | {"surgery": ["legalize"]}), tmp_path / "out")
+    [product] = [node for node in load_model(bundle.path / "graphs/precision.onnx").graph.nodes if node.op == "MatMul"]
+    stored, scales = product.inputs[1].inputs[0].inputs
+    assert (stored.values.dtype.name, scales.values.dtype.name) == ("int4", "float16")

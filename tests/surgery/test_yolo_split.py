@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.gpu.bundles import make_bundle
 from tests.graphs import assert_valid, parse, run
 from tests.surgery.passes import edit
 from tests.surgery.test_nms import METHODS, assert_greedy
@@ -192,3 +193,9 @@ def test_classes_alone_drops_masks_and_says_so():
     edited = edit(v8(extras=5, masks=5, task="segment"), {"yolo_split": {"classes": 3}})
     assert [tensor.name for tensor in edited.model.graph.outputs] == ["boxes", "scores", "protos"]
     assert edited.record.notes == ["dropped the 5 channels after the scores. Set extras to keep them"]
+
+
+def test_a_head_whose_declared_rank_is_wrong_is_named(tmp_path):
+    text = "g (float[1,3,8,8] x) => (float[1,24,8] y) { f = Flatten(x) s = Shape(f) r = Reshape(f, s) y = Sigmoid(r) }"
+    with pytest.raises(InputError, match=r"gives it the shape \[1,192\]"):
+        make_bundle(tmp_path, text, {}, until="check", surgery=[{"yolo_split": {"layout": "v5"}}])

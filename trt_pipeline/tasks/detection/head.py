@@ -7,13 +7,20 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit, softmax
 
+from trt_pipeline.errors import InputError
 from trt_pipeline.oracle.nms import to_corners
 from trt_pipeline.records.head import BoxFormat, Head
-from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.shapes import Array, Tensors, format_shape
 
 
 def head_table(head: Head, outputs: Tensors) -> Array:
     """`[B,N,channels]`: the parts side by side."""
+    for part in head.parts:
+        if (values := outputs[part.tensor]).ndim != (rank := 3 if part.channel_axis else 2):
+            raise InputError(
+                f'"{part.tensor}" is read as part of a detector\'s head, with {rank} axes, but the model gives it the '
+                f"shape {format_shape(values.shape)}. Name another tensor, or correct its declared shape."
+            )
     parts = [
         np.moveaxis(outputs[part.tensor], part.channel_axis, 2)
         if part.channel_axis

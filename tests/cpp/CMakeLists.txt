@@ -18,7 +18,8 @@ find_package(Threads REQUIRED)
 foreach(backend rtx classic)
   string(COMPARE EQUAL ${backend} rtx is_rtx)
   add_library(${backend} STATIC ${library}/src/context.cpp ${library}/src/engine.cpp
-              ${library}/src/executor.cpp ${library}/src/launcher_${backend}.cpp doubles/doubles.cpp)
+              ${library}/src/executor.cpp ${library}/src/launcher_${backend}.cpp
+              doubles/cuda.cpp doubles/tensorrt.cpp)
   target_include_directories(${backend} BEFORE PUBLIC doubles)
   target_compile_definitions(${backend} PRIVATE TRT_PIPELINE_RTX=${is_rtx})
   target_link_libraries(${backend} PUBLIC trt_pipeline::bundle Threads::Threads ${CMAKE_DL_LIBS})

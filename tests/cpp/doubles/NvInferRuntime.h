@@ -1,4 +1,4 @@
-// The few TensorRT calls that the engine component makes. doubles.cpp says how they behave, and
+// The few TensorRT calls that the engine component makes. tensorrt.cpp says how they behave, and
 // test_package.py compiles the same sources with NVIDIA's headers.
 #pragma once
 

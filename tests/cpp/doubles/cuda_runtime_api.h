@@ -1,4 +1,4 @@
-// The few CUDA calls that the engine component makes. doubles.cpp says how they behave.
+// The few CUDA calls that the engine component makes. cuda.cpp says how they behave.
 #pragma once
 
 #include <cstddef>

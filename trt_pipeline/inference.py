@@ -152,8 +152,8 @@ def _model(bundle: Bundle, cpu: bool) -> Iterator[tuple[Run, Callable[[], Run]]]
     from trt_pipeline.gpu.runner import Runner
 
     with Runner(bundle) as runner:
-        has_answers = bundle.signature.answers[0] not in bundle.signature.state.values()
-        yield runner.run, lambda: runner.stream().run if has_answers else Rolling(runner.run, bundle.signature)
+        signature = bundle.signature
+        yield runner.run, lambda: Rolling(runner.run, signature) if signature.gives_only_state else runner.stream().run
 
 
 def _why_not_the_engine(bundle: Bundle, cpu: bool) -> str:

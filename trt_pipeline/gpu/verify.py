@@ -66,8 +66,7 @@ def _roll(execution: Execution, bundle: Bundle) -> Iterator[tuple[Trial, Drift]]
         rollout = read_rollout(bundle, drift)
         with Stream(execution, signature, nullcontext) as stream:
             # A model that gives only its state has nothing else to judge, so that comes back to the host.
-            has_answers = signature.answers[0] not in signature.state.values()
-            step = stream.run if has_answers else Rolling(execution.infer, signature)
+            step = Rolling(execution.infer, signature) if signature.gives_only_state else stream.run
             comparisons, errors = rollout.compare(list(map(step, rollout.steps)), criteria)
         case = f"{drift.steps} steps of {drift.sample}"
         yield Trial(subject="engine", case=case, shapes={}, comparisons=comparisons), Drift.of(drift.sample, errors)

@@ -17,6 +17,7 @@ from trt_pipeline.graph.inference import infer_shapes
 from trt_pipeline.graph.io import load_model, save_model
 from trt_pipeline.graph.lookups import specs, type_name
 from trt_pipeline.graph.model import Model, dependencies
+from trt_pipeline.records.engine import MAX_TOP_K
 
 #: Builds a graph into a folder, or raises `InputError`.
 Build = Callable[[Path, Path], object]
@@ -26,7 +27,7 @@ _CURES = {
     "If": "Export the model with only the branch that you need, or fix its condition with constant_inputs.",
     "Loop": "Export the model with the loop unrolled, or with a state that keeps its shape.",
     "Scan": "Export the model with the loop unrolled.",
-    "TopK": "TensorRT takes a K of at most 3840. Lower it, or the profile's largest shape.",
+    "TopK": f"TensorRT takes a K of at most {MAX_TOP_K}. Lower it, or the profile's largest shape.",
 }
 
 

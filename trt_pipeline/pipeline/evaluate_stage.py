@@ -78,7 +78,8 @@ def bundle_evaluator(options: EvaluateOptions, bundle: Bundle) -> Evaluator:
 def _scoring(options: EvaluateOptions, bundle: Bundle) -> Callable[[Run], Scorer | Sums]:
     """Scores a model in batches that the engine takes."""
     if bundle.signature.state:
-        texts, profiles = Texts.read(options, bundle_inputs(bundle), bundle_profiles(bundle)), bundle_profiles(bundle)
+        profiles = bundle_profiles(bundle)
+        texts = Texts.read(options, bundle_inputs(bundle), profiles)
         return partial(texts.score, together=min(profile[texts.decoder.ids].max[0] for profile in profiles))
     evaluator = bundle_evaluator(options, bundle)
     return lambda run: evaluator.score(lambda feeds: rows_of(feeds, run(feeds), bundle.batch_axes))

@@ -80,6 +80,10 @@ class Signature(Record):
         return [name for name in self.outputs if name not in fed] or list(self.outputs)
 
     @property
+    def gives_only_state(self) -> bool:
+        return self.answers[0] in self.state.values()
+
+    @property
     def mixes_samples(self) -> bool:
         """Whether an output of a batch cannot be split into those of its samples."""
         return any(one.batch_axis is None and name not in self.grouped_outputs for name, one in self.outputs.items())

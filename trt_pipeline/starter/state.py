@@ -82,10 +82,10 @@ def known_samples(model: Model) -> dict[str, object]:
 def fix_branches(draft: Draft) -> None:
     """TensorRT would build both branches, and wait for the host to learn which to take."""
     samples, values = draft.context.samples, dict[str, object]()
-    arrays = read_npz(samples.npz) if samples.npz else {}
-    for tensor in draft.model.graph.inputs:
-        if set(tensor.shape) - {1} or not _only_steers(draft.model, tensor.name):
-            continue
+    scalars = [tensor for tensor in draft.model.graph.inputs if set(tensor.shape) <= {1}]
+    steering = [tensor for tensor in scalars if _only_steers(draft.model, tensor.name)]
+    arrays = read_npz(samples.npz) if samples.npz and steering else {}
+    for tensor in steering:
         if tensor.name in arrays:
             if (seen := np.unique(arrays[tensor.name])).size == 1:
                 values[tensor.name] = seen.item()

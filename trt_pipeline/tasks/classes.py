@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from pydantic import JsonValue
+from scipy.special import softmax
 
 from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.schema import Record
@@ -76,8 +77,7 @@ class Classes(Tensor):
         rows = as_rows(outputs[self.name])
         if not self._settings.probabilities:
             with np.errstate(invalid="ignore"):
-                rows = np.exp(rows - rows.max(axis=1, keepdims=True))
-            rows /= rows.sum(axis=1, keepdims=True)
+                rows = softmax(rows, axis=1)
         order = np.argsort(-rows, axis=1, kind="stable")[:, :_TOP]
         return [TopClasses(best, row[best]) for row, best in zip(rows, order, strict=True)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import softmax
 
 from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.shapes import Array
@@ -39,8 +40,7 @@ class NextToken(LabelMap):
 
 
 def _softmax(scores: Array) -> Array:
-    powers = np.exp(scores.astype(np.float64) - scores.max())
-    return np.asarray(powers / powers.sum())
+    return np.asarray(softmax(scores.astype(np.float64)))
 
 
 KIND = NextToken

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import softmax
 
 from trt_pipeline.shapes import Array
 
@@ -32,8 +33,7 @@ def as_probabilities(scores: Array) -> Array:
     if are_probabilities(scores):
         return scores
     with np.errstate(invalid="ignore"):
-        powers = np.exp(scores.astype(np.float64) - scores.max(axis=-1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
+        return np.asarray(softmax(scores.astype(np.float64), axis=-1))
 
 
 def margins(scores: Array) -> Array:

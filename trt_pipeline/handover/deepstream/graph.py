@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import onnx_graphsurgeon as gs
+from scipy.special import softmax
 
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import Bundle
@@ -93,5 +94,4 @@ def require_same_answers(
 
 def _softmax(logits: Array) -> Array:
     rows = logits.reshape(len(logits), -1).astype(np.float32)
-    powers = np.exp(rows - rows.max(axis=1, keepdims=True))
-    return np.reshape(powers / powers.sum(axis=1, keepdims=True), logits.shape)
+    return np.reshape(softmax(rows, axis=1), logits.shape)

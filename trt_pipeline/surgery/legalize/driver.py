@@ -110,7 +110,8 @@ def _all_rules() -> list[Rule]:
 
 
 def _has_eager_work(model: Model, backend: Backend) -> bool:
-    if not any(rule.is_for(node) for node in all_nodes(model.graph) for rule in _all_rules() if rule.eager):
+    eager = [rule for rule in _all_rules() if rule.eager]
+    if not any(rule.is_for(node) for node in all_nodes(model.graph) for rule in eager):
         return False
     return model.opset >= MIN_OPSET and _step(model.copy(), backend, Changes())
 

@@ -57,11 +57,11 @@ def _steps_left(site: Site, condition: gs.Tensor) -> Iterator[Value]:
             yield from _steps_left(site, part)
     elif node and node.op in ("Less", "Greater"):
         counter, limit = node.inputs if node.op == "Less" else node.inputs[::-1]
-        ends = (
+        last, first = (
             site.g.reshape(site.g.wrap(end).astype(np.int64), [])
             for end in (_outside(site, limit), _start(site, counter))
         )
-        yield next(ends) - next(ends)
+        yield last - first
     else:
         raise Declined(_UNCOUNTED)
 

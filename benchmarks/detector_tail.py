@@ -54,7 +54,7 @@ def build(model: Path, photos: Path, nms: dict[str, Any] | None, folder: Path) -
         "source": {"onnx": str(model.absolute())},
         "batch": {"min": 1, "opt": BATCH, "max": BATCH},
         "samples": {"images": str(photos.absolute())},
-        "surgery": ["dynamic_batch"] * is_fixed + ([] if nms is None else ["yolo_split", {"nms": nms}]),
+        "surgery": (["dynamic_batch"] if is_fixed else []) + ([] if nms is None else ["yolo_split", {"nms": nms}]),
         "precision": "fp16",
         "build": {"backend": "rtx", "gpus": ["sm_89"]},
     }

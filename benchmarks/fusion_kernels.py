@@ -19,7 +19,7 @@ from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.errors import PipelineError
 from trt_pipeline.graph.io import load_model, save_model
 from trt_pipeline.graph.model import Model
-from trt_pipeline.precision.judge import Goal
+from trt_pipeline.precision.judge import PrecisionGoal
 from trt_pipeline.precision.lower import lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.records.comparison import Criteria, Tolerance
@@ -29,7 +29,7 @@ from trt_pipeline.shapes import ShapeRange, Tensors
 
 def build(model: Model, feeds: Tensors, precision: str) -> EngineRecord:
     """Every dynamic axis runs from 1 (the batch) or half the samples' size up to that size."""
-    goal = Goal([feeds], Criteria(default=Tolerance(relative=5e-2)), threads=1)
+    goal = PrecisionGoal([feeds], Criteria(default=Tolerance(relative=5e-2)), threads=1)
     lowered, _ = lower_precision(model, PrecisionOptions(type=precision), goal)
     profile = {}
     for tensor in model.graph.inputs:

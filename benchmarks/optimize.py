@@ -26,7 +26,7 @@ from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.metrics import relative_error
 from trt_pipeline.oracle.session import Session
-from trt_pipeline.precision.lower import Goal, lower_precision
+from trt_pipeline.precision.lower import PrecisionGoal, lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.records.comparison import Criteria, Tolerance
 from trt_pipeline.records.engine import Totals
@@ -91,7 +91,9 @@ def measure(path: Path, *passes: str) -> Measured:
     [expected] = Session(model).run(feeds).values()
     run_passes(model, [Step.of(name) for name in passes], Context(backend, "fp16"))
     # No layer is promoted to FP32 for its error, which would hide that error and change the counts.
-    half, _ = lower_precision(model, PrecisionOptions(), Goal([feeds], Criteria(default=Tolerance(relative=1e3))))
+    half, _ = lower_precision(
+        model, PrecisionOptions(), PrecisionGoal([feeds], Criteria(default=Tolerance(relative=1e3)))
+    )
     [actual] = Session(half).run(feeds).values()
     real = feeds["attention_mask"] > 0 if "attention_mask" in feeds and actual.ndim == 3 else ...
     error = relative_error(expected[real], actual[real])

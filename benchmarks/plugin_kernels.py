@@ -151,7 +151,7 @@ class Result:
         return self.target is not None and self.theirs / self.ours < self.target
 
     def __str__(self):
-        target = "none" if self.target is None else f"{self.target}{', MISSED' * self.missed}"
+        target = f"{self.target}, MISSED" if self.missed else self.target or "none"
         figures = f"{self.ours:.1f} | {self.baseline} | {self.theirs:.1f} | {self.theirs / self.ours:.2f}"
         return f"| {self.case} | {figures} | {target} |"
 

@@ -17,11 +17,11 @@ from pathlib import Path
 def ours(model: Path, samples: Path, out: Path) -> None:
     from trt_pipeline.graph.io import load_model, save_model
     from trt_pipeline.oracle.files import load_tensors
-    from trt_pipeline.precision.lower import Goal, lower_precision
+    from trt_pipeline.precision.lower import PrecisionGoal, lower_precision
     from trt_pipeline.precision.options import PrecisionOptions
     from trt_pipeline.records.comparison import Criteria, Tolerance
 
-    goal = Goal([load_tensors(samples)], Criteria(default=Tolerance(relative=1e-2)))
+    goal = PrecisionGoal([load_tensors(samples)], Criteria(default=Tolerance(relative=1e-2)))
     save_model(lower_precision(load_model(model), PrecisionOptions(), goal)[0], out)
 
 

@@ -9,7 +9,7 @@ from filelock import FileLock
 from tests.nightly.bundles import write_recipe
 from trt_pipeline import InputError, StageFailed, open_bundle, run
 from trt_pipeline.nightly import local
-from trt_pipeline.nightly.child import Outcome
+from trt_pipeline.nightly.child import JobExit
 from trt_pipeline.nightly.history import read_runs
 from trt_pipeline.nightly.suite import run_suite
 
@@ -31,9 +31,9 @@ class Night:
         self.started.append(output.name)
         self.gpu.latency_ms = lambda shapes: self.milliseconds.get(output.name, 10.0)
         try:
-            return Outcome("bundle", run(source, output, overrides=overrides, **options).path)
+            return JobExit("bundle", run(source, output, overrides=overrides, **options).path)
         except StageFailed as failure:
-            return Outcome("bundle", failure.bundle)
+            return JobExit("bundle", failure.bundle)
 
     def __call__(self, text=SUITE, **options):
         self.started.clear()

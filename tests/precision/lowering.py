@@ -7,7 +7,7 @@ import numpy as np
 from tests.graphs import assert_valid, run
 from trt_pipeline.graph.model import Model, all_nodes
 from trt_pipeline.oracle.metrics import relative_error
-from trt_pipeline.precision.lower import Goal, lower_precision
+from trt_pipeline.precision.lower import PrecisionGoal, lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.records.comparison import Criteria, Tolerance
 from trt_pipeline.records.precision import PrecisionRecord
@@ -44,7 +44,7 @@ class Lowered:
 
 def lower(model, *batches, tolerance=1e-2, exact=(), **options):
     """The search is off unless asked for, so that it cannot make up for a rule that fails."""
-    goal = Goal(batches, Criteria(default=Tolerance(relative=tolerance)), exact, threads=1)
+    goal = PrecisionGoal(batches, Criteria(default=Tolerance(relative=tolerance)), exact, threads=1)
     result, record = lower_precision(model, PrecisionOptions(**{"max_promoted": 0} | options), goal)
     if not any(node.domain for node in all_nodes(result.graph)):
         assert_valid(result)

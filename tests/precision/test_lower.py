@@ -7,7 +7,7 @@ from tests.graphs import ops, parse, run
 from tests.precision.lowering import W, X, lower, normal
 from trt_pipeline.errors import CheckFailed, InputError
 from trt_pipeline.graph.proto import constants, to_proto
-from trt_pipeline.precision.lower import Goal, describe_precision, lower_precision
+from trt_pipeline.precision.lower import PrecisionGoal, describe_precision, lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.records.comparison import Criteria, Tolerance
 
@@ -175,18 +175,18 @@ def test_judges_against_the_given_outputs():
     rounded = run(lower(mlp(), {"x": X}).model, x=X)["y"]
     limit = Criteria(default=Tolerance(absolute=1.1 * float(np.abs(rounded - exact).max())))
     options = PrecisionOptions(max_promoted=0)
-    lower_precision(mlp(), options, Goal([{"x": X}], limit))
+    lower_precision(mlp(), options, PrecisionGoal([{"x": X}], limit))
     narrow = lower(mlp(), {"x": X}).model
 
     def mirrored(feeds):
         return {"y": 2 * run(mlp(), **feeds)["y"] - run(narrow, **feeds)["y"]}
 
     with pytest.raises(CheckFailed, match='misses the tolerance in "y"'):
-        lower_precision(mlp(), options, Goal([{"x": X}], limit, expected=mirrored))
+        lower_precision(mlp(), options, PrecisionGoal([{"x": X}], limit, expected=mirrored))
 
 
 def test_rounding_is_not_blamed_for_a_fault_of_the_fp32_graph():
-    goal = Goal([{"x": X}], Criteria(default=Tolerance(relative=1e-2)), expected=lambda _: {"y": X})
+    goal = PrecisionGoal([{"x": X}], Criteria(default=Tolerance(relative=1e-2)), expected=lambda _: {"y": X})
     record = lower_precision(mlp(), PrecisionOptions(), goal)[1]
     assert "the FP32 graph itself fails" in record.warnings[0]
     with pytest.raises(CheckFailed, match=r"FP32 graph itself fails.*NaN"):

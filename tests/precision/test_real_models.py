@@ -12,7 +12,7 @@ from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.graph.io import load_model, save_model
 from trt_pipeline.graph.lookups import constant_value
 from trt_pipeline.oracle.rounding import MOVING_OPS
-from trt_pipeline.precision.lower import Goal, lower_precision
+from trt_pipeline.precision.lower import PrecisionGoal, lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.records.comparison import Criteria, Tolerance
 from trt_pipeline.shapes import ShapeRange
@@ -56,7 +56,7 @@ def test_yolov5n_with_nms_in_fp16_finds_what_the_reference_found(test_data):
         model, [Step(name, find_pass(name).options()) for name in ("yolo_split", "nms")], Context()
     ).signature
     criteria = Criteria(default=Tolerance(relative=1e-2), detections=signature.detections)
-    goal = Goal([{"images": images[:1]}], criteria, signature.exact_outputs, threads=1)
+    goal = PrecisionGoal([{"images": images[:1]}], criteria, signature.exact_outputs, threads=1)
 
     result, record = lower_precision(model, PrecisionOptions(), goal)
     narrow = [node for node in result.graph.nodes if node.op != "Cast" and node.outputs[0].dtype == np.float16]

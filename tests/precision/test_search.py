@@ -5,7 +5,7 @@ from tests.graphs import parse
 from tests.precision.lowering import X, lower, normal
 from trt_pipeline.errors import CheckFailed
 from trt_pipeline.precision import judge
-from trt_pipeline.precision.lower import Goal, lower_precision
+from trt_pipeline.precision.lower import PrecisionGoal, lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.records.comparison import Criteria, Tolerance
 
@@ -44,7 +44,7 @@ def test_error_that_is_spread_thin_is_met_within_the_budget():
 
 @pytest.mark.parametrize("tolerance", [Tolerance(absolute=0.02), Tolerance(cosine=0.9999), Tolerance(top_k=3)])
 def test_every_metric_guides_the_search(tolerance):
-    goal = Goal([{"t0": X}], Criteria(default=tolerance), threads=1)
+    goal = PrecisionGoal([{"t0": X}], Criteria(default=tolerance), threads=1)
     assert lower_precision(deep(cancelling=(7,)), PrecisionOptions(), goal)[1].promoted == ["up7", "down7"]
 
 

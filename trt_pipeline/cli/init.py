@@ -49,9 +49,9 @@ def init(
     from trt_pipeline.pipeline.rehearsal import rehearse
     from trt_pipeline.recipe.document import parse_document
     from trt_pipeline.recipe.model import Recipe
+    from trt_pipeline.signature.proposals import propose_frames
     from trt_pipeline.starter.plan import plan_recipe
-    from trt_pipeline.starter.state import known_samples
-    from trt_pipeline.starter.text import Source, recipe_text
+    from trt_pipeline.starter.text import NamedSource, recipe_text
     from trt_pipeline.storage import write_text
 
     kind, location = named_source(model)
@@ -76,11 +76,14 @@ def init(
         loaded = loaded or _export(kind, location, keys, Path(scratch, "bundle"))
         if options.samples.audio and not options.samples.sample_rate:
             stated["samples"] |= {
-                key: value for key, value in known_samples(loaded).items() if key not in stated["samples"]
+                key: value for key, value in propose_frames(loaded).items() if key not in stated["samples"]
             }
             options = stated_options()
         recipe.parent.mkdir(parents=True, exist_ok=True)  # the recipe's paths lead through it
-        backend, source = assumed_backend(options.build.backend), Source(kind, location, loaded.metadata, keys, why)
+        backend, source = (
+            assumed_backend(options.build.backend),
+            NamedSource(kind, location, loaded.metadata, keys, why),
+        )
         try:
             plan = plan_recipe(loaded, backend, options.samples, own_plugins=bool(options.build.plugins))
             signature = rehearse(parsed(recipe_text(plan, source, recipe, stated)))

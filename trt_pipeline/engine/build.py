@@ -13,7 +13,7 @@ from trt_pipeline import host
 from trt_pipeline.engine import kernels, targets
 from trt_pipeline.engine.options import BuildOptions
 from trt_pipeline.engine.parsed import ObservedShapes, require_same_reading
-from trt_pipeline.engine.transcript import OnProgress, Transcript, run_worker
+from trt_pipeline.engine.transcript import BuildTranscript, OnProgress, run_worker
 from trt_pipeline.errors import HostError, InputError, PipelineError
 from trt_pipeline.outputs import record_written, require_replaceable
 from trt_pipeline.records.engine import Backend, EngineRecord, Kernel, PluginLibrary, Work
@@ -135,13 +135,13 @@ def build_test_engine(backend: Backend, options: BuildOptions) -> EngineRecord:
         return build_engine(graph, graph.parent, backend, [{"x": ShapeRange(min=(4,), opt=(4,), max=(4,))}], options)
 
 
-def _kernels(transcript: Transcript) -> list[Kernel]:
+def _kernels(transcript: BuildTranscript) -> list[Kernel]:
     inspector = transcript.ending["inspector"]
     return kernels.kernels_from_inspector(inspector) if inspector else kernels.kernels_from_log(transcript.messages)
 
 
 def _work(
-    profiles: Sequence[Profile], counts: Sequence[Transcript], *, separate_build: bool
+    profiles: Sequence[Profile], counts: Sequence[BuildTranscript], *, separate_build: bool
 ) -> tuple[list[Work], list[str]]:
     """The profiles that were counted, and why the others were not."""
     work, notes = [], []
@@ -155,7 +155,7 @@ def _work(
     return work, notes
 
 
-def _needs_standard_plugins(transcript: Transcript) -> bool:
+def _needs_standard_plugins(transcript: BuildTranscript) -> bool:
     """Any plugin layer that none of the bundle's libraries made. In doubt it does, which costs only a `dlopen`."""
     built = transcript.ending
     return any(transcript.operators.get(layer) not in built["own_plugins"] for layer in built["plugin_layers"])

@@ -26,7 +26,7 @@ class BuildFailed(InputError):
 
 
 @dataclass
-class Transcript:
+class BuildTranscript:
     """All that the child said."""
 
     messages: list[str] = field(default_factory=list)
@@ -39,12 +39,12 @@ class Transcript:
     #: Its answer, or what it counted.
     ending: dict[str, Any] = field(default_factory=dict)
     #: What it said after the plan was built, while it counted each profile's kernels.
-    counts: list[Transcript] = field(default_factory=list)
+    counts: list[BuildTranscript] = field(default_factory=list)
 
 
-def run_worker(request: dict[str, Any], scratch: Path, log: Path, on_progress: OnProgress | None) -> Transcript:
+def run_worker(request: dict[str, Any], scratch: Path, log: Path, on_progress: OnProgress | None) -> BuildTranscript:
     """Returns once a plan is built."""
-    transcript = Transcript()
+    transcript = BuildTranscript()
     with log.open("w", encoding="utf-8") as log_file:
         ended = run_program(
             Path(worker.__file__),
@@ -59,7 +59,7 @@ def run_worker(request: dict[str, Any], scratch: Path, log: Path, on_progress: O
     return transcript
 
 
-def _follow(line: str, transcript: Transcript, on_progress: OnProgress | None) -> str:
+def _follow(line: str, transcript: BuildTranscript, on_progress: OnProgress | None) -> str:
     """Take note of one line, and return what belongs in the log."""
     stray, mark, payload = line.partition(worker.MARK)
     event: dict[str, Any]
@@ -68,7 +68,7 @@ def _follow(line: str, transcript: Transcript, on_progress: OnProgress | None) -
     except json.JSONDecodeError:  # cut short by a crash
         event, stray = {"event": "stray"}, line
     if event["event"] == "counting":
-        transcript.counts.append(Transcript())
+        transcript.counts.append(BuildTranscript())
     transcript = transcript.counts[-1] if transcript.counts else transcript
     if stray.strip():
         transcript.stray.append(stray.strip())
@@ -92,7 +92,7 @@ def _follow(line: str, transcript: Transcript, on_progress: OnProgress | None) -
     return stray
 
 
-def _failure(transcript: Transcript, ended: Exit) -> HostError | InputError:
+def _failure(transcript: BuildTranscript, ended: Exit) -> HostError | InputError:
     cause = " ".join([error[:600] for error in transcript.errors if "cudaError 35" not in error][:1])
     if missing := targets.missing_types(transcript.errors):
         return InputError(

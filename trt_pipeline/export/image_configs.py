@@ -87,7 +87,8 @@ def _mean_and_std(kind: str, settings: Mapping[str, Any]) -> tuple[Array, Array]
     normalises = settings.get("do_normalize", True) and kind not in ("mobilevit", "glpn", "swin2sr")
     offset, divisor = (mean, std) if normalises else (np.zeros(()), np.ones(()))
     if kind == "efficientnet":
-        offset = offset + bool(settings.get("rescale_offset") and settings.get("do_rescale", True))
+        if settings.get("rescale_offset") and settings.get("do_rescale", True):
+            offset = offset + 1
         divisor = divisor * std if settings["include_top"] else divisor
     return offset, divisor
 

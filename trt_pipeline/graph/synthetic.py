@@ -3,14 +3,30 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from trt_pipeline.graph.inference import forget_shapes
 from trt_pipeline.graph.lookups import indexed_rows
 from trt_pipeline.graph.model import Model
 from trt_pipeline.shapes import Array, Shape
+
+#: Sizes for the dynamic axes after the batch. Two unlike pairs show a stride that depends on the size.
+TRIAL_SIZES = ((128, 256), (384, 128))
+
+
+def at_trial_size(model: Model, sizes: Sequence[int] = TRIAL_SIZES[0], batch: int = 2) -> Model:
+    """A copy whose inputs have no dynamic axes."""
+    fixed = model.copy()
+    forget_shapes(fixed)
+    for tensor in fixed.graph.inputs:
+        tensor.shape = [
+            size if isinstance(size, int) else sizes[axis % 2] if axis else batch
+            for axis, size in enumerate(tensor.shape or ())
+        ]
+    return fixed
 
 
 def synthetic_feeds(model: Model, shapes: Mapping[str, Shape], seed: int = 0) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from trt_pipeline.child import run_program
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobExit:
     """How a job's process ended. A bundle whose stage failed is still a bundle."""
 
     status: Literal["bundle", "error", "timeout", "not_run"]
@@ -30,7 +30,7 @@ def run_child(
     log: Path,
     timeout: float,
     **options: object,
-) -> Outcome:
+) -> JobExit:
     """Call the pipeline's `command` with these arguments and `options`, appending what it prints to `log`."""
     log.parent.mkdir(parents=True, exist_ok=True)
     started = time.monotonic()
@@ -42,8 +42,8 @@ def run_child(
         request = {"command": command, **arguments}
         ended = run_program("trt_pipeline.nightly.worker", request, Path(scratch), log_file.write, timeout=timeout)
     if ended.status is None:
-        return Outcome("timeout", None, f"it was stopped after its timeout of {timeout:g} s.", timeout)
+        return JobExit("timeout", None, f"it was stopped after its timeout of {timeout:g} s.", timeout)
     seconds, result = time.monotonic() - started, ended.result or {"error": ended.explain("its process")}
     if "error" in result:
-        return Outcome("error", None, result["error"], seconds)
-    return Outcome("bundle", Path(result["bundle"]), "", seconds)
+        return JobExit("error", None, result["error"], seconds)
+    return JobExit("bundle", Path(result["bundle"]), "", seconds)

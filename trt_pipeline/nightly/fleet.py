@@ -23,8 +23,8 @@ from trt_pipeline.bundle.reader import Bundle, open_bundle
 from trt_pipeline.child import GRACE_SECONDS
 from trt_pipeline.errors import HostError, InputError
 from trt_pipeline.nightly.baselines import copy_files
-from trt_pipeline.nightly.child import Outcome, run_child
-from trt_pipeline.nightly.layout import Layout
+from trt_pipeline.nightly.child import JobExit, run_child
+from trt_pipeline.nightly.layout import SuitePaths
 from trt_pipeline.nightly.local import Outcomes
 from trt_pipeline.nightly.suite_file import Suite, SuiteJob
 from trt_pipeline.recipe.load import load_recipe
@@ -47,7 +47,7 @@ class _Task:
     last_progress: float = field(default_factory=time.monotonic)
 
 
-def run_on_fleet(suite: Suite, jobs: Sequence[SuiteJob], layout: Layout, address: str) -> Outcomes:
+def run_on_fleet(suite: Suite, jobs: Sequence[SuiteJob], layout: SuitePaths, address: str) -> Outcomes:
     if suite.until not in (None, STAGES[-1]):
         raise InputError(f'a cluster runs every stage, and the suite says "until: {suite.until}". Drop that or --ray.')
     groups: dict[tuple[str, str], list[SuiteJob]] = {}
@@ -89,7 +89,7 @@ def _connected(address: str) -> Iterator[Any]:
         ray.shutdown()
 
 
-def _dispatch(ray: Any, group: list[SuiteJob], folder: Path, layout: Layout, running: dict[Any, _Task]) -> Outcomes:
+def _dispatch(ray: Any, group: list[SuiteJob], folder: Path, layout: SuitePaths, running: dict[Any, _Task]) -> Outcomes:
     """Run the CPU stages of jobs that differ only in their GPU type, and start the rest of each."""
     first = group[0]
     outcome = run_child("run", first.recipe, folder, first.overrides, layout.log(first), first.timeout, until="check")
@@ -106,7 +106,7 @@ def _dispatch(ray: Any, group: list[SuiteJob], folder: Path, layout: Layout, run
         build = load_recipe(first.recipe, first.overrides).build
         plugins = {library.name: library.read_bytes() for library in build.plugins}
     except (InputError, OSError) as error:
-        yield from ((job, Outcome("error", reason=str(error), seconds=outcome.seconds)) for job in group)
+        yield from ((job, JobExit("error", reason=str(error), seconds=outcome.seconds)) for job in group)
         return
     files = ray.put({name: checked.file(name).read_bytes() for name in own_files(checked.path)})
     for job in group:
@@ -116,10 +116,10 @@ def _dispatch(ray: Any, group: list[SuiteJob], folder: Path, layout: Layout, run
         running[reference] = _Task(job, checked, outcome.seconds)
 
 
-def _on_node(files: Files, plugins: Files, backend: str, timeout: float, version: str) -> tuple[Outcome, Files, bytes]:
+def _on_node(files: Files, plugins: Files, backend: str, timeout: float, version: str) -> tuple[JobExit, Files, bytes]:
     """Returns how it went, the bundle's new files, and the log."""
     if version != __version__:
-        return Outcome("error", reason=f"the node has trt-pipeline {__version__}, and the driver {version}."), {}, b""
+        return JobExit("error", reason=f"the node has trt-pipeline {__version__}, and the driver {version}."), {}, b""
     with tempfile.TemporaryDirectory(prefix="trt-pipeline-") as name:
         source, libraries, log = Path(name, "checked"), Path(name, "plugins"), Path(name, "log")
         _unpack(files, source)
@@ -132,7 +132,7 @@ def _on_node(files: Files, plugins: Files, backend: str, timeout: float, version
         return outcome, {path: data for path, data in built.items() if data != files.get(path)}, log.read_bytes()
 
 
-def _collect(ray: Any, running: dict[Any, _Task], layout: Layout, node_timeout: float, patience: float) -> Outcomes:
+def _collect(ray: Any, running: dict[Any, _Task], layout: SuitePaths, node_timeout: float, patience: float) -> Outcomes:
     if not running:
         return
     finished, _ = ray.wait(list(running), num_returns=len(running), timeout=patience)
@@ -153,10 +153,10 @@ def _collect(ray: Any, running: dict[Any, _Task], layout: Layout, node_timeout: 
             reason = (
                 f"the cluster had no {gpu} node for {node_timeout:g} s (its GPU types: {', '.join(types) or 'none'})."
             )
-            outcome = Outcome("error", reason=f"{reason} Add one, or raise node_timeout.")
+            outcome = JobExit("error", reason=f"{reason} Add one, or raise node_timeout.")
         elif now - task.last_progress > node_timeout + longest:
             reason = f"no {gpu} came free in {now - task.last_progress:.0f} s. See what else runs on the cluster."
-            outcome = Outcome("timeout", reason=reason)
+            outcome = JobExit("timeout", reason=reason)
         else:
             continue
         ray.cancel(reference, force=True)
@@ -164,11 +164,11 @@ def _collect(ray: Any, running: dict[Any, _Task], layout: Layout, node_timeout: 
         yield task.job, replace(outcome, seconds=task.cpu_seconds)
 
 
-def _receive(ray: Any, reference: Any, task: _Task, layout: Layout) -> Outcome:
+def _receive(ray: Any, reference: Any, task: _Task, layout: SuitePaths) -> JobExit:
     try:
-        answer: tuple[Outcome, Files, bytes] = ray.get(reference)
+        answer: tuple[JobExit, Files, bytes] = ray.get(reference)
     except ray.exceptions.RayError as error:
-        return Outcome("error", reason=f"Ray could not run it: {error}", seconds=task.cpu_seconds)
+        return JobExit("error", reason=f"Ray could not run it: {error}", seconds=task.cpu_seconds)
     outcome, files, log = answer
     with layout.log(task.job).open("ab") as file:
         file.write(log)

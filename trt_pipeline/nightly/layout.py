@@ -9,7 +9,7 @@ from trt_pipeline.nightly.suite_file import SuiteJob
 
 
 @dataclass(frozen=True)
-class Layout:
+class SuitePaths:
     output: Path
     baselines: Path
     history: Path

@@ -6,20 +6,20 @@ import re
 from collections.abc import Generator, Sequence
 
 from trt_pipeline import host
-from trt_pipeline.nightly.child import Outcome, run_child
-from trt_pipeline.nightly.layout import Layout
+from trt_pipeline.nightly.child import JobExit, run_child
+from trt_pipeline.nightly.layout import SuitePaths
 from trt_pipeline.nightly.suite_file import Suite, SuiteJob
 
 #: Jobs as they end.
-Outcomes = Generator[tuple[SuiteJob, Outcome], None, None]
+Outcomes = Generator[tuple[SuiteJob, JobExit], None, None]
 
 
-def run_here(suite: Suite, jobs: Sequence[SuiteJob], layout: Layout) -> Outcomes:
+def run_here(suite: Suite, jobs: Sequence[SuiteJob], layout: SuitePaths) -> Outcomes:
     gpu = host.find_gpu()
     options = {"until": suite.until, "require_gpu": suite.require_gpu}
     for job in jobs:
         if job.gpu and gpu and not is_of_type(gpu.name, job.gpu):
-            yield job, Outcome("not_run", reason=f"it is for {job.gpu}, and this host has {gpu.name}.")
+            yield job, JobExit("not_run", reason=f"it is for {job.gpu}, and this host has {gpu.name}.")
         else:
             output, log = layout.bundle(job), layout.log(job)
             yield job, run_child("run", job.recipe, output, job.overrides, log, job.timeout, **options)

@@ -15,13 +15,13 @@ from pydantic import ValidationError
 from trt_pipeline.bundle.reader import open_bundle
 from trt_pipeline.errors import InputError
 from trt_pipeline.nightly.differences import flatten
-from trt_pipeline.nightly.layout import Layout
+from trt_pipeline.nightly.layout import SuitePaths
 from trt_pipeline.nightly.results import JobResult, SuiteResult
 from trt_pipeline.recipe.load import load_recipe
 from trt_pipeline.version import __version__
 
 
-def read_state(layout: Layout) -> SuiteResult | None:
+def read_state(layout: SuitePaths) -> SuiteResult | None:
     try:
         return SuiteResult.model_validate_json(layout.state.read_bytes())
     except FileNotFoundError:
@@ -32,7 +32,7 @@ def read_state(layout: Layout) -> SuiteResult | None:
         ) from error
 
 
-def still_stands(result: JobResult, current: str | None, layout: Layout) -> bool:
+def still_stands(result: JobResult, current: str | None, layout: SuitePaths) -> bool:
     """Only a verdict does. An error or a timeout may have been the host's fault, so it is tried again."""
     if result.bundle is None or result.status == "error" or result.fingerprint != current:
         return False

@@ -16,10 +16,10 @@ from trt_pipeline.bundle.reader import MANIFEST, Bundle, open_bundle
 from trt_pipeline.errors import InputError, suggest
 from trt_pipeline.nightly import history, ranking
 from trt_pipeline.nightly.baselines import is_named, is_promotable, promote_bundle
-from trt_pipeline.nightly.child import Outcome
+from trt_pipeline.nightly.child import JobExit
 from trt_pipeline.nightly.fleet import run_on_fleet
 from trt_pipeline.nightly.gates import compare
-from trt_pipeline.nightly.layout import Layout
+from trt_pipeline.nightly.layout import SuitePaths
 from trt_pipeline.nightly.local import run_here
 from trt_pipeline.nightly.results import JobResult, Ranking, SuiteResult
 from trt_pipeline.nightly.resume import fingerprint, read_state, still_stands
@@ -49,7 +49,9 @@ def run_suite(
     settings, jobs = load_suite(path)
     name = settings.name or path.stem
     folder = (Path(output).expanduser() if output else Path("out", file_name(name))).absolute()
-    layout = Layout(folder, settings.baselines or folder / "baselines", settings.history or folder / "history.jsonl")
+    layout = SuitePaths(
+        folder, settings.baselines or folder / "baselines", settings.history or folder / "history.jsonl"
+    )
     _require_known(patterns, jobs)
     with _claimed(layout, jobs):
         earlier = read_state(layout) if resume else None
@@ -107,7 +109,7 @@ def _require_known(patterns: Sequence[str], jobs: Sequence[SuiteJob]) -> None:
 
 
 @contextmanager
-def _claimed(layout: Layout, jobs: Sequence[SuiteJob]) -> Iterator[None]:
+def _claimed(layout: SuitePaths, jobs: Sequence[SuiteJob]) -> Iterator[None]:
     """One run at a time may use a folder, and it must not be one where a run would overwrite other things."""
     folder = layout.output
     if not _starts_as_ours(layout.state):
@@ -138,7 +140,7 @@ def _starts_as_ours(path: Path) -> bool:
         return bool(re.match(rb'\{\s*"format_version":', file.read(64)))
 
 
-def _judge(job: SuiteJob, outcome: Outcome, layout: Layout) -> JobResult:
+def _judge(job: SuiteJob, outcome: JobExit, layout: SuitePaths) -> JobResult:
     log = layout.log(job)
     fields: dict[str, object] = {
         "name": job.name,
@@ -178,7 +180,7 @@ def _gate(bundle: Bundle, baseline: Path, job: SuiteJob) -> dict[str, object]:
     return {"status": status, "reason": reasons[0] + more if reasons else "", "gates": report}
 
 
-def _fastest(results: Sequence[JobResult], layout: Layout) -> list[Ranking]:
+def _fastest(results: Sequence[JobResult], layout: SuitePaths) -> list[Ranking]:
     """Among variants that were verified, and did not regress unless that was accepted."""
     rankings = []
     for model in dict.fromkeys(result.model for result in results):

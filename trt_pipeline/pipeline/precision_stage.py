@@ -18,7 +18,7 @@ from trt_pipeline.inputs.source import spread
 from trt_pipeline.ops import with_tensorrt_hints
 from trt_pipeline.pipeline.graph_stages import Edited
 from trt_pipeline.pipeline.job import Done, Graph, Job, graph_path, passed
-from trt_pipeline.precision.judge import Goal
+from trt_pipeline.precision.judge import PrecisionGoal
 from trt_pipeline.precision.options import QUANTISING_KEYS
 from trt_pipeline.precision.screening import Screening
 from trt_pipeline.records.precision import TIMING_ONLY, PrecisionRecord
@@ -113,7 +113,7 @@ def _as_quantised(record: PrecisionRecord, model: Model, reference: Reference) -
 
 
 def _quantise(job: Job, edited: Edited, inputs: Mapping[str, str], every_case: bool) -> tuple[Model, PrecisionRecord]:
-    from trt_pipeline.quantize.lower import Request, quantise
+    from trt_pipeline.quantize.lower import QuantiseRequest, quantise
 
     reference, samples = edited.reference, edited.reference.samples
     held_out = frozenset[int]() if every_case else split(reference).held_out
@@ -128,7 +128,7 @@ def _quantise(job: Job, edited: Edited, inputs: Mapping[str, str], every_case: b
     # The layers' errors are stored too, and those are against the reference.
     key = {name: value for name, value in edited.key.items() if name != "settings"}
     key |= {"samples": job.recipe.samples, "inputs": inputs, "cases": calibration, "held_out": sorted(held_out)}
-    request = Request(
+    request = QuantiseRequest(
         batches=Batches(calibration, seen),
         trials=trials,
         held_out=len(held_out),
@@ -150,9 +150,11 @@ def _some(cases: Sequence[Case], samples: int) -> list[Case]:
     return [cases[index] for index in spread(len(cases), -(-samples // cases[0].slots))]
 
 
-def _float_goal(reference: Reference, cases: Sequence[Case], covered: Sequence[Case], every_case: bool) -> Goal:
+def _float_goal(
+    reference: Reference, cases: Sequence[Case], covered: Sequence[Case], every_case: bool
+) -> PrecisionGoal:
     samples, is_noise = reference.samples, reference.recipe.samples.noise
-    return Goal(
+    return PrecisionGoal(
         batches=Batches(cases, samples),
         criteria=reference.criteria,
         exact_outputs=reference.edits.signature.exact_outputs,

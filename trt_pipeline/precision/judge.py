@@ -28,7 +28,7 @@ _RUINED = 1e6
 
 
 @dataclass(frozen=True)
-class Goal:
+class PrecisionGoal:
     """What the result must reproduce, and how closely."""
 
     #: The samples, in the FP32 graph's input types. They are indexed one at a time and never all kept.
@@ -62,7 +62,7 @@ class _Example:
 
 
 class Judge:
-    def __init__(self, model: Model, goal: Goal) -> None:
+    def __init__(self, model: Model, goal: PrecisionGoal) -> None:
         self._model, self._goal = model, goal
         self._cache: dict[int, Tensors] = {}
         self._room = _CACHE_BYTES

@@ -16,7 +16,7 @@ from trt_pipeline.oracle.divergence import compare_graphs, find_origin
 from trt_pipeline.oracle.rounding import NARROW_TYPES, is_narrow
 from trt_pipeline.precision.coverage import measure_coverage, narrow_share
 from trt_pipeline.precision.formats import Format
-from trt_pipeline.precision.judge import Goal, Judge, Miss
+from trt_pipeline.precision.judge import Judge, Miss, PrecisionGoal
 from trt_pipeline.precision.operators import LAYER_OPS, obstacle, operands
 from trt_pipeline.precision.options import NARROWING_KEYS, PrecisionOptions
 from trt_pipeline.precision.plan import PrecisionPlan, make_plan
@@ -24,7 +24,7 @@ from trt_pipeline.precision.search import find_promotions
 from trt_pipeline.records.comparison import NEAR_TIE_AGREEMENT
 from trt_pipeline.records.precision import KeptNode, PrecisionRecord
 
-__all__ = ["Goal", "describe_precision", "lower_precision"]
+__all__ = ["PrecisionGoal", "describe_precision", "lower_precision"]
 
 #: Most operators gained BF16 in the first of these opsets, and convolution and pooling in the last.
 _BF16_OPSETS = (13, 14, 15, 16, 22)
@@ -35,7 +35,7 @@ def describe_precision(model: Model, type_name: str) -> PrecisionRecord:
     return measure_coverage(_typed_copy(model), type_name)
 
 
-def lower_precision(model: Model, options: PrecisionOptions, goal: Goal) -> tuple[Model, PrecisionRecord]:
+def lower_precision(model: Model, options: PrecisionOptions, goal: PrecisionGoal) -> tuple[Model, PrecisionRecord]:
     """A mixed-precision copy of `model` that meets `goal`, and what was done. Tensors keep their names."""
     work = _typed_copy(model)
     if options.type == "fp32":
@@ -68,7 +68,9 @@ def lower_precision(model: Model, options: PrecisionOptions, goal: Goal) -> tupl
     return result, measure_coverage(result, narrow.name).model_copy(update=details)
 
 
-def _judge_fairly(judge: Judge, model: Model, result: Model, goal: Goal) -> tuple[Judge, Miss | None, list[str]]:
+def _judge_fairly(
+    judge: Judge, model: Model, result: Model, goal: PrecisionGoal
+) -> tuple[Judge, Miss | None, list[str]]:
     """Rounding is not to blame for what the FP32 graph gets wrong too, and no promotion could fix that."""
     if not (miss := judge.first_miss(result)) or not (own := judge.first_miss(model)):
         return judge, miss, []
@@ -150,7 +152,7 @@ def _kept(plan: PrecisionPlan, chosen: set[str], promoted: list[str]) -> list[Ke
     ]
 
 
-def _explain(model: Model, result: Model, miss: Miss, goal: Goal, options: PrecisionOptions) -> str:
+def _explain(model: Model, result: Model, miss: Miss, goal: PrecisionGoal, options: PrecisionOptions) -> str:
     comparison = miss.comparison
     problem = f'{options.type.upper()} misses the tolerance in "{comparison.output}": {comparison.problem}. '
     if set(comparison.metrics) == {"agreement"} and comparison.metrics["agreement"] >= NEAR_TIE_AGREEMENT:

@@ -136,7 +136,9 @@ class Magnitudes:
         """A learned shift may be tiny by chance. It is added to values of both signs, and guards no division."""
         flow, others = self.roles.flow, [self.range(other) for other in node.inputs if other is not constant]
         reached = flow.downstream(node.outputs, lambda n: n.op in MOVING_OPS | {"Abs", "Cast"})
-        guarded = [n.inputs[n.op == "Div"].name for n in flow.find("Div", "Log", "Pow", "Reciprocal", "Sqrt")]
+        guarded = [
+            n.inputs[1 if n.op == "Div" else 0].name for n in flow.find("Div", "Log", "Pow", "Reciprocal", "Sqrt")
+        ]
         return node.op == "Add" and all(one.low < 0 < one.high for one in others) and reached.isdisjoint(guarded)
 
     def _follow_exponentials(self) -> None:

@@ -17,7 +17,7 @@ from trt_pipeline.precision.convert import Converter
 from trt_pipeline.precision.floors import floor_pins
 from trt_pipeline.precision.formats import Format
 from trt_pipeline.precision.islands import choose_narrow
-from trt_pipeline.precision.judge import Goal, Judge
+from trt_pipeline.precision.judge import Judge, PrecisionGoal
 from trt_pipeline.precision.magnitudes import Magnitudes
 from trt_pipeline.precision.masks import find_masks
 from trt_pipeline.precision.operators import LAYER_OPS, obstacle, operands, unpacks_weights
@@ -59,7 +59,7 @@ class PrecisionPlan:
         return choose_narrow(self.model, wide, {*self.anchors, *self.followers}, self.narrow_ends)
 
 
-def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge) -> PrecisionPlan:
+def make_plan(model: Model, options: PrecisionOptions, goal: PrecisionGoal, judge: Judge) -> PrecisionPlan:
     """`model` must have its types inferred, and is edited."""
     narrow = Format(options.type, options.headroom)
     roles = Roles(Flow(model))
@@ -114,7 +114,7 @@ def make_plan(model: Model, options: PrecisionOptions, goal: Goal, judge: Judge)
 
 
 def _before_measuring(
-    roles: Roles, options: PrecisionOptions, narrow: Format, goal: Goal
+    roles: Roles, options: PrecisionOptions, narrow: Format, goal: PrecisionGoal
 ) -> tuple[dict[str, str], set[str], set[str]]:
     """The pins that need no samples, those of them that are inevitable, and the forced nodes."""
     nodes, opset = roles.flow.nodes, roles.flow.model.opset
@@ -142,7 +142,7 @@ def _before_measuring(
     return pins, inevitable | {node.name for node, _ in (*structural, *floored)}, forced - pins.keys()
 
 
-def _measure(roles: Roles, narrow: Format, goal: Goal, judge: Judge) -> Ranges:
+def _measure(roles: Roles, narrow: Format, goal: PrecisionGoal, judge: Judge) -> Ranges:
     meter = RangeMeter(roles.flow.model, goal.threads)
     for batch, feeds in enumerate(track(goal.batches, "measuring ranges")):
         judge.offer(batch, meter.add(feeds))

@@ -10,7 +10,7 @@ import numpy as np
 
 from trt_pipeline.cache import cached_stage
 from trt_pipeline.graph.model import Model
-from trt_pipeline.precision.judge import Goal
+from trt_pipeline.precision.judge import PrecisionGoal
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.progress import track
 from trt_pipeline.quantize.activations import Activation, fit_activation, fit_scale
@@ -54,7 +54,7 @@ def fit_sites_once(
     model: Model,
     sites: Sequence[QdqSite],
     options: PrecisionOptions,
-    goal: Goal,
+    goal: PrecisionGoal,
     key: Mapping[str, object],
     *,
     force: bool = False,

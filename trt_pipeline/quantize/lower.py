@@ -16,7 +16,7 @@ from trt_pipeline.graph.opset import raise_opset
 from trt_pipeline.inputs.cases import Batches
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.precision.coverage import measure_coverage
-from trt_pipeline.precision.judge import Goal
+from trt_pipeline.precision.judge import PrecisionGoal
 from trt_pipeline.precision.lower import lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.precision.verdicts import Verdict, judge_together
@@ -25,9 +25,9 @@ from trt_pipeline.quantize.channel_scales import move_channel_scales
 from trt_pipeline.quantize.fit import fit_sites_once
 from trt_pipeline.quantize.fusion import quantised_layers
 from trt_pipeline.quantize.search import ScoredChoice, Search
-from trt_pipeline.quantize.selection import Candidates, find_candidates
+from trt_pipeline.quantize.selection import QuantisableLayers, find_candidates
 from trt_pipeline.quantize.sensitivity import measure_blame, measure_sensitivity
-from trt_pipeline.quantize.work import Work, measure_work, share_by_type
+from trt_pipeline.quantize.work import LayerWork, measure_work, share_by_type
 from trt_pipeline.quantize.write import OPSET, Calibration, write_sites
 from trt_pipeline.records.comparison import Criteria
 from trt_pipeline.records.precision import FloatLayer, PrecisionRecord, QuantizationRecord
@@ -40,7 +40,7 @@ _TELLING_BATCHES = 8
 
 
 @dataclass(frozen=True)
-class Request:
+class QuantiseRequest:
     """What the quantised graph must reproduce."""
 
     #: The calibration samples, at the optimal size first and then at the other corners'.
@@ -60,7 +60,9 @@ class Request:
     force: bool = False
 
 
-def quantise(model: Model, options: PrecisionOptions, goal: Goal, request: Request) -> tuple[Model, PrecisionRecord]:
+def quantise(
+    model: Model, options: PrecisionOptions, goal: PrecisionGoal, request: QuantiseRequest
+) -> tuple[Model, PrecisionRecord]:
     """`goal` is for the FP16 graph into which the Q/DQ nodes are written, and must have `expected`."""
     source = _prepared(model)
     half, record = lower_precision(source, options.model_copy(update={"type": "fp16"}), goal)
@@ -101,10 +103,10 @@ class _Quantiser:
     source: Model
     #: The same graph in FP16.
     half: Model
-    candidates: Candidates
+    candidates: QuantisableLayers
     options: PrecisionOptions
-    goal: Goal
-    request: Request
+    goal: PrecisionGoal
+    request: QuantiseRequest
 
     def choose(self) -> _Choice:
         """The first way to quantise that meets the limits: the recipe's, and then plainer ones.
@@ -178,7 +180,9 @@ def _prepared(model: Model) -> Model:
     return source
 
 
-def _require_enough_layers(candidates: Candidates, work: Mapping[str, Work], options: PrecisionOptions) -> None:
+def _require_enough_layers(
+    candidates: QuantisableLayers, work: Mapping[str, LayerWork], options: PrecisionOptions
+) -> None:
     share = round(sum(candidates.shares.values()), 12)
     if share and share >= options.min_share:
         return
@@ -201,7 +205,9 @@ def _explain(missed: ScoredChoice, attainable: ScoredChoice, options: PrecisionO
     return text + "Loosen the limit with precision.limit or under check, or use fp16."
 
 
-def _float_layers(model: Model, candidates: Candidates, choice: _Choice, work: Mapping[str, Work]) -> list[FloatLayer]:
+def _float_layers(
+    model: Model, candidates: QuantisableLayers, choice: _Choice, work: Mapping[str, LayerWork]
+) -> list[FloatLayer]:
     reasons, errors = dict(candidates.reasons), {}
     for site in candidates.sites:
         if site.name in choice.trial.chosen:

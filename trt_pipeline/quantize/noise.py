@@ -80,4 +80,4 @@ class Tails:
         lower, upper = (
             squares - 2 * end * sums + end**2 * share for end, (share, sums, squares) in ((low, under), (high, over))
         )
-        return np.asarray(lower * (self._low < low) + upper * (self._high > high))
+        return np.where(self._low < low, lower, 0) + np.where(self._high > high, upper, 0)

@@ -39,7 +39,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Placement:
+class QdqPlacement:
     links: Sequence[Link]
     #: The tensors that hold the same values, rearranged or picked, and so should have one scale.
     groups: Sequence[set[str]]
@@ -59,7 +59,7 @@ class Placement:
         return scales
 
 
-def place(model: Model, sites: Sequence[QdqSite]) -> Placement:
+def place(model: Model, sites: Sequence[QdqSite]) -> QdqPlacement:
     return _Placer(model, sites).run()
 
 
@@ -84,14 +84,14 @@ class _Placer:
         self._links: list[Link] = []
         self._groups, self._carried = DisjointSet(), dict[str, None]()
 
-    def run(self) -> Placement:
+    def run(self) -> QdqPlacement:
         tensors = [tensor for node in self._nodes for tensor in (*node.inputs, *node.outputs) if is_fp32(tensor)]
         ordered = {tensor.name: tensor for tensor in tensors if constant_value(tensor) is None}
         for tensor in reversed(ordered.values()):
             needs = [self._offer(tensor, node) for node in readers(tensor)]
             if None not in needs and not self._epilogues.is_output(tensor):
                 self._taken[tensor.name] = frozenset().union(*filter(None, needs))
-        return Placement(self._links, self._groups.subsets(), list(self._carried))
+        return QdqPlacement(self._links, self._groups.subsets(), list(self._carried))
 
     def _offer(self, tensor: gs.Tensor, node: gs.Node) -> _Needs | None:
         """What it needs for `node` to take `tensor` in 8 bits, if it can."""

@@ -17,14 +17,14 @@ from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.precision.overrides import named_nodes, typed_nodes
 from trt_pipeline.precision.structure import Roles
 from trt_pipeline.quantize.layers import WEIGHTED_OPS, Layer, QdqSite, as_layer, group_by_source
-from trt_pipeline.quantize.work import Work, weighted_layers
+from trt_pipeline.quantize.work import LayerWork, weighted_layers
 
 #: Tensor cores multiply 16 channels at a time, and TensorRT has no FP8 convolution with more taps than this.
 _FEWEST_CHANNELS, _MOST_FP8_TAPS = 16, 32
 
 
 @dataclass(frozen=True)
-class Candidates:
+class QuantisableLayers:
     sites: list[QdqSite]
     #: The names of the sites that the recipe insists on.
     forced: set[str]
@@ -35,8 +35,8 @@ class Candidates:
 
 
 def find_candidates(
-    model: Model, options: PrecisionOptions, rescaled: Collection[str], work: Mapping[str, Work]
-) -> Candidates:
+    model: Model, options: PrecisionOptions, rescaled: Collection[str], work: Mapping[str, LayerWork]
+) -> QuantisableLayers:
     """`rescaled` names the layers whose operands had to be scaled into the range of FP16."""
     roles = Roles(Flow(model))
     nodes, outer = roles.flow.nodes, {node.name for node in model.graph.nodes}
@@ -76,7 +76,7 @@ def find_candidates(
         layers, reasons = large, reasons | small
     sites = group_by_source(model, layers)
     insisted = {site.name for site in sites if any(layer.name in forced for layer in site.layers)}
-    return Candidates(sites, insisted, reasons, {site.name: share(site.layers) for site in sites})
+    return QuantisableLayers(sites, insisted, reasons, {site.name: share(site.layers) for site in sites})
 
 
 def _without_fp8_kernel(layer: Layer) -> str | None:
@@ -87,7 +87,7 @@ def _without_fp8_kernel(layer: Layer) -> str | None:
     return None
 
 
-def _too_small(layer: Layer, work: Work, options: PrecisionOptions) -> str | None:
+def _too_small(layer: Layer, work: LayerWork, options: PrecisionOptions) -> str | None:
     """Why 8 bits would make the layer no faster. The exceptions for INT8 are those of NVIDIA's ModelOpt."""
     if not layer.is_convolution:
         return "a product with one row or one column is no faster in 8 bits" if work.narrowest == 1 else None

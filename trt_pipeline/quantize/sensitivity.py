@@ -10,7 +10,7 @@ import numpy as np
 from trt_pipeline.graph.flow import Flow, reads
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import Session
-from trt_pipeline.precision.judge import Goal
+from trt_pipeline.precision.judge import PrecisionGoal
 from trt_pipeline.precision.operators import is_fp32
 from trt_pipeline.progress import track
 from trt_pipeline.quantize.write import Calibration, links_of, write_sites
@@ -28,7 +28,9 @@ _RUINED = 1e3
 _MOST_GROUPS, _SPLITS = 64, 12
 
 
-def measure_sensitivity(model: Model, calibration: Calibration, goal: Goal, multiplications: int) -> dict[str, float]:
+def measure_sensitivity(
+    model: Model, calibration: Calibration, goal: PrecisionGoal, multiplications: int
+) -> dict[str, float]:
     """Each site's error, as a multiple of the goal's limits. `multiplications` is the model's count for one batch."""
     count = round(_MULTIPLICATIONS / (multiplications * min(len(calibration.fitted), _MOST_GROUPS) / 2))
 
@@ -39,7 +41,7 @@ def measure_sensitivity(model: Model, calibration: Calibration, goal: Goal, mult
     return _each_alone(model, calibration, goal, int(np.clip(count, _FEWEST_BATCHES, _MOST_BATCHES)), error)
 
 
-def measure_blame(model: Model, calibration: Calibration, goal: Goal) -> dict[str, float]:
+def measure_blame(model: Model, calibration: Calibration, goal: PrecisionGoal) -> dict[str, float]:
     """Likewise on a few batches that went wrong, where changed answers count too."""
 
     def error(batches: list[list[Comparison]]) -> float:
@@ -49,7 +51,11 @@ def measure_blame(model: Model, calibration: Calibration, goal: Goal) -> dict[st
 
 
 def _each_alone(
-    model: Model, calibration: Calibration, goal: Goal, count: int, error: Callable[[list[list[Comparison]]], float]
+    model: Model,
+    calibration: Calibration,
+    goal: PrecisionGoal,
+    count: int,
+    error: Callable[[list[list[Comparison]]], float],
 ) -> dict[str, float]:
     """Each site's `error` on up to `count` batches when it alone is quantised.
 
@@ -75,7 +81,7 @@ def _each_alone(
     return {name: found / math.sqrt(len(group)) for group, found in errors.items() for name in group}
 
 
-def _examples(run: Callable[[Tensors], Tensors], goal: Goal, count: int) -> list[tuple[Tensors, Tensors]]:
+def _examples(run: Callable[[Tensors], Tensors], goal: PrecisionGoal, count: int) -> list[tuple[Tensors, Tensors]]:
     """The inner tensors and the expected outputs of up to `count` batches, spread over all."""
     examples: list[tuple[Tensors, Tensors]] = []
     room, count = _BYTES, min(count, len(goal.batches))

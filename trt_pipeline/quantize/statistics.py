@@ -130,6 +130,7 @@ def _extent(window: Window, axis: int, size: int) -> tuple[int, int]:
     if window.auto_pad.startswith("SAME"):
         count = -(-size // stride)
         padding = max((count - 1) * stride + span - size, 0)
-        return -((padding + (window.auto_pad == "SAME_LOWER")) // 2), count
+        before = padding - padding // 2 if window.auto_pad == "SAME_LOWER" else padding // 2
+        return -before, count
     before, after = window.pads[axis], window.pads[axis + len(window.kernel)]
     return -before, (before + size + after - span) // stride + 1

@@ -23,7 +23,7 @@ from trt_pipeline.shapes import Shape, Tensors
 
 
 @dataclass(frozen=True)
-class Work:
+class LayerWork:
     multiplications: int
     #: The least of the numbers of rows and of columns, if the layer is a matrix product.
     narrowest: int | None = None
@@ -35,7 +35,7 @@ def weighted_layers(roles: Roles) -> list[gs.Node]:
     return [node for node in layers if {roles.is_weight(tensor) for tensor in node.inputs[:2]} == {False, True}]
 
 
-def measure_work(model: Model, feeds: Tensors, threads: int | None) -> dict[str, Work]:
+def measure_work(model: Model, feeds: Tensors, threads: int | None) -> dict[str, LayerWork]:
     """For one batch, by the name of the layer. Layers in the body of an If or a Loop are not counted."""
     probed = model.copy()
     roles, g = Roles(Flow(probed)), Builder(probed, "work")
@@ -54,7 +54,7 @@ def measure_work(model: Model, feeds: Tensors, threads: int | None) -> dict[str,
     }
 
 
-def share_by_type(model: Model, work: Mapping[str, Work]) -> dict[str, float]:
+def share_by_type(model: Model, work: Mapping[str, LayerWork]) -> dict[str, float]:
     """The share of the multiplications in each type, largest first. `model` must have its types inferred."""
     counts: Counter[str] = Counter()
     for node in model.graph.nodes:
@@ -88,11 +88,11 @@ def _operands(node: gs.Node, roles: Roles) -> list[gs.Tensor]:
     return [data, next(tensor for tensor in node.outputs if tensor.name), weights, *recurrent]
 
 
-def _work(node: gs.Node, data: Shape, result: Shape, *weights: Shape) -> Work:
+def _work(node: gs.Node, data: Shape, result: Shape, *weights: Shape) -> LayerWork:
     reads, writes, size = math.prod(data), math.prod(result), sum(map(math.prod, weights))
     if node.op in ("Conv", "ConvTranspose", "DeformConv"):
-        return Work((reads if node.op == "ConvTranspose" else writes) * math.prod(weights[0][1:]))
+        return LayerWork((reads if node.op == "ConvTranspose" else writes) * math.prod(weights[0][1:]))
     if len(weights) > 1:
-        return Work(math.prod(data[:-1]) * size)
+        return LayerWork(math.prod(data[:-1]) * size)
     count = math.isqrt(reads * writes * size)  # [m, k] by [k, n], however the axes lie
-    return Work(count, count // max(reads, size, 1))
+    return LayerWork(count, count // max(reads, size, 1))

@@ -15,7 +15,7 @@ from trt_pipeline.quantize.activations import Activation
 from trt_pipeline.quantize.folding import fold_equalisers
 from trt_pipeline.quantize.grid import Grid
 from trt_pipeline.quantize.layers import QdqSite
-from trt_pipeline.quantize.placement import Link, Placement
+from trt_pipeline.quantize.placement import Link, QdqPlacement
 from trt_pipeline.quantize.weights import Weights
 from trt_pipeline.shapes import Array
 
@@ -41,7 +41,7 @@ class Fitted:
 class Calibration:
     grid: Grid
     fitted: Sequence[Fitted]
-    placement: Placement
+    placement: QdqPlacement
     #: Of the tensors that a Q node reads as they are, by name.
     scales: Mapping[str, Array]
 

@@ -137,7 +137,10 @@ def _require_shallow(text: str, label: str) -> None:
     """PyYAML's composer recurses, so depth is measured on the event stream first."""
     depth = 0
     for event in yaml.parse(text, yaml.BaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if depth > MAX_DEPTH:
             line = event.start_mark.line + 1 if event.start_mark else 1
             raise InputError(f"{label}:{line}: values are nested more than {MAX_DEPTH} deep.")

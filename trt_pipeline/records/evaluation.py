@@ -62,7 +62,8 @@ class Evaluation(Record):
 
     @property
     def limit(self) -> str:
-        return f"A drop of more than {self._allowed:g} fails{' if its interval is above 0' * (self.max_drop is None)}."
+        condition = " if its interval is above 0" if self.max_drop is None else ""
+        return f"A drop of more than {self._allowed:g} fails{condition}."
 
     @property
     def _allowed(self) -> float:
@@ -76,7 +77,9 @@ class Evaluation(Record):
         may_be_noise = interval is not None and interval[0] <= 0
         if not self.exceeds_limit(metrics) or (self.max_drop is None and may_be_noise):
             return ""
-        limit = f"{self._allowed:g}{' dB' * (self.metric == 'psnr')}{' by default' * (self.max_drop is None)}"
+        limit = f"{self._allowed:g} dB" if self.metric == "psnr" else f"{self._allowed:g}"
+        if self.max_drop is None:
+            limit += " by default"
         sentences = [
             f"{what} has {metric_label(self.metric)} {metrics[self.metric]:.4f} against "
             f"{self.reference[self.metric]:.4f} in FP32, a drop of more than evaluate.max_drop, which is {limit}."

@@ -9,6 +9,8 @@ from trt_pipeline.shapes import Tensors
 
 #: `corner_size` is the top left corner, then width and height.
 BoxFormat = Literal["corners", "centre", "corner_size"]
+#: What may come with each box.
+Extra = Literal["masks", "keypoints", "angles"]
 
 
 class Part(Record):
@@ -83,7 +85,8 @@ class Head(Record):
         channels = self.score_channels
         if self.labelled or not (self.classes or self.width):
             return None
-        return int(channels.stop - channels.start) - (self.activation == "softmax")
+        count = int(channels.stop - channels.start)
+        return count - 1 if self.activation == "softmax" else count
 
     @property
     def extra_shape(self) -> tuple[int, ...]:

@@ -26,7 +26,7 @@ from trt_pipeline.text import format_bytes, format_number
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Banner:
     tone: Literal["passed", "failed", "partial"]
     headline: str
     detail: str
@@ -57,24 +57,24 @@ def render_report(bundle: Bundle) -> str:
     )
 
 
-def verdict(manifest: Manifest) -> Verdict:
+def verdict(manifest: Manifest) -> Banner:
     """Green only for an engine that was executed and agreed with the oracle, with nothing to qualify that."""
     if stage := manifest.failed_stage:
-        return Verdict("failed", f"Failed at {stage}", manifest.stages[stage].reason or "")
+        return Banner("failed", f"Failed at {stage}", manifest.stages[stage].reason or "")
     passed = {stage for stage, record in manifest.stages.items() if record.status == "passed"}
     if manifest.timing_only:
-        return Verdict("partial", "For timing only", "No real sample was tried, so this engine must not be served.")
+        return Banner("partial", "For timing only", "No real sample was tried, so this engine must not be served.")
     if "verify" in passed:
         tone: Literal["passed", "partial"] = "partial" if manifest.warnings else "passed"
         headline, detail = "Verified on a GPU", "The engine was executed and agrees with the oracle."
     elif "check" not in passed:
-        return Verdict("partial", "Not checked", "The run stopped before any graph was compared with the oracle.")
+        return Banner("partial", "Not checked", "The run stopped before any graph was compared with the oracle.")
     elif "build" in passed:
         tone, headline = "partial", "Checked and built, not yet verified on a GPU"
         detail = "The graph that TensorRT was given agrees with the oracle. The engine itself has not been tried."
     else:
         tone, headline, detail = "partial", "Checked, not built", "The final graph agrees with the oracle."
-    return Verdict(tone, f"{headline}, with warnings" if manifest.warnings else headline, detail)
+    return Banner(tone, f"{headline}, with warnings" if manifest.warnings else headline, detail)
 
 
 def not_run(manifest: Manifest) -> dict[str, list[str]]:

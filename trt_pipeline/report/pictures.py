@@ -26,7 +26,7 @@ _SIDE = 384
 
 
 @dataclass(frozen=True)
-class Picture:
+class Illustration:
     name: str
     caption: str
     jpeg: str
@@ -52,7 +52,7 @@ class _Slot:
     candidate: Answer | None
 
 
-def sample_pictures(bundle: Bundle) -> list[Picture]:
+def sample_pictures(bundle: Bundle) -> list[Illustration]:
     """Distinct samples from the golden files. After a failed check, those that differ most come first."""
     manifest, tasks = bundle.manifest, bundle_tasks(bundle)
     slots = [slot for case in manifest.golden if tasks for slot in _slots(bundle, case, tasks[0])]
@@ -98,7 +98,7 @@ def _stretching(values: Array, image: ImageSettings) -> Preprocessing | None:
     )
 
 
-def _picture(slot: _Slot, names: ClassNames) -> Picture:
+def _picture(slot: _Slot, names: ClassNames) -> Illustration:
     planes = slot.values if slot.plan.layout == "nchw" else slot.values.transpose(2, 0, 1)
     step = min(-(-max(planes.shape[1:]) // _SIDE), *planes.shape[1:])
     image = slot.plan.model_copy(update={"layout": "nchw"}).restore(_shrink(planes, step))
@@ -113,7 +113,7 @@ def _picture(slot: _Slot, names: ClassNames) -> Picture:
     if candidate and candidate.caption(names) != caption:
         caption = f"{caption} by the reference, {candidate.caption(names)} by the final graph"
     boxes = (_boxes(side, step, names) if side else [] for side in (oracle, candidate))
-    return Picture(slot.name, caption, base64.b64encode(buffer.getvalue()).decode(), image.size, *boxes)
+    return Illustration(slot.name, caption, base64.b64encode(buffer.getvalue()).decode(), image.size, *boxes)
 
 
 def _shrink(planes: Array, step: int) -> Array:

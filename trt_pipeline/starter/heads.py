@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from trt_pipeline.errors import InputError, quoted
-from trt_pipeline.graph.lookups import specs
-from trt_pipeline.oracle.session import Session
 from trt_pipeline.records.head import Head
-from trt_pipeline.shapes import Tensors, TensorSpec
+from trt_pipeline.shapes import Tensors
 from trt_pipeline.signature.heads.clues import Clues, read_clues
-from trt_pipeline.signature.heads.layouts import outputs_by_stride
-from trt_pipeline.signature.heads.reading import describe, read_head
+from trt_pipeline.signature.heads.reading import describe, find_heads
 from trt_pipeline.starter.draft import Draft, Options, Suggestion
 from trt_pipeline.surgery.detection.head_options import nms_options, split_options, top_options
 from trt_pipeline.surgery.detection.own_nms.nodes import has_own_nms
 from trt_pipeline.surgery.passes.replace_nms import NoBoxes, ReplaceNmsDetails
 from trt_pipeline.surgery.recipe_text import flow
 
-#: Fewer values than this can look like boxes and scores by chance.
-_FEWEST_VALUES = 48
 _LIMITS = {"score_threshold": 0.25, "max_detections": 100}
 _NMS = {"method": "auto", "score_threshold": 0.25, "iou_threshold": 0.45, "max_detections": 100}
 _PURPOSES = {
@@ -48,17 +43,10 @@ def replace_own_nms(draft: Draft) -> None:
 
 
 def decode_head(draft: Draft, feeds: Tensors, *, real: bool) -> None:
-    """A model that takes no image shows a head only on `real` samples."""
     clues = read_clues(draft.model, draft.signature)
-    declared = specs(draft.model.graph.outputs)
-    if not (clues.image or real) or not (declared[1:] or any(len(spec.shape) == 3 for spec in declared)):
-        return
-    outputs, size = Session(draft.model).run(feeds), clues.image.size_in(feeds) if clues.image else None
-    if not (heads := read_head(outputs, clues, size)):
-        _describe_levels(draft, outputs, size)
+    heads, levels = find_heads(draft.model, clues, feeds, real=real)
     if not heads:
-        return
-    if not clues.image and (heads[1:] or sum(outputs[name][0].size for name in heads[0].tensors) < _FEWEST_VALUES):
+        _describe_levels(draft, levels)
         return
     steps, why = _steps(heads[0], clues), f"{describe(heads[0])}."
     if question := _open_question(heads, clues):
@@ -72,10 +60,8 @@ def decode_head(draft: Draft, feeds: Tensors, *, real: bool) -> None:
             return
 
 
-def _describe_levels(draft: Draft, outputs: Tensors, size: tuple[int, int] | None) -> None:
+def _describe_levels(draft: Draft, levels: Mapping[str, int]) -> None:
     """SCRFD and NanoDet leave an output for each stride, and only their own code knows how to decode those."""
-    seen = [TensorSpec(name=name, dtype=values.dtype.name, shape=values.shape) for name, values in outputs.items()]
-    levels = outputs_by_stride(seen, size)
     by_stride = {stride: [name for name in levels if levels[name] == stride] for stride in sorted(set(levels.values()))}
     if by_stride:
         found = "; ".join(f"{quoted(names)} at stride {stride}" for stride, names in by_stride.items())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from itertools import chain
 
 import onnx_graphsurgeon as gs
 
@@ -50,7 +51,8 @@ def _decided_by(flow: Flow, ops: tuple[str, ...]) -> set[str]:
     """What follows from such nodes' choices among rounded values. A top-k's own values hardly change with them."""
     rounded = flow.downstream(_layer_results(flow))
     deciding = [node for node in flow.find(*ops) if any(tensor.name in rounded for tensor in node.inputs)]
-    return flow.downstream(tensor for node in deciding for tensor in node.outputs[node.op == "TopK" :])
+    choices = (node.outputs[1:] if node.op == "TopK" else node.outputs for node in deciding)
+    return flow.downstream(chain.from_iterable(choices))
 
 
 def _layer_results(flow: Flow) -> list[gs.Tensor]:

@@ -18,12 +18,12 @@ from trt_pipeline.inputs.state.decoder import Decoder
 from trt_pipeline.records.engine import Backend
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.surgery import by_reason
+from trt_pipeline.signature.axes.ranges import Ranges, choose_ranges
+from trt_pipeline.signature.proposals import propose_branches, propose_state
 from trt_pipeline.signature.reading import read_signature
 from trt_pipeline.starter.draft import Draft, Suggestion
 from trt_pipeline.starter.heads import decode_head, replace_own_nms
 from trt_pipeline.starter.narrowing import computes_from_picks, discrete_outputs, why_samples_fall_short
-from trt_pipeline.starter.ranges import Ranges, choose_ranges
-from trt_pipeline.starter.state import fix_branches, propose_state
 from trt_pipeline.surgery.contract import Context
 from trt_pipeline.surgery.squeezes import name_squeezed_axes
 from trt_pipeline.surgery.support import find_unsupported
@@ -57,7 +57,10 @@ def plan_recipe(model: Model, backend: Backend | None, samples: SampleOptions, *
     draft = Draft(
         model, Context(backend, "fp16", samples, read_signature(model, samples, propose_state(model, samples)))
     )
-    fix_branches(draft)
+    # TensorRT would build both branches, and wait for the host to learn which to take.
+    if values := propose_branches(model, samples, has_state=bool(draft.signature.state)):
+        why = "These inputs only pick a branch, which the samples decide."
+        draft.attempt("constant_inputs", why, {"values": values})
     # With no TensorRT here the recipe is for another host, so it should build on any.
     _repair(draft, backend or Backend(name="rtx", version="1.7"))
     if backend and not own_plugins:

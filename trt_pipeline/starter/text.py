@@ -16,14 +16,13 @@ from trt_pipeline.records.comparison import NEAR_TIE_AGREEMENT
 from trt_pipeline.records.signature import STATE
 from trt_pipeline.shapes import POINTS, Profile, format_shape
 from trt_pipeline.starter.plan import Plan
-from trt_pipeline.starter.state import with_wildcards
 from trt_pipeline.surgery.recipe_text import flow, step_entry
 
 _WIDTH = 100
 
 
 @dataclass(frozen=True)
-class Source:
+class NamedSource:
     #: The key under `source`.
     kind: str
     #: A file or a folder, or a name for timm or the hub.
@@ -34,7 +33,7 @@ class Source:
     why: str
 
 
-def recipe_text(plan: Plan, source: Source, recipe: Path, stated: Mapping[str, Mapping[str, object]]) -> str:
+def recipe_text(plan: Plan, source: NamedSource, recipe: Path, stated: Mapping[str, Mapping[str, object]]) -> str:
     """`stated` has the keys that the user gave for `samples` and `build`."""
     sections = [
         _heading(plan, source, recipe),
@@ -47,7 +46,7 @@ def recipe_text(plan: Plan, source: Source, recipe: Path, stated: Mapping[str, M
     return "\n\n".join(filter(None, ("\n".join(lines) for lines in sections))) + "\n"
 
 
-def _heading(plan: Plan, source: Source, recipe: Path) -> Iterator[str]:
+def _heading(plan: Plan, source: NamedSource, recipe: Path) -> Iterator[str]:
     yield from _comment('Build it with "trt-pipeline run" and this file. Paths are relative to this file.')
     for verb, meanings in (("takes", plan.signature.inputs), ("gives", plan.signature.outputs)):
         yield f"# The engine {verb}:"
@@ -67,7 +66,7 @@ def _heading(plan: Plan, source: Source, recipe: Path) -> Iterator[str]:
 def _state(plan: Plan) -> Iterator[str]:
     if pairs := plan.signature.state:
         yield from _comment("By their names and shapes, these outputs feed these inputs at the next step.")
-        yield f"state: {flow(with_wildcards(pairs))}"
+        yield f"state: {flow(_with_wildcards(pairs))}"
 
 
 def _ranges(plan: Plan) -> Iterator[str]:
@@ -87,14 +86,14 @@ def _ranges(plan: Plan) -> Iterator[str]:
 
 def _entries(profile: Profile, plan: Plan) -> Profile:
     """States that are alike share one."""
-    states, patterns = plan.signature.state, list(with_wildcards(plan.signature.state))
+    states, patterns = plan.signature.state, list(_with_wildcards(plan.signature.state))
     own = [profile.get(name) for name in states]
     if len(patterns) == 1 and own[0] and own.count(own[0]) == len(own):
         return {name: bounds for name, bounds in profile.items() if name not in states} | {patterns[0]: own[0]}
     return profile
 
 
-def _samples(plan: Plan, source: Source, stated: Mapping[str, object]) -> Iterator[str]:
+def _samples(plan: Plan, source: NamedSource, stated: Mapping[str, object]) -> Iterator[str]:
     images, has_files = image_plans(plan.signature), stated.keys() & {*FILE_KINDS, "npz"}
     if not has_files:
         yield from _comment("A detector, and any precision below fp32, need real samples. Otherwise noise is used.")
@@ -103,7 +102,8 @@ def _samples(plan: Plan, source: Source, stated: Mapping[str, object]) -> Iterat
         figures = f"scale {scale}, mean {_figures(how.mean)} and std {_figures(how.std)}"
         yield from _comment(f"A photo becomes {name} by {how.resize}, in {how.channel_order}, with {figures}.")
     for name, sound in audio_settings(plan.signature).items():
-        form = "a log-mel spectrogram" if sound.log_mel else f"a{' normalised' * sound.normalize} waveform"
+        waveform = "a normalised waveform" if sound.normalize else "a waveform"
+        form = "a log-mel spectrogram" if sound.log_mel else waveform
         yield from _comment(f"A clip becomes {name} as {form} at {sound.sample_rate} Hz.")
     yield "samples:"
     yield from (f"  {key}: {flow(value)}" for key, value in stated.items())
@@ -178,3 +178,10 @@ def relative_path(path: Path, recipe: Path) -> str:
     if relative.startswith("../../../"):
         return target.as_posix()
     return f"./{relative}" if relative.startswith("~") else relative
+
+
+def _with_wildcards(pairs: Mapping[str, str]) -> dict[str, str]:
+    """A decoder's dozens of pairs as one."""
+    short = {f"{taken.partition('.')[0]}.*": f"{given.partition('.')[0]}.*" for taken, given in pairs.items()}
+    are_alike = all(taken.partition(".")[2] == given.partition(".")[2] != "" for taken, given in pairs.items())
+    return short if are_alike and len(short) == 1 else dict(pairs)

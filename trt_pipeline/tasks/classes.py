@@ -104,7 +104,8 @@ class TopClasses(Answer):
     def change(self, other: Answer) -> float:
         assert isinstance(other, TopClasses)
         kept = other.scores[other.classes == self.classes[0]].sum()
-        return float(np.nan_to_num(abs(self.scores[0] - kept)) + (self.classes[0] != other.classes[0]))
+        moved = float(np.nan_to_num(abs(self.scores[0] - kept)))
+        return moved if self.classes[0] == other.classes[0] else moved + 1  # another class outranks any score
 
 
 @dataclass

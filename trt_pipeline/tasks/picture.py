@@ -18,7 +18,7 @@ from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors, format_shape
 from trt_pipeline.tasks.answers import Answer, ClassNames
 from trt_pipeline.tasks.maps import on_photo, whole, without_padding
-from trt_pipeline.tasks.scoring import Scorer, Totals, Truth, require_same_aspect
+from trt_pipeline.tasks.scoring import Scorer, SummingScorer, Truth, require_same_aspect
 from trt_pipeline.tasks.task import Measure
 from trt_pipeline.tasks.tensor import Tensor
 
@@ -151,7 +151,7 @@ class _Made(Answer):
         return Image.fromarray(pixels[..., 0] if len(self.planes) == 1 else pixels)
 
 
-class _Psnr(Totals):
+class _Psnr(SummingScorer):
     """The mean over the photos, in all channels and at the size of each target."""
 
     main = "psnr"
@@ -178,7 +178,9 @@ class _Psnr(Totals):
         return {"psnr": float(totals[0] / totals[1])}
 
     def notes(self) -> list[str]:
-        return ["the output is not in grey levels, so it was scaled and shifted to fit each target."] * self._fitted
+        if not self._fitted:
+            return []
+        return ["the output is not in grey levels, so it was scaled and shifted to fit each target."]
 
 
 KIND = Picture

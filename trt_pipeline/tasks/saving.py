@@ -46,7 +46,8 @@ class Drawings:
         own = [f"{'' if is_alone else f'.{at}'}{ending}" for at, task in enumerate(saving, 1) for ending in task.files]
         paths, taken, stems = {}, set[str](), dict[str, Iterator[str]]()
         for photo in photos:
-            drawing = [photo.suffix if photo.suffix.lower() in (".jpg", ".jpeg") else ".png"] * bool(overlaid)
+            suffix = photo.suffix if photo.suffix.lower() in (".jpg", ".jpeg") else ".png"
+            drawing = [suffix] if overlaid else []
             free = stems.setdefault(photo.stem, _numbered(photo.stem))
             stem = next(stem for stem in free if taken.isdisjoint(_claims(stem, own)))
             taken.update(_claims(stem, own))

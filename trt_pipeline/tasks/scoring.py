@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.inputs.text.tags import Span
+from trt_pipeline.inputs.text.tags import EntitySpan
 from trt_pipeline.records.metrics import drop
 from trt_pipeline.records.placement import Size
 from trt_pipeline.shapes import Array
@@ -34,7 +34,7 @@ class Truth:
     text: str | None = None
     #: How well its document answers its query.
     relevance: float = 0
-    entities: Sequence[Span] | None = None
+    entities: Sequence[EntitySpan] | None = None
     #: Where the words lie that the entities were marked on, if the labels say.
     words: Sequence[range] | None = None
 
@@ -88,7 +88,7 @@ class Sums(ABC):
         return np.array([self.of_totals(np.tensordot(drawn, table, 1))[self.main] for drawn in counts])
 
 
-class Totals(Sums, Scorer):
+class SummingScorer(Sums, Scorer):
     @abstractmethod
     def count(self, truth: Truth, answer: Answer) -> Array: ...
 

@@ -17,7 +17,7 @@ from trt_pipeline.shapes import Array
 from trt_pipeline.tasks.answers import Answer, ClassNames, class_name
 from trt_pipeline.tasks.drawing import class_colour
 from trt_pipeline.tasks.maps import on_photo, whole
-from trt_pipeline.tasks.scoring import Totals, Truth, require_same_aspect
+from trt_pipeline.tasks.scoring import SummingScorer, Truth, require_same_aspect
 
 #: In a mask of up to 255 classes, the pixels that have no label.
 IGNORED = 255
@@ -96,7 +96,7 @@ def _palette(classes: int) -> Array:
     return np.array([(0, 0, 0), *map(class_colour, range(1, classes))], np.uint8)
 
 
-class MeanIoU(Totals):
+class MeanIoU(SummingScorer):
     """Each class's intersection and union are summed over all photos, as in Pascal VOC and Cityscapes."""
 
     main = "miou"

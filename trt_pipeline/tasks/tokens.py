@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import JsonValue
 
 from trt_pipeline.inputs.source import Sample
-from trt_pipeline.inputs.text.tags import Span, chunks
+from trt_pipeline.inputs.text.tags import EntitySpan, chunks
 from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.answers import Answer, ClassNames, class_name
 from trt_pipeline.tasks.label_map import LabelMap
-from trt_pipeline.tasks.scoring import Scorer, Totals, Truth
+from trt_pipeline.tasks.scoring import Scorer, SummingScorer, Truth
 from trt_pipeline.tasks.tensor import Values, by_answers
 from trt_pipeline.tasks.top_class import as_probabilities
 
@@ -56,15 +56,19 @@ class _Entities(Answer):
     probabilities: Array
     sample: Sample
 
-    def find(self, names: ClassNames, words: Sequence[range] | None = None) -> dict[Span, float]:
+    def find(self, names: ClassNames, words: Sequence[range] | None = None) -> dict[EntitySpan, float]:
         """Each entity with its score. A word has the tag of its first token."""
         assert self.sample.token_at
         words = words or [range(*match.span()) for match in _WORD.finditer(self.sample.text or "")]
-        read = len(self.probabilities) - bool(self.sample.truncated_from)  # the last of a cut text is a separator
+        read = len(self.probabilities)
+        if self.sample.truncated_from:  # the last of a cut text is a separator
+            read -= 1
         rows = self.probabilities[[at for at in self.sample.token_at([word.start for word in words]) if at < read]]
         found = {}
         for name, first, stop in chunks([class_name(int(index), names) for index in rows.argmax(axis=1)]):
-            found[Span(name, words[first].start, words[stop - 1].stop)] = float(rows[first:stop].max(axis=1).mean())
+            found[EntitySpan(name, words[first].start, words[stop - 1].stop)] = float(
+                rows[first:stop].max(axis=1).mean()
+            )
         return found
 
     def to_json(self, names: ClassNames) -> dict[str, JsonValue]:
@@ -82,11 +86,11 @@ class _Entities(Answer):
         assert isinstance(other, _Entities)
         return float(np.sum(self.probabilities.argmax(axis=1) != other.probabilities.argmax(axis=1)))
 
-    def _text(self, span: Span) -> str:
+    def _text(self, span: EntitySpan) -> str:
         return (self.sample.text or "")[span.start : span.end]
 
 
-class _EntityF1(Totals):
+class _EntityF1(SummingScorer):
     """An entity counts only with its exact words and name, as in CoNLL."""
 
     main = "f1"

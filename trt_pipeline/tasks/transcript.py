@@ -16,7 +16,7 @@ from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.tasks.answers import Answer, ClassNames
-from trt_pipeline.tasks.scoring import Scorer, Totals, Truth
+from trt_pipeline.tasks.scoring import Scorer, SummingScorer, Truth
 from trt_pipeline.tasks.tally import Tally
 from trt_pipeline.tasks.task import Measure
 from trt_pipeline.tasks.tensor import Tensor, by_answers
@@ -112,7 +112,7 @@ class _Text(Answer):
         return Levenshtein.distance(self.text, other.text)
 
 
-class _ErrorRates(Totals):
+class _ErrorRates(SummingScorer):
     """All edits over all words, or over all characters."""
 
     main = "wer"

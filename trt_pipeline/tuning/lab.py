@@ -16,7 +16,7 @@ from trt_pipeline.bundle.reader import Bundle, open_bundle
 from trt_pipeline.cache import digest
 from trt_pipeline.child import run_program
 from trt_pipeline.errors import InputError
-from trt_pipeline.nightly.child import Outcome, run_child
+from trt_pipeline.nightly.child import JobExit, run_child
 from trt_pipeline.nightly.shift import measure_shift
 from trt_pipeline.nightly.suite_file import file_name
 from trt_pipeline.pipeline.run import tool_versions
@@ -86,7 +86,7 @@ class ProcessLab:
         kept, base = self._kept[name := name_of(variant)], self._kept[BASE]
         key = digest([base.candidate.plan_sha256, kept.candidate.plan_sha256, final])
         timed = kept.races.get(key) or self._time(name, final=final)
-        if isinstance(timed, Outcome):
+        if isinstance(timed, JobExit):
             status = "not_run" if timed.status == "not_run" else "error"
             self._update(name, status=status, reason=f"it could not be timed: {timed.reason}")
             return None
@@ -114,15 +114,15 @@ class ProcessLab:
             return blank.model_copy(update={"status": "timeout", "reason": "it was stopped at the time limit"})
         return blank.model_copy(update={"status": outcome.status, "reason": outcome.reason})
 
-    def _time(self, name: str, *, final: bool) -> Timed | Outcome:
+    def _time(self, name: str, *, final: bool) -> Timed | JobExit:
         if not final and self._seconds_left() <= 0:
-            return Outcome("not_run", reason="the time limit was reached")
+            return JobExit("not_run", reason="the time limit was reached")
         progress.report(f"timing {name}")
         request = {"base": str(self.path(BASE)), "candidate": str(self.path(name)), "goal": dict(self._goal)}
         with tempfile.TemporaryDirectory(prefix="trt-pipeline-") as scratch:
             ended = run_program("trt_pipeline.tuning.worker", request, Path(scratch), len, timeout=_MOST_SECONDS)
         result = ended.result or {"error": ended.explain("its process")}
-        return Outcome("error", reason=result["error"]) if "error" in result else Timed(**result)
+        return JobExit("error", reason=result["error"]) if "error" in result else Timed(**result)
 
     def _seconds_left(self) -> float:
         seconds = min(self._deadline - time.monotonic(), _MOST_SECONDS)

@@ -37,6 +37,6 @@ def settings_of(variant: Variant, surgery: Sequence[Mapping[str, Any]]) -> dict[
     if not (added := [step for change in variant for step in change.passes]):
         return settings
     steps = [*settings.pop("surgery", surgery)]
-    last = len(steps) - any("optimize" in step for step in steps[-1:])
+    last = len(steps) - 1 if steps and "optimize" in steps[-1] else len(steps)
     steps[last:last] = sorted(added, key=lambda step: "optimize" in step)
     return {"surgery": steps, **settings}

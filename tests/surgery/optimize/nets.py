@@ -12,7 +12,7 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.proto import to_proto
-from trt_pipeline.precision.lower import Goal, lower_precision
+from trt_pipeline.precision.lower import PrecisionGoal, lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.records.comparison import Criteria, Tolerance
 from trt_pipeline.records.engine import Totals
@@ -111,7 +111,7 @@ class Optimized:
 
     def built(self, folder):
         """The FP16 engines without the pass and with it. The inputs must have fixed shapes."""
-        goal = Goal([feeds_for(self.original, {})], Criteria(default=Tolerance(relative=1e-2)))
+        goal = PrecisionGoal([feeds_for(self.original, {})], Criteria(default=Tolerance(relative=1e-2)))
         return [
             build(lower_precision(each, PrecisionOptions(), goal)[0], folder) for each in (self.original, self.model)
         ]

@@ -4,7 +4,7 @@ import pytest
 from tests.surgery.optimize.nets import Net, feeds_for, optimize, plainly
 from trt_pipeline.oracle.metrics import relative_error
 from trt_pipeline.oracle.session import Session
-from trt_pipeline.precision.lower import Goal, lower_precision
+from trt_pipeline.precision.lower import PrecisionGoal, lower_precision
 from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.records.comparison import Criteria, Tolerance
 from trt_pipeline.records.engine import Totals
@@ -55,7 +55,10 @@ def test_fp16_is_as_accurate(block):
     n = Net(4, 32, 128)
     result = optimize(n.giving(block(n, n.x)))
     feeds = feeds_for(result.original, {})
-    goal, [expected] = Goal([feeds], Criteria(default=Tolerance(relative=1e-2))), plainly(result.original, feeds)
+    goal, [expected] = (
+        PrecisionGoal([feeds], Criteria(default=Tolerance(relative=1e-2))),
+        plainly(result.original, feeds),
+    )
     halves = [lower_precision(each, PrecisionOptions(), goal)[0] for each in (result.original, result.model)]
     plain, optimized = (relative_error(expected, Session(each).run(feeds)["y0"]) for each in halves)
     assert optimized < 1.05 * plain

@@ -25,7 +25,7 @@ def _read(options: EvaluateOptions, classes: ModelClasses) -> Labels:
     return Labels(
         [one.sample for one in tagged.values()],
         lambda sample: Truth(entities=tagged[sample.id].entities, words=tagged[sample.id].words),
-        [f"the labels mark {quoted(unknown[:8])}, which the model has no tag for."] * bool(unknown),
+        [f"the labels mark {quoted(unknown[:8])}, which the model has no tag for."] if unknown else [],
     )
 
 

@@ -96,7 +96,7 @@ class AudioSource(Source):
         return self._steps[index]
 
     def _too_long(self, index: int, most: int) -> str:
-        remedy = ", or widen profiles in the recipe" * (self.meanings[self.name].shape[-1] == -1)
+        remedy = ", or widen profiles in the recipe" if self.meanings[self.name].shape[-1] == -1 else ""
         return (
             f"{self.clips[index].id} is {self.steps(index) / self._steps_a_second:.6g} s long, and the engine takes at "
             f"most {most / self._steps_a_second:.6g} s ({most:,} steps). Cut it into pieces{remedy}."

@@ -14,11 +14,12 @@ Run = Callable[[Tensors], Tensors]
 
 def first_shapes(signature: Signature, batch: int) -> dict[str, Shape]:
     """A state that grows starts empty."""
-    states = {name: signature.inputs[name] for name in signature.state}
-    return {
-        name: tuple(size if size != -1 else batch * (axis != one.grows_along) for axis, size in enumerate(one.shape))
-        for name, one in states.items()
-    }
+    shapes = {}
+    for name in signature.state:
+        state = signature.inputs[name]
+        sizes = [batch if size == -1 else size for size in state.shape]
+        shapes[name] = tuple(0 if axis == state.grows_along else size for axis, size in enumerate(sizes))
+    return shapes
 
 
 class Rolling:

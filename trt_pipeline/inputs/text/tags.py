@@ -20,7 +20,7 @@ _SPANS = ("entities", "spans", "label", "labels")
 _JSON_FORMS = '{"tokens": ["Ann", "left"], "tags": ["B-PER", "O"]} or {"text": "Ann left", "entities": [[0, 3, "PER"]]}'
 
 
-class Span(NamedTuple):
+class EntitySpan(NamedTuple):
     name: str
     start: int
     end: int
@@ -30,22 +30,22 @@ class Span(NamedTuple):
 class Tagged:
     sample: Sample
     #: In characters.
-    entities: list[Span]
+    entities: list[EntitySpan]
     #: Where each word lies in the text, if the file splits it into words.
     words: list[range] | None = None
 
 
-def chunks(tags: Sequence[str]) -> Iterator[Span]:
+def chunks(tags: Sequence[str]) -> Iterator[EntitySpan]:
     """The entities, in words, that tags of any usual scheme mark: IO, IOB1, IOB2, IOBES or BILOU."""
     start, open_name = 0, ""
     for position, tag in enumerate([*tags, "O"]):
         prefix, name = (tag[0].upper(), tag[2:]) if tag[1:2] in ("-", "_") else ("I", "" if tag.upper() == "O" else tag)
         if open_name and (name != open_name or prefix in "BSU"):
-            yield Span(open_name, start, position)
+            yield EntitySpan(open_name, start, position)
             open_name = ""
         start, open_name = start if open_name else position, name
         if name and prefix in "ELSU":
-            yield Span(name, start, position + 1)
+            yield EntitySpan(name, start, position + 1)
             open_name = ""
 
 
@@ -112,7 +112,7 @@ def _from_object(path: Path, line: int, fields: dict[str, Any], names: Sequence[
         if not 0 <= start < end <= len(text):
             raise InputError(f"{path}:{line}: the text has {len(text)} characters, and an entity runs to {end}.")
         marked = text[start:end]  # labelling tools let a space slip in at either end
-        entities.append(Span(str(name), end - len(marked.lstrip()), start + len(marked.rstrip())))
+        entities.append(EntitySpan(str(name), end - len(marked.lstrip()), start + len(marked.rstrip())))
     return Tagged(Sample(f"{printable(path.name)}:{line}", text=text), entities)
 
 
@@ -124,5 +124,5 @@ def _from_words(path: Path, line: int, words: Sequence[str], tags: Sequence[str]
     starts = itertools.accumulate((len(word) + 1 for word in words), initial=0)
     places = [range(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
     named = [names[int(tag)] if tag.isdecimal() and names else tag for tag in tags]
-    entities = [Span(name, places[first].start, places[stop - 1].stop) for name, first, stop in chunks(named)]
+    entities = [EntitySpan(name, places[first].start, places[stop - 1].stop) for name, first, stop in chunks(named)]
     return Tagged(Sample(f"{printable(path.name)}:{line}", text=" ".join(words)), entities, places)

@@ -21,7 +21,7 @@ Method = Literal["portable", "onnx", "efficient", "plugin"]
 _SHORTLIST = 1024
 
 
-class Selection(NamedTuple):
+class PaddedDetections(NamedTuple):
     """`max_detections` rows for each image, of which those past its count are zero."""
 
     counts: Value  # [B,1], int32
@@ -39,19 +39,19 @@ def select(
     method: Method,
     unroll: int | None = None,
     angles: Value | None = None,
-) -> Selection:
+) -> PaddedDetections:
     """`angles`, `[B,N]`, turn the boxes. No NMS operator knows angles, so all methods then give one graph."""
     angles = None if angles is None else angles.astype(np.float32)
     limit = candidate_limit(settings, method, unroll, rotated=angles is not None)
     sweeps = limit is None and not predictions.fit_in(_SHORTLIST, settings)
     if sweeps and method == "portable" and not needs_memory(settings, angles is not None):
-        return Selection(*sweep(g, predictions, settings, angles, g.constant(True)))
+        return PaddedDetections(*sweep(g, predictions, settings, angles, g.constant(True)))
 
     candidates = pick_best(g, predictions, settings, limit or _SHORTLIST)
     if angles is not None:
         alive = survive_rotated(g, candidates, angles, settings)
     elif method == "efficient":
-        return Selection(*efficient_nms(g, candidates, settings))
+        return PaddedDetections(*efficient_nms(g, candidates, settings))
     elif method == "onnx":
         alive = survive_by_operator(g, candidates, settings)
     elif unroll:
@@ -60,12 +60,12 @@ def select(
         alive = survive_by_matrix(g, candidates, settings)
     found = pack_with_sources(g, candidates, alive, settings)
     if not sweeps:
-        return Selection(*found)
+        return PaddedDetections(*found)
     # The operator cannot be in a loop, and a sweep with a memory is dear. So here it is only for crowds.
     has_room = found[0] < settings.most_detections(predictions.fixed_classes)
     crowded = any_image(has_room & candidates.valid[:, -1:])
     swept = sweep(g, predictions, settings, angles, crowded)
-    return Selection(*(g.where(crowded, *choices) for choices in zip(swept, found, strict=True)))
+    return PaddedDetections(*(g.where(crowded, *choices) for choices in zip(swept, found, strict=True)))
 
 
 def candidate_limit(settings: NmsSettings, method: Method, unroll: int | None, rotated: bool) -> int | None:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
 PADDED_OUTPUTS = ("num_detections", "detection_boxes", "detection_scores", "detection_classes")
 FLAT_OUTPUTS = ("batch_indices", "boxes", "scores", "classes")
 #: What rides along with the boxes. Flat outputs have these names, and padded ones `detection_` before them.
-Extra = Literal["masks", "keypoints", "angles"]
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import math
 
+import onnx_graphsurgeon as gs
+
+from trt_pipeline.errors import InputError
 from trt_pipeline.graph.class_names import class_names, literal
+from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.synthetic import at_trial_size
 from trt_pipeline.inputs.image.settings import image_settings
 from trt_pipeline.records.head import Head, ImageInput
 from trt_pipeline.records.signature import Signature
@@ -83,3 +88,13 @@ def with_counted_objectness(head: Head, clues: Clues) -> Head:
         return head
     spare = head.width - 4 - head.extra_channels - clues.classes
     return head.settled(METADATA, objectness=bool(spare)) if spare in (0, 1) else head
+
+
+def mask_stride(model: Model, prototypes: gs.Tensor) -> tuple[float, float]:
+    """Masks cover the input."""
+    fixed = at_trial_size(model)
+    image = find_image(fixed)
+    match image and image.size, Facts(fixed)[fixed.tensor(prototypes.name)].shape:
+        case (height, width), (_, _, int(rows), int(columns)):
+            return height / rows, width / columns
+    raise InputError("cannot tell how many of the boxes' pixels a mask's pixel covers. Set mask_stride.")

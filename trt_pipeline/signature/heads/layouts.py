@@ -39,7 +39,7 @@ def _beside(boxes: Part, others: Sequence[Part]) -> Iterator[Head]:
         parts = tuple(part for part in (boxes, first, scores, last) if part)
         if len({part.tensor for part in parts}) < len(parts):
             continue
-        before = (boxes.width or 4) - 4 + (first is not None)
+        before = (boxes.width or 4) - 4 + (1 if first else 0)
         head = Head(parts=parts, extra_channels=(last and last.width) or 0)
         if before <= 1:
             yield head.settled(_SHAPES, objectness=True) if before else head
@@ -57,16 +57,6 @@ def side_by_side(tensors: Sequence[TensorSpec], axes: Sequence[int | None] = ())
             boxes = parts[0].model_copy(update={"width": parts[0].width or 4})
             fits.append(((parts[0].width is None, len(rows)), (boxes, *parts[1:])))
     return min(fits, key=lambda fit: fit[0])[1] if fits else None
-
-
-def boxes_first(tensors: Sequence[TensorSpec]) -> list[TensorSpec]:
-    """Boxes, scores and labels, as shapes and names suggest. The samples must then bear that out."""
-
-    def rank(spec: TensorSpec) -> tuple[bool, ...]:
-        name, is_table = spec.name.lower(), len(spec.shape) == 3
-        return not is_table, spec.shape[2:] != (4,), "box" not in name, "logit" not in name, "float" not in spec.dtype
-
-    return sorted(tensors, key=rank)
 
 
 def _views(spec: TensorSpec) -> list[tuple[Part, int]]:

@@ -7,6 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from trt_pipeline.errors import quoted
+from trt_pipeline.graph.lookups import specs
+from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.synthetic import at_trial_size, synthetic_feeds
+from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.head import Head
 from trt_pipeline.shapes import Tensors, TensorSpec
 from trt_pipeline.signature.heads import boxes, scores
@@ -30,12 +34,32 @@ _TESTS: dict[str, Callable[[Head, Seen], list[Head]]] = {
 }
 #: Fewer boxes than this do not overrule a default, and more images than this add nothing.
 _FEWEST_BOXES, _MOST_IMAGES = 32, 4
+#: Fewer values than this can look like boxes and scores by chance.
+_FEWEST_VALUES = 48
 _FORMATS = {"corners": "corners", "centre": "centres and sizes", "corner_size": "top left corners and sizes"}
+
+
+def find_heads(model: Model, clues: Clues, feeds: Tensors, *, real: bool) -> tuple[list[Head], dict[str, int]]:
+    """The readings of a model's head, and the stride of each output that is a level of a pyramid.
+
+    A model that takes no image shows a head only on `real` samples, and only if they leave one reading.
+    """
+    declared = specs(model.graph.outputs)
+    if not (clues.image or real) or not (declared[1:] or any(len(spec.shape) == 3 for spec in declared)):
+        return [], {}
+    outputs, size = Session(model).run(feeds), clues.image.size_in(feeds) if clues.image else None
+    heads = read_head(outputs, clues, size)
+    is_sure = len(heads) == 1 and sum(outputs[name][0].size for name in heads[0].tensors) >= _FEWEST_VALUES
+    return heads if clues.image or is_sure else [], outputs_by_stride(_specs(outputs), size)
+
+
+def _specs(outputs: Tensors) -> list[TensorSpec]:
+    return [TensorSpec(name=name, dtype=each.dtype.name, shape=each.shape) for name, each in outputs.items()]
 
 
 def read_head(outputs: Tensors, clues: Clues, size: tuple[int, int] | None) -> list[Head]:
     """The readings that survive a batch of a model's outputs. Only one that survives alone may be taken."""
-    shapes = [TensorSpec(name=name, dtype=each.dtype.name, shape=each.shape) for name, each in outputs.items()]
+    shapes = _specs(outputs)
     levels = outputs_by_stride(shapes, size)
     found: list[list[Head]] = []
     for layout in layouts([spec for spec in shapes if spec.name not in levels and outputs[spec.name].dtype != object]):
@@ -64,6 +88,19 @@ def settle(head: Head, outputs: Tensors, clues: Clues, size: tuple[int, int] | N
         if len(found) == 1 and found[0].extras != "unknown" and (found[0].labelled or _has_room(found[0])):
             head = found[0].model_copy(update={name: getattr(head, name) for name in settled})
     return head.model_copy(update={"because": settled})
+
+
+def settle_on_noise(model: Model, head: Head, clues: Clues) -> Head:
+    """Noise is all background to a detector, which shows most of its layout. The samples are asked again later."""
+    is_stated = {"objectness", "extras"} <= head.because.keys() and head.because.keys() & {"box_format", "strides"}
+    if is_stated or clues.image is None or not clues.image.name:
+        return head
+    fixed = at_trial_size(model, batch=1)
+    feeds = synthetic_feeds(fixed, {tensor.name: tensor.shape for tensor in fixed.graph.inputs})
+    try:
+        return settle(head, Session(fixed, head.tensors).run(feeds), clues, clues.image.size_in(feeds))
+    except OracleError:
+        return head
 
 
 def _see(head: Head, outputs: Tensors, clues: Clues, size: tuple[int, int] | None) -> Seen | None:

@@ -30,10 +30,11 @@ def recognise(evidence: InputEvidence, known: Mapping[str, InputMeaning]) -> dic
     recipe, config = evidence.samples.image_options, image_config(evidence.model.metadata)
     for tensor in evidence.model.graph.inputs:
         name, layout, stated = tensor.name, image_layout(tensor), evidence.stated(tensor.name)
+        is_told = stated or config or evidence.is_given("images")
         if stated and stated.image in ("nchw", "nhwc") and len(tensor.shape or ()) > 2:
             channels = evidence.specs[name].shape[-3 if stated.image == "nchw" else -1]
             layout = (stated.image, 3 if channels == -1 else channels) if channels in (-1, 1, 3) else None
-        elif not layout and (config or evidence.is_given("images")) and evidence.specs[name].shape[1:] == (-1, -1, -1):
+        elif not layout and is_told and evidence.specs[name].shape[1:] == (-1, -1, -1):
             layout = "nchw", 3  # as Hugging Face's exporter leaves it
         is_video = _has_frames_after_channels(evidence.specs[name].shape, tensor)
         layout = ("nchw", evidence.specs[name].shape[1]) if is_video else layout
@@ -42,7 +43,6 @@ def recognise(evidence: InputEvidence, known: Mapping[str, InputMeaning]) -> dic
         if not known[name].is_undecided or layout is None or is_beside:
             continue
         # A spectrogram has the shape of a grey image, so only the recipe or the metadata can say that it is one.
-        is_told = stated or config or evidence.is_given("images")
         has_keys = recipe.model_dump(exclude_defaults=True) and (arrays is None or arrays.dtype == np.uint8)
         if (layout[1] == 1 or is_video) and not (is_told or has_keys):
             continue

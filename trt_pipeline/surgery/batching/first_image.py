@@ -10,10 +10,10 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.model import Model
-from trt_pipeline.surgery.batching.probe import Probe
+from trt_pipeline.surgery.batching.probe import Trace
 
 
-def as_reshapes(model: Model, probe: Probe) -> Model:
+def as_reshapes(model: Model, probe: Trace) -> Model:
     """A copy in which each node that only adds or removes axes of size 1 is a `Reshape`."""
     reshaped = model.copy()
     nodes = [node for node in reshaped.graph.nodes if probe.batch == 1 and _only_reshapes(node, probe)]
@@ -32,7 +32,7 @@ def as_reshapes(model: Model, probe: Probe) -> Model:
     return reshaped
 
 
-def _only_reshapes(node: gs.Node, probe: Probe) -> bool:
+def _only_reshapes(node: gs.Node, probe: Trace) -> bool:
     if node.domain or node.op not in ("Gather", "Squeeze", "Unsqueeze") or node.inputs[0].name not in probe.batched:
         return False
     if node.op == "Gather":

@@ -10,7 +10,7 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.model import dependencies, subgraphs
 from trt_pipeline.graph.operators import BROADCASTING_OPS, RECURRENT_OPS, REDUCE_OPS, UNARY_OPS
 from trt_pipeline.graph.shape_rules import einsum_labels
-from trt_pipeline.surgery.batching.probe import Probe
+from trt_pipeline.surgery.batching.probe import Trace
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Lane:
 @dataclass(frozen=True)
 class ProbedNode:
     node: gs.Node
-    probe: Probe
+    probe: Trace
     opset: int
 
     def rank(self, position: int = 0) -> int:
@@ -129,7 +129,7 @@ def _unsqueeze(probed: ProbedNode) -> Iterator[Lane]:
 
 def _one_hot(probed: ProbedNode) -> Iterator[Lane]:
     added = probed.node.attrs.get("axis", -1) % probed.output_rank
-    return (Lane((axis,), (axis + (axis >= added),)) for axis in range(probed.rank()))
+    return (Lane((axis,), (axis if axis < added else axis + 1,)) for axis in range(probed.rank()))
 
 
 def _transpose(probed: ProbedNode) -> Iterator[Lane]:

@@ -15,7 +15,7 @@ from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.graph.model import Model
 from trt_pipeline.shapes import format_shape
 from trt_pipeline.surgery.batching.lanes import RAGGED, ProbedNode, operands
-from trt_pipeline.surgery.batching.probe import Probe
+from trt_pipeline.surgery.batching.probe import Trace
 from trt_pipeline.surgery.batching.routes import Place, Route, find_routes
 
 Routes = dict[str, list[Route]]
@@ -28,7 +28,7 @@ class Stuck(InputError):
         super().__init__(f'node "{node.name}" ({node.op}) {why}')
 
 
-def place_batch(model: Model, probe: Probe) -> dict[str, Route]:
+def place_batch(model: Model, probe: Trace) -> dict[str, Route]:
     """The route through each node that the batch reaches, by node name."""
     nodes = {n.name: n for n in model.graph.nodes if any(t.name in probe.batched for t in n.outputs)}
     results = {tensor.name for tensor in model.graph.outputs}
@@ -62,7 +62,7 @@ def place_batch(model: Model, probe: Probe) -> dict[str, Route]:
     return {name: chosen for name, (chosen,) in routes.items()}
 
 
-def tensor_places(probe: Probe, routes: Iterable[Route]) -> dict[str, Place]:
+def tensor_places(probe: Trace, routes: Iterable[Route]) -> dict[str, Place]:
     places = {name: Place(axis) for name, axis in probe.axes.items()}
     for route in routes:
         places.update(route.places)
@@ -85,7 +85,7 @@ def _narrow(routes: Routes, touching: Mapping[str, Sequence[str]], changed: list
     return None
 
 
-def _why_blocked(node: gs.Node, probe: Probe, possible: Mapping[str, set[Place]]) -> str:
+def _why_blocked(node: gs.Node, probe: Trace, possible: Mapping[str, set[Place]]) -> str:
     if node.op == "NonMaxSuppression":
         return "gives one list for the whole batch. Put replace_nms first."
     if node.op in RAGGED:

@@ -27,7 +27,7 @@ _HIDDEN_BATCHES = (1, 2, 3, 4, 8)
 
 
 @dataclass(frozen=True)
-class Probe:
+class Trace:
     """What one run of the original graph showed."""
 
     #: The batch that it was exported at.
@@ -57,7 +57,7 @@ class Probe:
         return None if given is None else [int(value) for value in np.ravel(given)]
 
 
-def probe_graph(model: Model, axes: Mapping[str, int], given: Mapping[str, Sequence[int]]) -> Probe:
+def probe_graph(model: Model, axes: Mapping[str, int], given: Mapping[str, Sequence[int]]) -> Trace:
     """`given` has input shapes to run at, for a graph that takes none of the usual sizes."""
     deciding = _loop_conditions(model)
     batched = computed_from(model.graph, axes, lambda node: node.op not in SHAPE_OPS and node.name not in deciding)
@@ -79,7 +79,7 @@ def probe_graph(model: Model, axes: Mapping[str, int], given: Mapping[str, Seque
             "If its dynamic axes need particular sizes, give one shape for each such input under shapes."
         )
     shapes, seen = runs[0]
-    return Probe(
+    return Trace(
         batch=_batch(shapes, axes),
         axes=axes,
         batched=frozenset(batched),

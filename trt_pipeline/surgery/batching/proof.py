@@ -15,7 +15,7 @@ from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.batching.placement import Stuck
-from trt_pipeline.surgery.batching.probe import Probe
+from trt_pipeline.surgery.batching.probe import Trace
 from trt_pipeline.surgery.batching.routes import Place, one_sample
 from trt_pipeline.tasks.detection.candidates import equally_wide
 from trt_pipeline.tasks.tensor import compare_arrays
@@ -65,7 +65,7 @@ def in_exported_batches(
     }
 
 
-def prove(original: Model, freed: Model, probe: Probe, places: Places | None) -> Proof:
+def prove(original: Model, freed: Model, probe: Trace, places: Places | None) -> Proof:
     """Raise unless `freed` equals `original` on each sample. Without `places`, the outputs' shapes show them."""
     session, reference = _session(freed), _session(original)
     outputs = [tensor.name for tensor in freed.graph.outputs]
@@ -101,7 +101,7 @@ def prove(original: Model, freed: Model, probe: Probe, places: Places | None) ->
     return Proof(places, sorted(sizes), worst, distinct)
 
 
-def _require_no_change(original: Session, feeds: Tensors, freed: Tensors, probe: Probe, places: Places) -> None:
+def _require_no_change(original: Session, feeds: Tensors, freed: Tensors, probe: Trace, places: Places) -> None:
     """An original whose inputs are dynamic may take this batch as it is, and read across its samples on purpose."""
     try:
         outputs = original.run(feeds)
@@ -136,7 +136,7 @@ def _join(samples: Sequence[Array], place: Place) -> Array:
     return np.stack(parts, place.axis + 1).reshape(*head, size * len(samples), *tail)
 
 
-def _grown_axes(exported: Tensors, actual: Tensors, probe: Probe, size: int) -> Places:
+def _grown_axes(exported: Tensors, actual: Tensors, probe: Trace, size: int) -> Places:
     """Each output needs an axis that is the batch and nothing else: `[1,-1]` grows too, but is baked."""
     places: dict[str, Place | None] = dict.fromkeys([*probe.trials[0], *exported])
     places |= {name: Place(axis) for name, axis in probe.axes.items()}
@@ -169,7 +169,7 @@ def _differ(expected: Array, actual: Array) -> tuple[str, float]:
 
 
 def _first_difference(
-    original: Model, freed: Model, feeds: Tensors, probe: Probe, places: Places, output: str, problem: str
+    original: Model, freed: Model, feeds: Tensors, probe: Trace, places: Places, output: str, problem: str
 ) -> InputError:
     tensors = freed.tensors()
     names = [name for name in tensors if places.get(name) and name not in feeds]

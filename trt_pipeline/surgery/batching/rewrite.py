@@ -19,7 +19,7 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.operators import INT32_MAX, INT64_MAX
 from trt_pipeline.records.surgery import Rewrite
 from trt_pipeline.surgery.batching.lanes import Lane, ProbedNode, removed_axes
-from trt_pipeline.surgery.batching.probe import SHAPE_OPS, Probe
+from trt_pipeline.surgery.batching.probe import SHAPE_OPS, Trace
 from trt_pipeline.surgery.batching.routes import (
     RESHAPING,
     Place,
@@ -34,7 +34,7 @@ from trt_pipeline.surgery.batching.routes import (
 @dataclass(frozen=True)
 class _Editor:
     g: Builder
-    probe: Probe
+    probe: Trace
     #: The tensors that the node being edited reads, with where they hold the batch.
     nearby: Sequence[tuple[gs.Tensor, Place]]
 
@@ -73,7 +73,7 @@ class _Editor:
         return self.g.dims([size if own == axis else 1 for own in range(rank)])
 
 
-def free_batch(model: Model, probe: Probe, routes: Mapping[str, Route], places: Mapping[str, Place]) -> list[Rewrite]:
+def free_batch(model: Model, probe: Trace, routes: Mapping[str, Route], places: Mapping[str, Place]) -> list[Rewrite]:
     g = Builder(model, "dynamic_batch")
     rewrote = []
     for node in list(model.graph.nodes):

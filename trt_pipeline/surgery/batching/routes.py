@@ -12,7 +12,7 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.shapes import Array
 from trt_pipeline.surgery.batching.lanes import Lane, ProbedNode, lanes, operands
-from trt_pipeline.surgery.batching.probe import Probe
+from trt_pipeline.surgery.batching.probe import Trace
 
 RESHAPING = ("Reshape", "Flatten")
 
@@ -132,7 +132,7 @@ def _along(probed: ProbedNode, lane: Lane, possible: Mapping[str, set[Place]]) -
 
 def _same_for_all_samples(probed: ProbedNode, lane: Lane, tensor: gs.Tensor, place: Place) -> bool:
     """Whether a shared operand that was exported with a slice for each sample only repeats itself."""
-    probe: Probe = probed.probe
+    probe: Trace = probed.probe
     values = probe.value(tensor)
     if probe.batch == 1 or probe.shape(tensor)[place.axis] == 1:
         return True

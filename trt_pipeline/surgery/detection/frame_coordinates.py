@@ -10,7 +10,7 @@ from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.placement import Placement
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
-from trt_pipeline.signature.heads.boxes import NORMALISED
+from trt_pipeline.signature.heads.objections import cannot_be_pixels
 from trt_pipeline.tasks.detection.candidates import Candidates
 
 #: In the model's pixels. Clipping leaves boxes so thin that their IoU says nothing, so they are compared at this size.
@@ -89,7 +89,7 @@ class FrameCoordinates(Record):
         return self.placement.to_original(points.astype(np.float64) * unit, clip=clip)
 
     def _require_pixels(self, boxes: Array) -> None:
-        if not self.normalised and 0 < np.abs(boxes).max(initial=0) <= NORMALISED:
+        if not self.normalised and cannot_be_pixels(boxes):
             raise InputError(
                 f'resize_input: every box in "{self.layout.boxes}" lies between 0 and {boxes.max():.2g}, '
                 "so they are not in pixels. Give the pass boxes: normalised.",

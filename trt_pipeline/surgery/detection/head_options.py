@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import BeforeValidator, PositiveInt
 
-from trt_pipeline.errors import InputError, quoted
+from trt_pipeline.errors import InputError
 from trt_pipeline.graph.model import Model
 from trt_pipeline.records.head import Head, ImageInput
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Tensors
-from trt_pipeline.signature.heads.boxes import are_normalised
 from trt_pipeline.signature.heads.clues import RECIPE, Clues, read_clues
+from trt_pipeline.signature.heads.objections import against_keypoints, against_labels, against_scores
 from trt_pipeline.signature.heads.reading import describe, settle
 from trt_pipeline.surgery.recipe_text import flow
-from trt_pipeline.tasks.detection.head import head_extras, head_table
+from trt_pipeline.tasks.detection.head import head_table
 
 BoxFormatOption = Annotated[
     Literal["corners", "centre", "center", "corner_size"],
@@ -57,7 +56,9 @@ def require_supported(
     name: str, details: HeadDetails, feeds: Tensors, values: Tensors, as_options: Callable[[Head], Options]
 ) -> None:
     """Raises if the samples' `values` show another reading than that of the pass `name`, and says which keys to set."""
-    head = details.head
+    head, table = details.head, head_table(details.head, values)
+    if objection := against_labels(head, table):
+        raise InputError(f"{name}: {objection}", key=("surgery",))
     shown = settle(head, values, details.clues, details.size(feeds))
     used, wanted = as_options(head), as_options(shown)
     if changed := ", ".join(f"{key}: {flow(value)}" for key, value in wanted.items() if used.get(key) != value):
@@ -66,23 +67,8 @@ def require_supported(
             "what the model really gives.",
             key=("surgery",),
         )
-    table = head_table(head, values)
-    if head.normalised and head.keypoint_shape and not are_normalised(head_extras(head, table, None)[..., :2]):
-        raise InputError(
-            f"{name}: the boxes are fractions of the image, but the keypoints are not. Remove image_size.",
-            key=("surgery",),
-        )
-    if head.activation == "none" and "activation" not in head.because:
-        scores = table[..., 4 : head.score_channels.stop]
-        low, high = np.fmin.reduce(scores, None, initial=0), np.fmax.reduce(scores, None, initial=0)
-        # Scores that merely stray below zero, as quantised ones do, are under the threshold anyway.
-        if low < -0.25 or high > 1 + 1e-3:
-            raise InputError(
-                f"{name}: the scores in {quoted(head.tensors[1:2] or head.tensors)} run from {low:.3g} to {high:.3g}, "
-                "not from 0 to 1. Set activation if they are logits, or to none to take them as they are. "
-                "Otherwise check which channels are scores.",
-                key=("surgery",),
-            )
+    if objection := against_keypoints(head, table) or against_scores(head, table):
+        raise InputError(f"{name}: {objection}", key=("surgery",))
 
 
 def split_options(head: Head) -> Options:

@@ -15,17 +15,17 @@ from trt_pipeline.ops.nms.candidates import Scores, pair_predictions, take_rows
 from trt_pipeline.ops.nms.extras import draw_masks, rows_at
 from trt_pipeline.ops.nms.levels import Levels
 from trt_pipeline.ops.nms.packing import used_rows
-from trt_pipeline.ops.nms.select import Method, Selection, select
-from trt_pipeline.ops.nms.settings import Extra, NmsSettings
+from trt_pipeline.ops.nms.select import Method, PaddedDetections, select
+from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.ops.nms.yolo_head import head_predictions
-from trt_pipeline.records.head import Head
+from trt_pipeline.records.head import Extra, Head
 from trt_pipeline.surgery.detection.head_nodes import as_corners
 from trt_pipeline.surgery.detection.nms_inputs import ExtraInputs, NmsInputs, objectness_head, untransposed_scores
 from trt_pipeline.surgery.detection.yolo_decode import FoundDecode, find_decode
 
 
 @dataclass(frozen=True)
-class Request:
+class NmsRequest:
     inputs: NmsInputs
     extras: ExtraInputs
     settings: NmsSettings
@@ -34,7 +34,7 @@ class Request:
     head: Head
 
 
-def build_nms(g: Builder, request: Request) -> tuple[list[Value], list[gs.Tensor]]:
+def build_nms(g: Builder, request: NmsRequest) -> tuple[list[Value], list[gs.Tensor]]:
     """The four padded outputs and then the extras; and the logits that they come from, if the decode was found."""
     boxes = as_corners(g, g.wrap(request.inputs.boxes).astype(np.float32), request.head.box_format)
     scores = untransposed_scores(g, request.inputs)
@@ -57,19 +57,19 @@ def extra_shape(extras: ExtraInputs, kind: Extra) -> list[int | str | None]:
     return list(source.shape[2:])
 
 
-def _select_from_logits(g: Builder, head: FoundDecode, request: Request) -> Selection:
+def _select_from_logits(g: Builder, head: FoundDecode, request: NmsRequest) -> PaddedDetections:
     logits, settings = [*map(g.wrap, head.logits)], request.settings
     if request.method == "plugin":
-        return Selection(*batched_nms_of_head(g, head.decode, logits, settings))
+        return PaddedDetections(*batched_nms_of_head(g, head.decode, logits, settings))
     return select(g, Levels(g, head.decode, logits).predictions(), settings, request.method, request.unroll)
 
 
-def _select_decoded(g: Builder, boxes: Value, scores: Scores, request: Request) -> Selection:
+def _select_decoded(g: Builder, boxes: Value, scores: Scores, request: NmsRequest) -> PaddedDetections:
     settings, method, table = request.settings, request.method, request.extras.tables.get("angles")
     angles = None if table is None else g.wrap(table).astype(np.float32)
     if method == "plugin":
         by_row = scores.values if scores.class_axis == 2 else g.transpose(scores.values, [0, 2, 1])
-        return Selection(*batched_nms(g, boxes, by_row, settings, angles, sources=bool(request.extras.tables)))
+        return PaddedDetections(*batched_nms(g, boxes, by_row, settings, angles, sources=bool(request.extras.tables)))
     found = None if request.head.activation == "sigmoid" else objectness_head(g.model, request.inputs)
     if found is None:
         return select(g, pair_predictions(g, boxes, scores), settings, method, request.unroll, angles)
@@ -83,7 +83,7 @@ def _select_decoded(g: Builder, boxes: Value, scores: Scores, request: Request) 
     return select(g, predictions, settings, method, request.unroll, angles)
 
 
-def _carry(g: Builder, kind: Extra, chosen: Selection, head: FoundDecode | None, request: Request) -> Value:
+def _carry(g: Builder, kind: Extra, chosen: PaddedDetections, head: FoundDecode | None, request: NmsRequest) -> Value:
     assert chosen.sources is not None
     extras, index = request.extras, chosen.sources.astype(np.int64)
     table, used = g.wrap(extras.tables[kind]), used_rows(g, chosen.counts, request.settings.max_detections)

@@ -16,10 +16,9 @@ from trt_pipeline.graph.lookups import computed_from, producer, specs, static_si
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.pattern import Matcher, op
 from trt_pipeline.ops.nms.candidates import Scores
-from trt_pipeline.ops.nms.settings import Extra
-from trt_pipeline.signature.heads.clues import find_image
-from trt_pipeline.signature.heads.layouts import boxes_first, side_by_side
-from trt_pipeline.surgery.detection.yolo_decode import at_trial_size
+from trt_pipeline.records.head import Extra
+from trt_pipeline.signature.heads.clues import mask_stride
+from trt_pipeline.signature.heads.usual import boxes_and_scores
 
 #: The outputs that `nms` carries along unasked, which are those that `yolo_split` gives.
 EXTRA_INPUTS: dict[str, str] = {"masks": "mask_coefficients", "keypoints": "box_keypoints", "angles": "box_angles"}
@@ -56,22 +55,8 @@ class ExtraInputs:
 
 
 def find_inputs(model: Model, boxes_name: str | None, scores_name: str | None, layout: str) -> NmsInputs:
-    outputs = specs(model.graph.outputs)
-    if boxes_name and scores_name:
-        pair = specs(map(model.tensor, (boxes_name, scores_name)))
-    elif {"boxes", "scores"} <= {spec.name for spec in outputs}:
-        pair = specs(map(model.tensor, ("boxes", "scores")))
-    elif len(pair := boxes_first(outputs)) != 2:
-        raise InputError(
-            f"needs a pair of boxes and scores, but the model gives {', '.join(map(str, outputs))}. "
-            "Put yolo_split first, or name the tensors with boxes and scores."
-        )
-    described = " and ".join(map(str, pair))
-    if {len(spec.shape) for spec in pair} - {0, 3} or pair[0].shape[2:] not in ((), (4,), (-1,)):
-        raise InputError(f"needs boxes [B,N,4] and scores [B,N,C] or [B,C,N], but got {described}.")
-    if (parts := side_by_side(pair, [2, {"bnc": 2, "bcn": 1}.get(layout)])) is None:
-        raise InputError(f"{described} have different numbers of boxes. Check the tensors and scores_layout.")
-    return NmsInputs(model.tensor(pair[0].name), model.tensor(pair[1].name), parts[1].channel_axis or 2)
+    boxes, scores = boxes_and_scores(model, boxes_name, scores_name, {"bnc": 2, "bcn": 1}.get(layout))
+    return NmsInputs(model.tensor(boxes.tensor), model.tensor(scores.tensor), scores.channel_axis or 2)
 
 
 def find_extras(
@@ -92,16 +77,6 @@ def find_extras(
     if maps is None or len(maps.shape or ()) != 4:
         raise InputError("masks need prototypes, [B,M,h,w]. Name them with mask_prototypes.")
     return ExtraInputs(tables, maps, (stride, stride) if stride else mask_stride(model, maps))
-
-
-def mask_stride(model: Model, prototypes: gs.Tensor) -> tuple[float, float]:
-    """Masks cover the input."""
-    fixed = at_trial_size(model)
-    image = find_image(fixed)
-    match image and image.size, Facts(fixed)[fixed.tensor(prototypes.name)].shape:
-        case (height, width), (_, _, int(rows), int(columns)):
-            return height / rows, width / columns
-    raise InputError("cannot tell how many of the boxes' pixels a mask's pixel covers. Set mask_stride.")
 
 
 def objectness_head(model: Model, inputs: NmsInputs) -> tuple[gs.Tensor, bool] | None:

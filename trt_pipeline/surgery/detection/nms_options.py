@@ -7,12 +7,13 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from trt_pipeline.ops.nms.select import Method
-from trt_pipeline.ops.nms.settings import FLAT_OUTPUTS, PADDED_OUTPUTS, Extra, NmsSettings
+from trt_pipeline.ops.nms.settings import FLAT_OUTPUTS, PADDED_OUTPUTS, NmsSettings
 from trt_pipeline.records.comparison import Fraction
+from trt_pipeline.records.head import Extra
+from trt_pipeline.records.own_nms import DetectionColumns
 from trt_pipeline.schema import AnyCase
 from trt_pipeline.surgery.contract import PassOptions
 from trt_pipeline.surgery.detection.head_options import BoxFormatOption, HeadDetails
-from trt_pipeline.surgery.detection.own_nms.reading import Reading
 
 
 class NmsOptions(PassOptions):
@@ -101,5 +102,5 @@ class NmsDetails(HeadDetails):
     prototypes: str | None = None
     mask_stride: tuple[float, float] | None = None
     """The height and width of a mask's pixel, in the boxes' units."""
-    replaced: Reading | None = None
+    replaced: DetectionColumns | None = None
     """Where the model's own NMS gave the detections that this pass replaced."""

@@ -9,14 +9,12 @@ import numpy as np
 from trt_pipeline.graph.builder import Builder, Value
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops.nms.extras import draw_masks
-from trt_pipeline.ops.nms.settings import Extra
 from trt_pipeline.oracle import nms as numpy_nms
-from trt_pipeline.records.head import Head, Part
+from trt_pipeline.records.head import Extra, Head, Part
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
-from trt_pipeline.signature.heads.clues import read_clues, with_declared_extras
-from trt_pipeline.surgery.detection.nms_inputs import mask_stride
+from trt_pipeline.signature.heads.clues import mask_stride, read_clues, with_declared_extras
 from trt_pipeline.surgery.editing import Sizes
 
 

@@ -20,9 +20,9 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.flow import Flow, reads
-from trt_pipeline.graph.inference import forget_shapes
 from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model
+from trt_pipeline.graph.synthetic import TRIAL_SIZES, at_trial_size
 from trt_pipeline.ops.nms.levels import MAX_ANCHORS, MAX_LEVELS, Decode, Levels
 from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.oracle.session import OracleError, Session
@@ -30,8 +30,6 @@ from trt_pipeline.shapes import Array, Shape
 
 _SMOOTH = MOVING_OPS | {"Add", "Conv", "Div", "MatMul", "Mul", "Neg", "Pow", "ReduceSum", "ScatterND", "Sigmoid"}
 _SMOOTH |= {"Exp", "Softmax", "Sub"}
-#: Sizes for the dynamic axes after the batch. Two unlike pairs show a stride that depends on the size.
-TRIAL_SIZES = ((128, 256), (384, 128))
 
 
 @dataclass(frozen=True)
@@ -80,18 +78,6 @@ def find_decode(
                 logits[name].shape = [batch, first.shapes[name][1], *sides]
             return FoundDecode(decode, [logits[name] for name in names], bool(agreed[2:].any()))
     return None
-
-
-def at_trial_size(model: Model, sizes: Sequence[int] = TRIAL_SIZES[0], batch: int = 2) -> Model:
-    """A copy whose inputs have no dynamic axes."""
-    fixed = model.copy()
-    forget_shapes(fixed)
-    for tensor in fixed.graph.inputs:
-        tensor.shape = [
-            size if isinstance(size, int) else sizes[axis % 2] if axis else batch
-            for axis, size in enumerate(tensor.shape or ())
-        ]
-    return fixed
 
 
 def _last_layers(model: Model, results: list[gs.Tensor]) -> dict[str, gs.Tensor]:

@@ -10,16 +10,13 @@ from pydantic import Field, PositiveInt, model_validator
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
-from trt_pipeline.graph.synthetic import synthetic_feeds
-from trt_pipeline.ops.nms.settings import Extra
-from trt_pipeline.oracle.session import OracleError, Session
-from trt_pipeline.records.head import Head, Part
+from trt_pipeline.records.head import Extra, Head
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.schema import AnyCase
 from trt_pipeline.shapes import TensorSpec
 from trt_pipeline.signature.heads.clues import RECIPE, Clues, with_counted_objectness, with_declared_extras
-from trt_pipeline.signature.heads.layouts import side_by_side
-from trt_pipeline.signature.heads.reading import settle
+from trt_pipeline.signature.heads.reading import settle_on_noise
+from trt_pipeline.signature.heads.usual import yolo_head
 from trt_pipeline.surgery.contract import PassOptions
 from trt_pipeline.surgery.detection.head_options import (
     BoxFormatOption,
@@ -28,7 +25,6 @@ from trt_pipeline.surgery.detection.head_options import (
     model_clues,
     with_stated,
 )
-from trt_pipeline.surgery.detection.yolo_decode import at_trial_size
 
 _FORMS = {"v5": "[B,N,5+C]", "v8": "[B,4+C,N]"}
 _BY_TASK: dict[str, Extra] = {"segment": "masks", "pose": "keypoints"}
@@ -79,18 +75,8 @@ def stated_head(model: Model, signature: Signature, options: YoloSplitOptions) -
     described = " and ".join(map(str, tensors))
     if model.metadata.get("end2end") == "True" and not options.tensor:
         raise InputError(f"{described} holds finished detections. Use top_detections in place of yolo_split and nms.")
-    if (parts := side_by_side(tensors) if tensors[1:] else _table(tensors[0], options)) is None:
-        problem = "are not boxes and what has a row for each. Check tensor."
-        raise InputError(
-            f"{described} {problem}"
-            if tensors[1:]
-            else f"cannot tell whether {described} is a v5 or a v8 head. Set layout."
-        )
-    is_v5 = (
-        (parts[0].width == 5 or (len(parts) > 2 and parts[1].width == 1)) if parts[1:] else parts[0].channel_axis == 2
-    )
     head = with_stated(
-        Head(parts=parts, objectness=is_v5, classes=options.classes),
+        yolo_head(tensors, options.layout, options.transposed).model_copy(update={"classes": options.classes}),
         box_format=options.box_format,
         y_first=options.y_first,
         strides=None if options.strides is None else tuple(options.strides),
@@ -110,7 +96,7 @@ def stated_head(model: Model, signature: Signature, options: YoloSplitOptions) -
             )
     elif not (options.classes and counted.objectness):  # the spare channel may be one that `classes` drops
         head = counted
-    head = _probed(model, head, clues)
+    head = settle_on_noise(model, head, clues)
     _require_room(head, described, tensors[0], options)
     if head.strides and clues.image is None:
         raise InputError("the model has no single input of images, whose size would give the grid.", key=("strides",))
@@ -134,21 +120,6 @@ def _tensors(model: Model, options: YoloSplitOptions) -> list[TensorSpec]:
     return specs(heads)
 
 
-def _table(spec: TensorSpec, options: YoloSplitOptions) -> tuple[Part] | None:
-    """A head has more boxes than channels, and only the number of boxes can be dynamic."""
-    shape = spec.shape if len(spec.shape) == 3 else (-1, -1, -1)
-    if options.layout == "auto":
-        if shape[1] == shape[2]:
-            return None
-        axis = min((1, 2), key=lambda axis: math.inf if shape[axis] == -1 else shape[axis])
-    else:
-        axis = 2 if options.layout == "v5" else 1
-        # Hundreds of classes for a handful of boxes is a transposed head.
-        seems_transposed = shape[3 - axis] > 4 and shape[axis] > max(256, 8 * shape[3 - axis])
-        axis = 3 - axis if (seems_transposed if options.transposed is None else options.transposed) else axis
-    return (Part(tensor=spec.name, channel_axis=axis, width=None if shape[axis] == -1 else shape[axis]),)
-
-
 def _with_extras(model: Model, head: Head, clues: Clues, options: YoloSplitOptions) -> Head:
     kind = "masks" if options.prototypes else "keypoints" if options.keypoint_shape else options.extras
     if kind == "auto" and options.classes:
@@ -169,19 +140,6 @@ def _with_extras(model: Model, head: Head, clues: Clues, options: YoloSplitOptio
             raise InputError("the metadata does not give the keypoints' shape. Set keypoint_shape, such as [17, 3].")
         return head.settled(RECIPE, extras=kind, extra_channels=math.prod(shape), keypoint_shape=shape)
     return head.settled(RECIPE, extras=kind, extra_channels=int(kind == "angles"))
-
-
-def _probed(model: Model, head: Head, clues: Clues) -> Head:
-    """Noise is all background to a detector, which shows most of its layout. The samples are asked again later."""
-    is_stated = {"objectness", "extras"} <= head.because.keys() and head.because.keys() & {"box_format", "strides"}
-    if is_stated or clues.image is None or not clues.image.name:
-        return head
-    fixed = at_trial_size(model, batch=1)
-    feeds = synthetic_feeds(fixed, {tensor.name: tensor.shape for tensor in fixed.graph.inputs})
-    try:
-        return settle(head, Session(fixed, head.tensors).run(feeds), clues, clues.image.size_in(feeds))
-    except OracleError:
-        return head
 
 
 def _require_room(head: Head, described: str, first: TensorSpec, options: YoloSplitOptions) -> None:

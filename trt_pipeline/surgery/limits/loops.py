@@ -14,9 +14,9 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.graph.facts import Facts
 from trt_pipeline.graph.lookups import constant_value, operand, producer
 from trt_pipeline.graph.model import Model, all_graphs, dependencies
+from trt_pipeline.graph.synthetic import TRIAL_SIZES, at_trial_size
 from trt_pipeline.graph.walk import reachable, skip_back
 from trt_pipeline.oracle.session import OracleError, Session
-from trt_pipeline.surgery.detection.yolo_decode import TRIAL_SIZES, at_trial_size
 from trt_pipeline.surgery.limits.limit import Check, Limit, Target
 
 _PROBLEM = "this Loop can stop before its trip count, and TensorRT would stack a row for every round up to that count."

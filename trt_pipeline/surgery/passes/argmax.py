@@ -10,7 +10,6 @@ import onnx_graphsurgeon as gs
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder, Value
-from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.image.resampling import bilinear
 from trt_pipeline.inputs.image.settings import image_settings
@@ -18,8 +17,8 @@ from trt_pipeline.records.placement import Placement
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase, Record
-from trt_pipeline.shapes import Array, Shape, Tensors
-from trt_pipeline.signature.probe import Probe
+from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.signature.outputs.operands import pixel_scores
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.tasks.context import MARGINS, context_name
 from trt_pipeline.tasks.top_class import margins
@@ -52,8 +51,8 @@ class ArgmaxDetails(Record):
 
 
 def apply(model: Model, options: ArgmaxOptions, context: Context) -> Outcome:
-    g, tensor = Builder(model, "argmax"), _scores(model, options)
-    details = _details(model, tensor.name, options, context.signature)
+    details = _details(model, options, context.signature)
+    g, tensor = Builder(model, "argmax"), model.tensor(details.tensor)
     scores = g.wrap(tensor) if details.class_axis == 1 else g.transpose(g.wrap(tensor), [0, 3, 1, 2])
     if details.image:
         image = g.wrap(model.tensor(details.image))
@@ -76,47 +75,19 @@ def _resized(scores: Value, sizes: Value) -> Value:
     return g.op("Resize", scores, nothing, nothing, sizes, mode="linear", coordinate_transformation_mode="half_pixel")
 
 
-def _scores(model: Model, options: ArgmaxOptions) -> gs.Tensor:
-    outputs = specs(model.graph.outputs)
-    maps = [spec.name for spec in outputs if len(spec.shape) == 4 and "float" in spec.dtype]
-    if len(names := [name for name in maps if options.tensor in (None, name)]) != 1:
-        raise InputError(
-            f"needs one output with scores for each pixel, and the graph has {', '.join(map(str, outputs))}. "
-            "Name it with tensor."
-        )
-    return model.tensor(names[0])
-
-
-def _details(model: Model, name: str, options: ArgmaxOptions, signature: Signature) -> ArgmaxDetails:
-    """Exporters seldom declare the shape after a Resize, so the model is run."""
-    images, probe = image_settings(signature), Probe(model, signature)
-    sizes = probe.find_sizes()
-    if not images or sizes is None or (outputs := probe.run(feeds := probe.feeds(sizes))) is None:
-        raise InputError(f"needs a model that takes an image and runs. {probe.problem}".rstrip())
-    (image, settings), shape = next(iter(images.items())), outputs[name].shape
-    sides = settings.size(feeds[image].shape)
-    axis = options.class_axis % 4 if options.class_axis else _class_axis(name, shape, sides)
-    classes = shape[axis]
+def _details(model: Model, options: ArgmaxOptions, signature: Signature) -> ArgmaxDetails:
+    scores = pixel_scores(model, signature, options.tensor, options.class_axis)
+    name, classes = scores.tensor, scores.classes
     if classes < 2 or (options.dtype == "uint8" and classes > _MOST_BYTE_CLASSES):
         raise InputError(f'"{name}" has {classes} classes. It needs two or more, and for uint8 at most 255.')
-    is_smaller = np.delete(shape, [0, axis]).prod() < np.prod(sides)
     return ArgmaxDetails(
         tensor=name,
-        class_axis=axis,
+        class_axis=scores.class_axis,
         classes=classes,
         dtype=options.dtype or ("uint8" if classes <= _MOST_BYTE_CLASSES else "int32"),
-        image=image if options.upsample and is_smaller else None,
-        side_axes=settings.side_axes,
+        image=scores.image if options.upsample and scores.is_coarse else None,
+        side_axes=image_settings(signature)[scores.image].side_axes,
     )
-
-
-def _class_axis(name: str, shape: Shape, sides: tuple[int, int]) -> int:
-    """The other two have the image's aspect, as nearly as whole cells allow."""
-    grids = {1: shape[2:], 3: shape[1:3]}
-    axes = [axis for axis, (rows, columns) in grids.items() if abs(rows * sides[1] / sides[0] - columns) <= 1]
-    if len(axes) != 1:
-        raise InputError(f'cannot tell which axis of "{name}" {list(shape)} has the classes. Set class_axis to 1 or 3.')
-    return axes[0]
 
 
 def reference(options: ArgmaxOptions, details: ArgmaxDetails, before: Evaluate) -> Evaluate:

@@ -16,7 +16,7 @@ from trt_pipeline.schema import Record
 from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.surgery.batching.first_image import as_reshapes
 from trt_pipeline.surgery.batching.placement import Stuck, place_batch, tensor_places
-from trt_pipeline.surgery.batching.probe import Probe, probe_graph
+from trt_pipeline.surgery.batching.probe import Trace, probe_graph
 from trt_pipeline.surgery.batching.proof import CrossesSamples, Places, Proof, in_exported_batches, prove
 from trt_pipeline.surgery.batching.rewrite import free_batch
 from trt_pipeline.surgery.batching.routes import Place
@@ -46,7 +46,7 @@ class DynamicBatchDetails(Record):
 @dataclass(frozen=True)
 class _Freed:
     model: Model
-    probe: Probe
+    probe: Trace
     proof: Proof
     #: `None` if only the inputs were relabelled.
     rewrote: list[Rewrite] | None
@@ -110,7 +110,7 @@ def _free(model: Model, axes: Mapping[str, int], shapes: Mapping[str, Sequence[i
     raise InputError(f"{failures[furthest]}\n{advice}")
 
 
-def _traced(model: Model, probe: Probe) -> _Freed:
+def _traced(model: Model, probe: Trace) -> _Freed:
     freed = _with_free_inputs(model, probe)
     routes = place_batch(freed, probe)
     found = tensor_places(probe, routes.values())
@@ -118,7 +118,7 @@ def _traced(model: Model, probe: Probe) -> _Freed:
     return _Freed(freed, probe, prove(model, freed, probe, dict.fromkeys(probe.shapes) | found), rewrote)
 
 
-def _through_first_image(model: Model, probe: Probe) -> _Freed:
+def _through_first_image(model: Model, probe: Trace) -> _Freed:
     """For a graph that takes `x[0]` and later puts the batch axis back."""
     reshaped = as_reshapes(model, probe)
     freed = _traced(reshaped, probe_graph(reshaped, probe.axes, probe.trials[0] if len(probe.trials) == 1 else {}))
@@ -128,7 +128,7 @@ def _through_first_image(model: Model, probe: Probe) -> _Freed:
     return replace(freed, proof=prove(model, freed.model, freed.probe, freed.proof.places))
 
 
-def _relabelled(model: Model, probe: Probe) -> _Freed:
+def _relabelled(model: Model, probe: Trace) -> _Freed:
     """Only the inputs change, which is enough for a graph that reads its sizes from them."""
     freed = _with_free_inputs(model, probe)
     proof = prove(model, freed, probe, None)
@@ -141,7 +141,7 @@ def _fixed_inputs(model: Model, axes: Mapping[str, int]) -> bool:
     return any(static_size(tensor, axes[tensor.name]) for tensor in model.graph.inputs if tensor.name in axes)
 
 
-def _with_free_inputs(model: Model, probe: Probe) -> Model:
+def _with_free_inputs(model: Model, probe: Trace) -> Model:
     freed = model.copy()
     for tensor in freed.graph.inputs:
         if tensor.name in probe.axes:
@@ -150,7 +150,7 @@ def _with_free_inputs(model: Model, probe: Probe) -> Model:
 
 
 def _record_shapes(
-    model: Model, probe: Probe, places: Places, before: Mapping[str, Sequence[int | str | None]]
+    model: Model, probe: Trace, places: Places, before: Mapping[str, Sequence[int | str | None]]
 ) -> None:
     """Inference loses sizes at a computed shape, and later passes need them."""
     derive_shapes(model)

@@ -9,15 +9,14 @@ from trt_pipeline.graph.lookups import static_size
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops.nms.packing import flatten, padded_shapes
 from trt_pipeline.ops.nms.select import Method, candidate_limit
-from trt_pipeline.ops.nms.settings import Extra
 from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.engine import MAX_TOP_K, Backend
-from trt_pipeline.records.head import Head, Part
+from trt_pipeline.records.head import Extra, Head, Part
 from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.signature.heads.clues import Clues
 from trt_pipeline.surgery.contract import Context, Pass
 from trt_pipeline.surgery.detection.head_options import model_clues, with_stated
-from trt_pipeline.surgery.detection.nms_graph import Request, build_nms, extra_shape
+from trt_pipeline.surgery.detection.nms_graph import NmsRequest, build_nms, extra_shape
 from trt_pipeline.surgery.detection.nms_inputs import NmsInputs, find_extras, find_inputs, unrelated_outputs
 from trt_pipeline.surgery.detection.nms_options import NmsDetails, NmsOptions
 from trt_pipeline.surgery.detection.nms_reference import decode, reference
@@ -82,7 +81,7 @@ def apply(model: Model, options: NmsOptions, context: Context) -> Outcome:
     replaced = read_superseded(model, superseded, head.tensors, partial(decode, head), settings)
 
     g = Builder(model, "nms")
-    values, logits = build_nms(g, Request(inputs, extras, settings, method, options.unroll, head))
+    values, logits = build_nms(g, NmsRequest(inputs, extras, settings, method, options.unroll, head))
     limit = candidate_limit(settings, method, options.unroll, rotated="angles" in extras.tables)
     details = NmsDetails(
         method=method,

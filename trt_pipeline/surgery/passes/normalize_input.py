@@ -72,7 +72,7 @@ class ConvertedSite(Record):
     dtype: str
 
 
-class Details(Record):
+class NormalizeInputDetails(Record):
     tensors: dict[str, ConvertedSite]
     scale: float
     mean: list[float]
@@ -136,7 +136,7 @@ def apply(model: Model, options: NormalizeInputOptions, context: Context) -> Out
 
 def _arithmetic(
     config: ModelImageOptions, options: NormalizeInputOptions, as_bytes: bool
-) -> tuple[Details, Order, list[str]]:
+) -> tuple[NormalizeInputDetails, Order, list[str]]:
     """What to compute, the order of the channels that the engine is given, and where the figures came from."""
     trained = options.model_channel_order or config.channel_order or "rgb"
     scale, mean, std, notes = options.scale, options.mean, options.std, []
@@ -144,7 +144,7 @@ def _arithmetic(
     if config.normalises and not (mean or std or options.after) and (as_bytes or options.says_nothing):
         scale, mean, std = scale or config.scale, config.mean, config.std
         notes.append(f"took the figures that were not given from {config.origin}")
-    details = Details(
+    details = NormalizeInputDetails(
         tensors={},
         scale=scale or (1 / 255 if as_bytes and "imagenet" in (mean, std) else 1),
         mean=per_channel("mean", mean, trained),
@@ -159,7 +159,9 @@ def _arithmetic(
     return details, options.channel_order or trained, notes
 
 
-def _pixel_scale(name: str, gain: float, config: ModelImageOptions, details: Details, as_bytes: bool) -> float:
+def _pixel_scale(
+    name: str, gain: float, config: ModelImageOptions, details: NormalizeInputDetails, as_bytes: bool
+) -> float:
     """What the caller multiplies pixels by, given that the graph multiplies by `gain` before the normalisation."""
     if details.scale < _DIVIDES and (gain < _DIVIDES or (config.scale or 0) > _DIVIDES):
         raise InputError(
@@ -172,7 +174,9 @@ def _pixel_scale(name: str, gain: float, config: ModelImageOptions, details: Det
     return 1 if whole else 1 / 255 if details.standardises else config.scale or 1 / 255
 
 
-def _left_to_the_caller(config: ModelImageOptions, scale: float, order: Order, details: Details) -> ModelImageOptions:
+def _left_to_the_caller(
+    config: ModelImageOptions, scale: float, order: Order, details: NormalizeInputDetails
+) -> ModelImageOptions:
     """The model's preprocessing, less what its graph now does."""
     figures = config.figures(order)
     if config.standardises and not details.standardises:
@@ -184,7 +188,11 @@ def _left_to_the_caller(config: ModelImageOptions, scale: float, order: Order, d
 
 
 def _insert(
-    g: Builder, tensor: gs.Tensor, options: NormalizeInputOptions, details: Details, image: ImageSettings | None
+    g: Builder,
+    tensor: gs.Tensor,
+    options: NormalizeInputOptions,
+    details: NormalizeInputDetails,
+    image: ImageSettings | None,
 ) -> ConvertedSite:
     if tensor.shape is None or tensor.dtype is None or np.dtype(tensor.dtype).kind != "f":
         raise InputError(f"needs a float tensor of known rank, but got {specs([tensor])[0]}.")
@@ -207,7 +215,7 @@ def _insert(
     return site
 
 
-def _normalise(x: Value, site: ConvertedSite, details: Details) -> Value:
+def _normalise(x: Value, site: ConvertedSite, details: NormalizeInputDetails) -> Value:
     x = x.astype(np.float32)  # first, since TensorRT can do nothing else with uint8
     if site.order != sorted(site.order):
         x = x.builder.transpose(x, np.argsort(site.order).tolist())
@@ -225,7 +233,7 @@ def _outer_order(rank: int, axis: int, layout: str | None) -> list[int]:
     return order
 
 
-def reference(options: NormalizeInputOptions, details: Details, before: Evaluate) -> Evaluate:
+def reference(options: NormalizeInputOptions, details: NormalizeInputDetails, before: Evaluate) -> Evaluate:
     def normalise(pixels: Array, site: ConvertedSite) -> Array:
         last = np.moveaxis(pixels.transpose(np.argsort(site.order)), site.channel_axis, -1)
         if details.swaps:
@@ -242,4 +250,4 @@ def reference(options: NormalizeInputOptions, details: Details, before: Evaluate
     return evaluate
 
 
-PASS = Pass(NormalizeInputOptions, apply, looks_for="image input", reference=reference, details=Details)
+PASS = Pass(NormalizeInputOptions, apply, looks_for="image input", reference=reference, details=NormalizeInputDetails)

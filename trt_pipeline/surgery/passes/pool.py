@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
-import onnx_graphsurgeon as gs
 from pydantic import BeforeValidator
 
 from trt_pipeline.errors import InputError, quoted, suggest
@@ -19,10 +18,10 @@ from trt_pipeline.records.signature import Signature
 from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.signature.outputs.operands import token_vectors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 
 Mode = Annotated[Literal["mean", "first"], BeforeValidator(lambda mode: "first" if mode == "cls" else mode), AnyCase]
-_USUAL_TENSORS = ("last_hidden_state", "token_embeddings")
 #: As in PyTorch's `normalize`.
 _SMALLEST_NORM = 1e-12
 
@@ -48,7 +47,7 @@ class PoolDetails(Record):
 
 
 def apply(model: Model, options: PoolOptions, context: Context) -> Outcome:
-    g, tokens = Builder(model, "pool"), _tokens(model, options)
+    g, tokens = Builder(model, "pool"), token_vectors(model, options.tensor)
     mode, normalize, notes = _settings(model, options)
     details = PoolDetails(
         mode=mode, normalize=normalize, tensor=tokens.name, mask=_mask(model, options, context.signature)
@@ -62,11 +61,12 @@ def apply(model: Model, options: PoolOptions, context: Context) -> Outcome:
         pooled = _masked_mean(x, g.wrap(model.tensor(details.mask)))
     if normalize:
         pooled = pooled / g.maximum(g.op("Sqrt", g.reduce("Sum", pooled * pooled, 1, keepdims=True)), _SMALLEST_NORM)
-    dropped = [tensor.name for tensor in model.graph.outputs if tensor is not tokens]
+    if dropped := [tensor.name for tensor in model.graph.outputs if tensor is not tokens]:
+        notes.append(f"dropped the output {quoted(dropped)}")
     model.graph.outputs = [g.output(pooled, options.output, [tokens.shape[0], tokens.shape[2]])]
     return Outcome(
         rewrote=[Rewrite(node=details.tensor, description=f'pooled it into "{options.output}"')],
-        notes=notes + [f"dropped the output {quoted(dropped)}"] * bool(dropped),
+        notes=notes,
         variant=mode,
         details=details.model_dump(),
     )
@@ -77,18 +77,6 @@ def _masked_mean(x: Value, mask: Value) -> Value:
     weights = g.unsqueeze(mask.astype(np.float32), 2)
     # Dividing first keeps the sum of a long sentence within FP16's range.
     return g.reduce("Sum", x * (weights / g.maximum(g.reduce("Sum", weights, 1, keepdims=True), 1)), 1)
-
-
-def _tokens(model: Model, options: PoolOptions) -> gs.Tensor:
-    names = [options.tensor] if options.tensor else [t.name for t in model.graph.outputs if len(t.shape or ()) == 3]
-    names = [name for name in names if name in _USUAL_TENSORS][:1] or names
-    if len(names) != 1:
-        outputs = ", ".join(map(str, specs(model.graph.outputs)))
-        raise InputError(f"cannot tell which of {outputs} has a vector for each token. Name one with tensor.")
-    tensor = model.tensor(names[0])
-    if len(tensor.shape or ()) != 3 or "float" not in specs([tensor])[0].dtype:
-        raise InputError(f"needs floats of shape [B,L,D], but got {specs([tensor])[0]}.", key=("tensor",))
-    return tensor
 
 
 def _mask(model: Model, options: PoolOptions, signature: Signature) -> str | None:
@@ -121,7 +109,8 @@ def _settings(model: Model, options: PoolOptions) -> tuple[Literal["mean", "firs
             "Export the whole model with a source.torch factory, or set mode for other embeddings than the library's."
         )
     mode: Literal["mean", "first"] = "mean" if config.pooling == "mean" else "first"
-    return mode, normalize, [f"{mode}{', normalised' * normalize}, as the sentence-transformers configuration says"]
+    steps = f"{mode}, normalised" if normalize else mode
+    return mode, normalize, [f"{steps}, as the sentence-transformers configuration says"]
 
 
 def reference(options: PoolOptions, details: PoolDetails, before: Evaluate) -> Evaluate:

@@ -23,18 +23,19 @@ from trt_pipeline.oracle import nms as numpy_nms
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.engine import MAX_TOP_K
 from trt_pipeline.records.head import BoxFormat
+from trt_pipeline.records.own_nms import DetectionColumns
 from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase, Record
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.signature.heads.kept_rows import Found, Given
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.surgery.detection.nms_advice import replacement_options
 from trt_pipeline.surgery.detection.nms_nodes import padded_detections
-from trt_pipeline.surgery.detection.own_nms.columns import Found, Given, find_reading
 from trt_pipeline.surgery.detection.own_nms.fixed_size import pack, swap_node
 from trt_pipeline.surgery.detection.own_nms.nodes import OP, SCOPE, Opened, fold, has_own_nms, open_up
+from trt_pipeline.surgery.detection.own_nms.observation import find_reading
 from trt_pipeline.surgery.detection.own_nms.reading import (
     RIVALS,
-    Reading,
     batch_of,
     read_detections,
     run_unsuppressed,
@@ -60,7 +61,7 @@ class ReplaceNmsOptions(PassOptions):
 
 
 class ReplaceNmsDetails(Record):
-    reading: Reading
+    reading: DetectionColumns
     max_detections: int
     extras: RowExtras | None = None
 
@@ -122,7 +123,7 @@ def apply(model: Model, options: ReplaceNmsOptions, context: Context) -> Outcome
     )
 
 
-def _complete_reading(original: Model, opened: Opened, found: Found) -> tuple[Reading, RowExtras | None]:
+def _complete_reading(original: Model, opened: Opened, found: Found) -> tuple[DetectionColumns, RowExtras | None]:
     """Raises unless everything that the model says about a detection reaches the new outputs."""
     nodes, reading, unread = len(opened.nms_nodes), found.reading, found.unread
     if nodes > 1 and found.observation.images != found.observation.batch:

@@ -44,7 +44,7 @@ class ResizeInputOptions(PassOptions):
     """What the model's own boxes are in: pixels of its input, or 0 to 1 across it."""
 
 
-class Details(Record):
+class ResizeInputDetails(Record):
     input: str
     dtype: str
     """What the model's own input was."""
@@ -55,12 +55,10 @@ class Details(Record):
 
 def apply(model: Model, options: ResizeInputOptions, context: Context) -> Outcome:
     tensor = image_inputs(model, context.signature, options.input)[0]
-    if specs([tensor])[0].shape[1:] == (-1, -1, -1):  # as Hugging Face's exporter leaves it
-        tensor.shape[1] = 3
     meaning = as_image(model, context.signature, context.samples, tensor.name)
     plan, config, notes = _plan(specs([tensor])[0], ImageSettings.of(meaning), context.samples.image_options)
     placement = plan.place(options.frame[::-1], _canvas(tensor, plan, options, config))
-    details = Details(
+    details = ResizeInputDetails(
         input=tensor.name,
         dtype=np.dtype(tensor.dtype).name,
         preprocessing=plan,
@@ -112,7 +110,9 @@ def _plan(
     return plan.for_engine(), config, notes
 
 
-def _frames(spec: TensorSpec, before: InputMeaning, config: ModelImageOptions, details: Details) -> InputMeaning:
+def _frames(
+    spec: TensorSpec, before: InputMeaning, config: ModelImageOptions, details: ResizeInputDetails
+) -> InputMeaning:
     """The engine does all that the recipe's keys say, so a photo only has to become a frame."""
     recipe = ImageOptions(pixel_range=details.preprocessing.pixel_range)
     settings = ImageSettings(layout="nhwc", channels=3).prepared(spec, recipe, config)
@@ -147,7 +147,7 @@ def _coordinates(
     return FrameCoordinates(layout=layout, placement=placement, normalised=options.boxes == "normalised")
 
 
-def _take_frames(g: Builder, tensor: gs.Tensor, details: Details, options: ResizeInputOptions) -> None:
+def _take_frames(g: Builder, tensor: gs.Tensor, details: ResizeInputDetails, options: ResizeInputOptions) -> None:
     plan, (width, height) = details.preprocessing, details.placement.canvas
     readers, batch = list(tensor.outputs), tensor.shape[0]
     if details.dtype == "uint8" and (others := [node for node in readers if node.op not in ("Cast", "Shape")]):
@@ -163,7 +163,7 @@ def _take_frames(g: Builder, tensor: gs.Tensor, details: Details, options: Resiz
     rewire(tensor, x.tensor, readers)
 
 
-def reference(options: ResizeInputOptions, details: Details, before: Evaluate) -> Evaluate:
+def reference(options: ResizeInputOptions, details: ResizeInputDetails, before: Evaluate) -> Evaluate:
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
         fed, coordinates = dict(feeds), details.coordinates
         if details.input in feeds:
@@ -177,4 +177,4 @@ def reference(options: ResizeInputOptions, details: Details, before: Evaluate) -
     return evaluate
 
 
-PASS = Pass(ResizeInputOptions, apply, looks_for="image input", reference=reference, details=Details)
+PASS = Pass(ResizeInputOptions, apply, looks_for="image input", reference=reference, details=ResizeInputDetails)

@@ -11,19 +11,18 @@ from pydantic import Field, PositiveInt
 
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.builder import Builder
-from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.ops.nms.candidates import Scores, pick_candidates, take_rows
 from trt_pipeline.ops.nms.packing import pack_with_sources, padded_shapes, used_rows
 from trt_pipeline.ops.nms.settings import PADDED_OUTPUTS, NmsSettings
 from trt_pipeline.oracle import nms as numpy_nms
 from trt_pipeline.records.engine import MAX_TOP_K
-from trt_pipeline.records.head import Head, Part
+from trt_pipeline.records.head import Head
 from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.schema import AnyCase
-from trt_pipeline.shapes import Array, Tensors, TensorSpec
-from trt_pipeline.signature.heads.clues import RECIPE, Clues, with_declared_extras
-from trt_pipeline.signature.heads.layouts import boxes_first, side_by_side
+from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.signature.heads.clues import RECIPE, Clues
+from trt_pipeline.signature.heads.usual import query_head, with_usual_columns
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 from trt_pipeline.surgery.detection.head_nodes import HeadNodes
 from trt_pipeline.surgery.detection.head_options import (
@@ -114,9 +113,9 @@ def apply(model: Model, options: TopDetectionsOptions, context: Context) -> Outc
 
 
 def _stated_head(model: Model, options: TopDetectionsOptions, clues: Clues) -> Head:
-    parts = _parts(model, options)
+    named = list(filter(None, [options.scores, options.classes]))
     head = with_stated(
-        Head(parts=parts, labelled=parts[-1].width == 1 and len(parts) + (parts[0].width == 5) == 3),
+        query_head(model, options.boxes, named, transposed=options.transposed),
         box_format=options.box_format,
         y_first=options.y_first,
         activation=options.activation,
@@ -126,51 +125,12 @@ def _stated_head(model: Model, options: TopDetectionsOptions, clues: Clues) -> H
         objectness=False,
         needs_nms=False,
     )
-    if not parts[1:] and options.labelled is not False:
-        shape = options.keypoint_shape or clues.keypoint_shape
-        rows = head.model_copy(update={"labelled": True})
-        rows = with_declared_extras(rows, clues.model_copy(update={"keypoint_shape": shape}))
-        fits = head.width == 6 + rows.extra_channels
-        if fits and (options.labelled or rows.extra_channels or not options.activation):
-            head = rows
-        elif options.labelled or (head.width or 0) < 5:
-            raise InputError(
-                f'cannot read the columns of "{parts[0].tensor}". A labelled table has a box, a score and a class, '
-                "and then only masks, keypoints or an angle. Set labelled: false, or keypoint_shape."
-            )
+    head = with_usual_columns(
+        head, clues.model_copy(update={"keypoint_shape": options.keypoint_shape or clues.keypoint_shape})
+    )
     if head.activation == "softmax" and (head.labelled or head.class_count == 0):
         raise InputError('softmax needs a logit for each class and one for "no object".', key=("activation",))
-    usual = "centre" if head.normalised or head.extras == "angles" else "corners"
-    return head.model_copy(update={"box_format": options.box_format or usual}).settled(RECIPE, extras=head.extras)
-
-
-def _parts(model: Model, options: TopDetectionsOptions) -> tuple[Part, ...]:
-    outputs = [spec for spec in boxes_first(specs(model.graph.outputs)) if len(spec.shape) in (2, 3)]
-    named = specs(map(model.tensor, filter(None, [options.scores, options.classes])))
-    boxes = specs([model.tensor(options.boxes)]) if options.boxes else outputs[:1]
-    others = [spec for spec in outputs if spec not in boxes]
-    parts = None
-    if boxes and len(boxes[0].shape) == 3:
-        width = boxes[0].shape[1 if options.transposed else 2]
-        if named or width == 4 or (width == -1 and others):
-            parts = side_by_side([*boxes, *(named or _scores_among(others))])
-        elif options.boxes or not others or len(others[0].shape) == 2:
-            axis = 1 if options.transposed else 2
-            return (Part(tensor=boxes[0].name, channel_axis=axis, width=None if width == -1 else width),)
-    if parts is None or not parts[1:]:
-        raise InputError(
-            "needs [B,Q,4] boxes beside scores [B,Q,C] or scores and classes [B,Q], or one table [B,Q,6] or "
-            f"[B,Q,4+C], but the model gives {', '.join(map(str, specs(model.graph.outputs)))}. "
-            "Name the tensors with boxes, scores and classes."
-        )
-    return parts
-
-
-def _scores_among(outputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
-    """A score for each class, or else a list of scores and one of whole labels."""
-    if outputs and len(outputs[0].shape) == 3:
-        return outputs[:1]
-    return outputs if ["float" in spec.dtype for spec in outputs] == [True, False] else []
+    return head.settled(RECIPE, extras=head.extras)
 
 
 def reference(options: TopDetectionsOptions, details: TopDetectionsDetails, before: Evaluate) -> Evaluate:
@@ -181,9 +141,6 @@ def reference(options: TopDetectionsOptions, details: TopDetectionsDetails, befo
         others = [name for name in names if name not in made]
         given = before(feeds, [*details.tensors, *others])
         table, size = head_table(head, given), details.size(feeds)
-        if head.labelled and (np.nan_to_num(table[..., 5]) % 1).any():
-            message = f'the sixth column of "{head.tensors[-1]}" does not hold class labels.'
-            raise InputError(f"top_detections: {message} Set labelled: false if it holds scores.", key=("surgery",))
         require_supported("top_detections", details, feeds, given, top_options)
         found = []
         for slot, pair in enumerate(zip(head_boxes(head, table, size), head_scores(head, table), strict=True)):

@@ -11,6 +11,7 @@ from trt_pipeline.graph.builder import Builder
 from trt_pipeline.graph.model import Model
 from trt_pipeline.records.surgery import Outcome, Rewrite
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.signature.heads.objections import against_dropping
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass
 from trt_pipeline.surgery.detection.head_nodes import HeadNodes
 from trt_pipeline.surgery.detection.head_options import HeadDetails, require_supported, split_options
@@ -54,15 +55,8 @@ def reference(options: YoloSplitOptions, details: HeadDetails, before: Evaluate)
         given = before(feeds, [*sources, *others])
         require_supported("yolo_split", details, feeds, given, split_options)
         table, size = head_table(head, given), details.size(feeds)
-        drops_one = (
-            options.extras == "auto" and head.extras == "none" and head.score_channels.stop == table.shape[2] - 1
-        )
-        if drops_one and table.shape[1] > 1 and np.abs(table[..., -1]).max() <= 2 * np.pi:
-            raise InputError(
-                f'yolo_split: "{head.tensors[-1]}" has one channel after its scores, which may be an angle. '
-                "Set extras to angles, or to none to drop it.",
-                key=("surgery",),
-            )
+        if options.extras == "auto" and (objection := against_dropping(head, table)):
+            raise InputError(f"yolo_split: {objection}", key=("surgery",))
         values = {name: array for name, array in given.items() if name in others or name not in sources}
         values |= {"boxes": head_boxes(head, table, size), "scores": head_scores(head, table)}
         if head.extras != "none":

@@ -73,7 +73,7 @@ def compared_with_constant(mask: gs.Tensor) -> tuple[gs.Tensor, float] | None:
 
 
 def _mask(node: gs.Node) -> gs.Tensor:
-    return node.inputs[node.op == "Compress"]
+    return node.inputs[1 if node.op == "Compress" else 0]
 
 
 def _inherited(g: Builder, node: gs.Node, passed: dict[str, Value]) -> Value | None:

@@ -12,8 +12,8 @@ from trt_pipeline.ops.nms.candidates import take_rows, to_corners
 from trt_pipeline.ops.nms.exact import exact_with_sources
 from trt_pipeline.ops.nms.packing import used_rows
 from trt_pipeline.ops.nms.settings import NmsSettings
+from trt_pipeline.records.own_nms import Columns, DetectionColumns
 from trt_pipeline.surgery.detection.own_nms.nodes import NmsNode, Opened
-from trt_pipeline.surgery.detection.own_nms.reading import Columns, Reading
 
 
 def swap_node(g: Builder, nms: NmsNode, rows: int, *, dynamic: bool) -> list[Value]:
@@ -47,7 +47,7 @@ def swap_node(g: Builder, nms: NmsNode, rows: int, *, dynamic: bool) -> list[Val
 def pack(
     g: Builder,
     opened: Opened,
-    reading: Reading,
+    reading: DetectionColumns,
     picked: Sequence[Sequence[Value]],
     *,
     rows: int,

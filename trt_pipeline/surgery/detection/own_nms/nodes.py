@@ -16,8 +16,8 @@ from trt_pipeline.graph.functions import inline_functions
 from trt_pipeline.graph.lookups import constant_value, producer
 from trt_pipeline.graph.model import Model, all_nodes, subgraphs
 from trt_pipeline.records.engine import MAX_TOP_K
+from trt_pipeline.records.own_nms import Picks
 from trt_pipeline.surgery.detection.own_nms.filters import open_filters
-from trt_pipeline.surgery.detection.own_nms.reading import Picks
 from trt_pipeline.surgery.recipe_text import shortest
 from trt_pipeline.surgery.simplification import simplify
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -11,12 +11,16 @@ import onnx_graphsurgeon as gs
 from trt_pipeline.errors import InputError
 from trt_pipeline.graph.inference import forget_shapes
 from trt_pipeline.graph.lookups import specs, static_size
+from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import synthetic_feeds
-from trt_pipeline.oracle.nms import to_corners
+from trt_pipeline.oracle.nms import Detections, to_corners
 from trt_pipeline.oracle.session import OracleError, Session
-from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.shapes import Tensors
+from trt_pipeline.signature.heads.kept_rows import Found, Given, Observation, read_columns
 from trt_pipeline.surgery.batching.probe import seeded_shapes
-from trt_pipeline.surgery.detection.own_nms.nodes import Opened
+from trt_pipeline.surgery.detection.own_nms.filters import compared_with_constant
+from trt_pipeline.surgery.detection.own_nms.nodes import Opened, find_picks
+from trt_pipeline.surgery.detection.own_nms.reading import read_detections
 
 #: Inputs from 0 to 1 suit images. Boxes that are fed in need the size of pixels to survive a rescale and a clip.
 _GAINS = (1, 640, 160)
@@ -24,28 +28,27 @@ _GAINS = (1, 640, 160)
 _ROWS = 1100
 
 
-@dataclass(frozen=True)
-class Observation:
-    feeds: Tensors
-    #: The outputs that follow the NMS, and any tensors that were asked for.
-    values: Tensors
-    #: What the nodes kept: `[M,3]` of image, class and box, with the corners and scores that the nodes saw.
-    picks: Array
-    corners: Array
-    scores: Array
-    #: The last node's scores, `[B,C,N]`, and how many images all the nodes saw.
-    offered: Array
-    images: int
-    #: The batch that was fed, and whether the model would take another.
-    batch: int
-    dynamic: bool
-
-    @property
-    def classes(self) -> int:
-        return int(self.offered.shape[1])
+def find_reading(original: Model, opened: Opened, given: Given) -> Found:
+    picks, attempts = find_picks(original, opened), []
+    for observation in _observe(opened):
+        attempts.append(read_columns(observation, given, picks))
+        if attempts[-1].reading.boxes:
+            return attempts[-1]
+    return attempts[0]
 
 
-def observe(opened: Opened, watch: Sequence[str] = ()) -> Iterator[Observation]:
+def observed_detections(found: Found) -> list[Detections]:
+    observation, values = found.observation, dict(found.observation.values)
+    if picks := found.reading.picks:
+        values[picks.result] = observation.picks[:, 2] if picks.indices_only else observation.picks
+        values[picks.scores] = observation.offered
+    return read_detections(found.reading, values, observation.images)
+
+
+def _observe(opened: Opened) -> Iterator[Observation]:
+    compared: dict[float, list[str]] = {}  # each image of an unrolled batch has a filter of its own
+    for tensor, limit in filter(None, map(compared_with_constant, opened.masks)):
+        compared.setdefault(limit, []).append(tensor.name)
     model = opened.model.copy()
     nodes = [next(node for node in model.graph.nodes if node.name == nms.node.name) for nms in opened.nms_nodes]
     for node, nms in zip(nodes, opened.nms_nodes, strict=True):
@@ -54,7 +57,7 @@ def observe(opened: Opened, watch: Sequence[str] = ()) -> Iterator[Observation]:
         node.inputs = list(node.inputs)[:4]
     forget_shapes(model)
     around = [tensor.name for node in nodes for tensor in (*node.inputs[:2], node.outputs[0])]
-    session = Session(model, [*opened.outputs, *around, *watch])
+    session = Session(model, [*opened.outputs, *around, *chain(*compared.values())])
     first = max(specs(model.graph.inputs), key=lambda spec: len(spec.shape))
     dynamic = first.shape[0] == -1
 
@@ -82,7 +85,11 @@ def observe(opened: Opened, watch: Sequence[str] = ()) -> Iterator[Observation]:
             images += len(offered)
         yield Observation(
             feeds=feeds,
-            values={name: values[name] for name in (*opened.outputs, *watch)},
+            values={name: values[name] for name in opened.outputs},
+            score_threshold=opened.nms_nodes[0].limits.score_threshold,
+            filters=[
+                (np.concatenate([values[name].ravel() for name in names]), limit) for limit, names in compared.items()
+            ],
             picks=np.concatenate(picks),
             corners=np.concatenate(corners),
             scores=np.concatenate(scores),

@@ -17,12 +17,14 @@ from trt_pipeline.ops.nms.settings import NmsSettings
 from trt_pipeline.oracle import nms as numpy_nms
 from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.oracle.session import Session
+from trt_pipeline.records.own_nms import Columns, DetectionColumns
 from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.signature.heads.kept_rows import Found, Given
 from trt_pipeline.surgery.contract import Evaluate
 from trt_pipeline.surgery.detection.nms_nodes import as_outputs
-from trt_pipeline.surgery.detection.own_nms.columns import Found, Given, find_reading
 from trt_pipeline.surgery.detection.own_nms.nodes import OP, open_up
-from trt_pipeline.surgery.detection.own_nms.reading import Columns, Reading, run_model
+from trt_pipeline.surgery.detection.own_nms.observation import find_reading, observed_detections
+from trt_pipeline.surgery.detection.own_nms.reading import run_model
 
 #: From the values of the tensors that `nms` reads, its corners `[B,N,4]` and scores `[B,N,C]`.
 Decode = Callable[[Tensors], tuple[Array, Array]]
@@ -34,7 +36,7 @@ _COMPARED = 16
 
 def read_superseded(
     model: Model, dropped: Collection[str], sources: Collection[str], decode: Decode, settings: NmsSettings
-) -> Reading | None:
+) -> DetectionColumns | None:
     """How to read the `dropped` outputs, if they come from an NMS. Raises if `nms` would give other detections."""
     flow = Flow(model)
     nodes = [node for node in flow.find(*_FIXES) if flow.downstream(node.outputs).intersection(dropped)]
@@ -47,7 +49,7 @@ def read_superseded(
                 raise InputError("they cannot be compared with the new ones.")
             widths = zip(names[1:], (4, 1, 1), strict=True)
             boxes, scores, classes = (Columns(tensor=name, width=size, start=0, stop=size) for name, size in widths)
-            return Reading(boxes=boxes, scores=scores, classes=classes, images=None)
+            return DetectionColumns(boxes=boxes, scores=scores, classes=classes, images=None)
         opened = open_up(model)
         found = find_reading(model, opened, Given())
         if found.reading.boxes is None and len(found.unread) >= 4:
@@ -69,7 +71,7 @@ def read_superseded(
 
 
 def model_detections(
-    reading: Reading, before: Evaluate, feeds: Tensors, boxes: Array, scores: Array, settings: NmsSettings
+    reading: DetectionColumns, before: Evaluate, feeds: Tensors, boxes: Array, scores: Array, settings: NmsSettings
 ) -> list[Detections]:
     """The model's own detections, within the recipe's limits. `boxes` and `scores` are what `nms` reads."""
     found = [_located(reading, *each) for each in zip(run_model(reading, before, feeds), boxes, scores, strict=False)]
@@ -77,7 +79,7 @@ def model_detections(
     return [numpy_nms.suppress(image[image.scores > np.float32(settings.score_threshold)], limits) for image in found]
 
 
-def _located(reading: Reading, image: Detections, boxes: Array, scores: Array) -> Detections:
+def _located(reading: DetectionColumns, image: Detections, boxes: Array, scores: Array) -> Detections:
     """With each detection's place among `boxes`. What the model does not give out is taken from there."""
     sources = image.sources
     if sources is None:
@@ -89,7 +91,7 @@ def _located(reading: Reading, image: Detections, boxes: Array, scores: Array) -
 
 def _require_same_detections(found: Found, boxes: Array, scores: Array, settings: NmsSettings, count: int) -> None:
     """Samples may show no detection at all, whereas an observation has no threshold."""
-    own = _located(found.reading, found.detections()[0], boxes[0], scores[0])
+    own = _located(found.reading, observed_detections(found)[0], boxes[0], scores[0])
     unlimited = replace(settings, score_threshold=-np.inf, max_detections=4 * count, max_per_class=None)
     ours = numpy_nms.suppress(numpy_nms.find_candidates(boxes[0], scores[0], unlimited), unlimited)
     if not len(own) or not len(ours):

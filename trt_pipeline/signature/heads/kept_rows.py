@@ -14,17 +14,36 @@ import numpy as np
 from scipy.special import expit
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.graph.model import Model
-from trt_pipeline.oracle.nms import Detections
 from trt_pipeline.records.head import BoxFormat
+from trt_pipeline.records.own_nms import Columns, DetectionColumns, Picks
 from trt_pipeline.shapes import Array, Tensors
-from trt_pipeline.surgery.detection.own_nms.filters import compared_with_constant
-from trt_pipeline.surgery.detection.own_nms.nodes import Opened, find_picks
-from trt_pipeline.surgery.detection.own_nms.observation import Observation, observe
-from trt_pipeline.surgery.detection.own_nms.reading import Columns, Picks, Reading, read_detections
 
 #: The share of rows that must fit. Rounding spoils the smallest boxes.
 _ENOUGH = 0.6
+
+
+@dataclass(frozen=True)
+class Observation:
+    feeds: Tensors
+    #: The outputs that follow the NMS.
+    values: Tensors
+    #: The node's own threshold, and each filter's around it, with the values that it compared.
+    score_threshold: float | None
+    filters: list[tuple[Array, float]]
+    #: What the nodes kept: `[M,3]` of image, class and box, with the corners and scores that the nodes saw.
+    picks: Array
+    corners: Array
+    scores: Array
+    #: The last node's scores, `[B,C,N]`, and how many images all the nodes saw.
+    offered: Array
+    images: int
+    #: The batch that was fed, and whether the model would take another.
+    batch: int
+    dynamic: bool
+
+    @property
+    def classes(self) -> int:
+        return int(self.offered.shape[1])
 
 
 @dataclass(frozen=True)
@@ -39,41 +58,15 @@ class Given:
 
 @dataclass(frozen=True)
 class Found:
-    reading: Reading
+    reading: DetectionColumns
     observation: Observation
     #: The other columns that have a row for each detection and do not hold whole numbers.
     unread: list[Columns]
 
-    def detections(self) -> list[Detections]:
-        values = dict(self.observation.values)
-        if picks := self.reading.picks:
-            values[picks.result] = self.observation.picks[:, 2] if picks.indices_only else self.observation.picks
-            values[picks.scores] = self.observation.offered
-        return read_detections(self.reading, values, self.observation.images)
 
-
-def find_reading(original: Model, opened: Opened, given: Given) -> Found:
-    compared = [found for mask in opened.masks if (found := compared_with_constant(mask))]
-    picks, attempts = find_picks(original, opened), []
-    for observation in observe(opened, [tensor.name for tensor, _ in compared]):
-        filters = [  # each image of an unrolled batch has a filter of its own
-            (
-                np.concatenate([observation.values[tensor.name].ravel() for tensor, own in compared if own == limit]),
-                limit,
-            )
-            for _, limit in compared
-        ]
-        attempts.append(_read(opened, observation, given, picks, filters))
-        if attempts[-1].reading.boxes:
-            return attempts[-1]
-    return attempts[0]
-
-
-def _read(
-    opened: Opened, observation: Observation, given: Given, picks: Picks | None, filters: list[tuple[Array, float]]
-) -> Found:
-    outputs = {name: observation.values[name] for name in opened.outputs}
-    scores, source, threshold = _scores(outputs, observation, given, opened.nms_nodes[0].limits.score_threshold)
+def read_columns(observation: Observation, given: Given, picks: Picks | None) -> Found:
+    outputs = observation.values
+    scores, source, threshold = _scores(outputs, observation, given, observation.score_threshold)
     used = source >= 0
     kept = replace(observation, picks=observation.picks[source[used]], corners=observation.corners[source[used]])
 
@@ -99,8 +92,8 @@ def _read(
         raise InputError("the model's outputs do not show the detections' scores. Name their column with scores.")
 
     shown_scores = scores.of(outputs)[used, 0] if scores else observation.scores
-    limits = [limit for values, limit in filters if np.isin(shown_scores, values).all()]
-    reading = Reading(
+    limits = [limit for values, limit in observation.filters if np.isin(shown_scores, values).all()]
+    reading = DetectionColumns(
         boxes=boxes,
         box_format=box_format,
         scores=scores,
@@ -217,4 +210,7 @@ def _classes(whole: dict[Columns, Array], kept: Observation) -> Columns | None:
     varying = [each for each in others if np.ptp(whole[each])]
     if len(varying) > 1 and not all(np.array_equal(whole[each], whole[varying[0]]) for each in varying):
         raise InputError(f"cannot tell which of {' and '.join(map(str, varying))} holds the classes. Set classes.")
-    return next(iter(varying or others[::-1] * (kept.classes == 1 or not np.ptp(kept.picks[:, 1]))), None)
+    if varying:
+        return varying[0]
+    shows_one_class = kept.classes == 1 or not np.ptp(kept.picks[:, 1])
+    return others[-1] if others and shows_one_class else None

@@ -17,9 +17,9 @@ from trt_pipeline.inputs.sample_set import SampleSet
 from trt_pipeline.inputs.state.decoder import Decoder, DecoderSource
 from trt_pipeline.inputs.text.settings import ids_input
 from trt_pipeline.shapes import POINTS, Shape, ShapeRange, Tensors
+from trt_pipeline.signature.axes.sample_sizes import array_sizes, longest_text, photo_range
 from trt_pipeline.signature.axes.ties import find_ties, moved
 from trt_pipeline.signature.probe import IMAGE_SIDES, LENGTHS, Probe, Sizes
-from trt_pipeline.starter.sample_sizes import array_sizes, longest_text, photo_range
 
 _BATCHES = (1, 4, 8)
 #: Tokenizers allow thousands of tokens, which would make every check slow.
@@ -145,12 +145,9 @@ def _with_lengths(
 
     def shortest(axis: str) -> Iterable[int]:
         from_one = is_decoder or axis == tokens or axis in prompts or any(tokens in tie for tie in ties if tie[1:])
-        return (
-            *[0] * (axis in growing),
-            1 if from_one else LENGTHS[0],
-            *LENGTHS,
-            *(base[axis] // part for part in (2, 4, 8) if base[axis] > 64 * part),
-        )
+        parts = [base[axis] // part for part in (2, 4, 8) if base[axis] > 64 * part]
+        sizes = [1 if from_one else LENGTHS[0], *LENGTHS, *parts]
+        return [0, *sizes] if axis in growing else sizes
 
     def usual(axis: str) -> Iterable[int]:
         return () if axis in given or axis in prompts else LENGTHS

@@ -1,9 +1,11 @@
-"""What a first recipe says about state, and about the inputs that only pick a branch."""
+"""What names suggest for a first recipe: the state, the inputs that only pick a branch, and a stream's frames.
+
+A name settles nothing. These become keys of the recipe, where the user sees them, and only the keys take effect.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,7 +15,6 @@ from trt_pipeline.graph.walk import descendants
 from trt_pipeline.inputs.options import SampleOptions
 from trt_pipeline.oracle.files import npz_names, read_npz
 from trt_pipeline.shapes import TensorSpec
-from trt_pipeline.starter.draft import Draft
 
 #: The words by which a state's two sides differ.
 _SIDES = re.compile(r"past_key_values|present|past|prev(ious)?|next|new|updated|initial|final|(in|out)(put)?(?![a-z])")
@@ -46,13 +47,6 @@ def propose_state(model: Model, samples: SampleOptions) -> dict[str, str]:
     return {} if has_own or len(pairs) == len(inputs) or len(set(pairs.values())) < len(pairs) else pairs
 
 
-def with_wildcards(pairs: Mapping[str, str]) -> dict[str, str]:
-    """A decoder's dozens of pairs as one."""
-    short = {f"{taken.partition('.')[0]}.*": f"{given.partition('.')[0]}.*" for taken, given in pairs.items()}
-    are_alike = all(taken.partition(".")[2] == given.partition(".")[2] != "" for taken, given in pairs.items())
-    return short if are_alike and len(short) == 1 else dict(pairs)
-
-
 def _could_feed(given: TensorSpec, taken: TensorSpec) -> bool:
     sizes = zip(given.shape, taken.shape, strict=False)
     return (
@@ -69,7 +63,7 @@ def _are_sides(taken: str, given: str) -> bool:
     return not _NO_STATE.fullmatch(first) and second in (first, f"{first}n", f"{stem}n", f"{stem}o")
 
 
-def known_samples(model: Model) -> dict[str, object]:
+def propose_frames(model: Model) -> dict[str, object]:
     """The keys of a well-known model that its file does not state.
 
     silero-vad runs on frames of many lengths, and hears speech only in 512 steps that follow the 64 before them.
@@ -79,11 +73,11 @@ def known_samples(model: Model) -> dict[str, object]:
     return {"sample_rate": 16000, "frame": 512, "context": 64} if is_silero else {}
 
 
-def fix_branches(draft: Draft) -> None:
-    """TensorRT would build both branches, and wait for the host to learn which to take."""
-    samples, values = draft.context.samples, dict[str, object]()
-    scalars = [tensor for tensor in draft.model.graph.inputs if set(tensor.shape) <= {1}]
-    steering = [tensor for tensor in scalars if _only_steers(draft.model, tensor.name)]
+def propose_branches(model: Model, samples: SampleOptions, *, has_state: bool) -> dict[str, object]:
+    """The value of each input that only picks a branch, where the samples decide it."""
+    values: dict[str, object] = {}
+    scalars = [tensor for tensor in model.graph.inputs if set(tensor.shape) <= {1}]
+    steering = [tensor for tensor in scalars if _only_steers(model, tensor.name)]
     arrays = read_npz(samples.npz) if samples.npz and steering else {}
     for tensor in steering:
         if tensor.name in arrays:
@@ -91,12 +85,9 @@ def fix_branches(draft: Draft) -> None:
                 values[tensor.name] = seen.item()
         elif samples.sample_rate and tensor.name.lower() in ("sr", "sample_rate", "sampling_rate"):
             values[tensor.name] = samples.sample_rate
-        elif tensor.name == "use_cache_branch" and draft.signature.state:  # that branch takes an empty cache too
+        elif tensor.name == "use_cache_branch" and has_state:  # that branch takes an empty cache too
             values[tensor.name] = True
-    if 0 < len(values) < len(draft.model.graph.inputs):  # an engine needs an input
-        draft.attempt(
-            "constant_inputs", "These inputs only pick a branch, which the samples decide.", {"values": values}
-        )
+    return values if len(values) < len(model.graph.inputs) else {}  # an engine needs an input
 
 
 def _only_steers(model: Model, name: str) -> bool:

@@ -4,6 +4,7 @@
     python -m benchmarks.whole_run peers RECIPE --autocast-python VENV/bin/python [--set KEY=VALUE]...
     python -m benchmarks.whole_run passes RECIPE [--set KEY=VALUE]...
     python -m benchmarks.whole_run scaling
+    python -m benchmarks.whole_run depth
     python -m benchmarks.whole_run streaming
 
 Times are wall times, the median of three, but CPU time for `passes`. Memory is the peak over a command and its
@@ -16,6 +17,7 @@ import argparse
 import itertools
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -35,6 +37,7 @@ from trt_pipeline.bundle.usage import bundle_inputs, bundle_profiles
 from trt_pipeline.cli.run import DEMO_RECIPE
 from trt_pipeline.inputs.arguments import open_arguments
 from trt_pipeline.inputs.image.files import list_images
+from trt_pipeline.records.precision import QuantizationRecord
 from trt_pipeline.shapes import POINTS, format_shape
 
 
@@ -98,7 +101,7 @@ def peers(arguments: argparse.Namespace, scratch: Path) -> bool:
     convert = measure([*command, "--convert-to", "trt", "-o", scratch / "peer.plan"], scratch)
     theirs = Cost(cast.seconds + convert.seconds, max(cast.megabytes, convert.megabytes))
     print(f"trt-pipeline {ours}\nAutoCast     {cast}\nPolygraphy   {convert}\nboth         {theirs}")
-    return ours.seconds <= theirs.seconds and ours.megabytes < theirs.megabytes
+    return ours.seconds <= 0.6 * theirs.seconds and ours.megabytes < theirs.megabytes
 
 
 def passes(arguments: argparse.Namespace, scratch: Path) -> bool:
@@ -166,8 +169,49 @@ def scaling(arguments: argparse.Namespace, scratch: Path) -> bool:
     return bool(np.divide(costs, costs[0]).max() <= 12)
 
 
+def write_residual_network(folder: Path, blocks: int) -> Path:
+    rng = np.random.default_rng(0)
+    block = "p{n} = Conv<pads=[1,1,1,1]>(x{n}, w{n}) r{n} = Relu(p{n}) x{after} = Add(x{n}, r{n})"
+    body = " ".join(block.format(n=n, after=n + 1) for n in range(blocks))
+    signature = f"(float[B,16,16,16] x0) => (float[B,16,16,16] x{blocks})"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {signature} {{{body}}}')
+    for n in range(blocks):
+        weight = rng.standard_normal((16, 16, 3, 3), np.float32) / np.float32(40 * blocks**0.5)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, f"w{n}"))
+    onnx.save(model, folder / "m.onnx")
+    np.savez(folder / "in.npz", x0=rng.standard_normal((64, 16, 16, 16), np.float32))
+    (folder / "r.yaml").write_text("source: {onnx: m.onnx}\nbatch: {opt: 4, max: 8}\nsamples: {npz: in.npz}")
+    return folder / "r.yaml"
+
+
+def depth(arguments: argparse.Namespace, scratch: Path) -> bool:
+    """The INT8 precision stage for 90 and 900 nodes. Layers are ranked only if some must stay FP16."""
+
+    def stage(recipe: Path, limit: float) -> tuple[float, QuantizationRecord]:
+        command = our_run(recipe, [f"precision={{type: int8, limit: {limit}}}"], scratch)
+        seconds = []
+        for _ in range(3):
+            shutil.rmtree(scratch / "out", ignore_errors=True)
+            measure([*command, "--until", "precision", "--force"], scratch, repeats=1)
+            manifest = open_bundle(scratch / "out").manifest
+            seconds.append(manifest.stages["precision"].seconds)
+        return statistics.median(seconds), manifest.precision.quantization
+
+    times = []
+    for blocks in (30, 300):
+        recipe = write_residual_network(scratch, blocks)
+        plain, whole = stage(recipe, limit=10)
+        ranked, partial = stage(recipe, limit=whole.error * 10 / 0.8)  # which the whole graph uses too much of
+        assert partial.float_layers and not whole.float_layers
+        times.append((plain, ranked))
+        print(f"{3 * blocks} nodes: {plain:.1f} s with every layer in INT8, {ranked:.1f} s with a ranking")
+    growth = np.divide(times[1], times[0])
+    print(f"{growth[0]:.1f} and {growth[1]:.1f} times as long")
+    return bool(growth.max() <= 12)
+
+
 def main() -> int:
-    modes = {mode.__name__: mode for mode in (rerun, peers, passes, scaling, streaming)}
+    modes = {mode.__name__: mode for mode in (rerun, peers, passes, scaling, depth, streaming)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("mode", choices=modes)
     parser.add_argument("recipe", type=Path, nargs="?")

@@ -1,6 +1,9 @@
+import os
+import threading
+
 import pytest
 
-from trt_pipeline.child import Exit, run_program
+from trt_pipeline.child import Exit, meanwhile, run_program
 
 
 @pytest.mark.parametrize(
@@ -26,3 +29,18 @@ def test_a_child_that_crashes_keeps_its_answer_and_its_last_words(tmp_path):
     lines = []
     assert run_program(tmp_path / "program.py", {"a": 1}, tmp_path, lines.append) == Exit(7, {"a": 1}, "bad \ufffd")
     assert lines == ["first\n", " bad \ufffd\n"]
+
+
+def test_work_that_is_left_ends_its_child(tmp_path):
+    (tmp_path / "program.py").write_text("import os, time\nprint(os.getpid())\ntime.sleep(600)\n")
+    lines, running = [], threading.Event()
+
+    def note(line):
+        lines.append(line)
+        running.set()
+
+    with meanwhile(lambda: run_program(tmp_path / "program.py", {}, tmp_path, note)):
+        assert running.wait(60)
+        os.kill(int(lines[0]), 0)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(lines[0]), 0)

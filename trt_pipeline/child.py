@@ -14,11 +14,13 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 #: How long a child has to clean up after being told to stop.
 GRACE_SECONDS = 10
@@ -28,6 +30,9 @@ _POLL_SECONDS = 0.1
 _LINE_LENGTH = 300
 #: Takes the working directory off the path, where the user's files would hide modules, and runs this file.
 _START = "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_path(sys.argv[1], None, '__main__')"
+
+T = TypeVar("T")
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,8 @@ def supervise(
                 with suppress(subprocess.TimeoutExpired):
                     return child.wait(_POLL_SECONDS)
                 on_poll()
+                if (abandoned := _abandoned.get()) and abandoned.is_set():
+                    raise CancelledError
             return None
         finally:
             if child.poll() is None:
@@ -117,6 +124,17 @@ def supervise(
                         child.wait(GRACE_SECONDS)
                 finally:
                     _kill_group(child.pid)
+
+
+@contextmanager
+def meanwhile(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
+    """Starts `work`, which mostly waits for children, and gives a way to wait for it. Leaving the block ends them."""
+    abandoned = threading.Event()
+    with ThreadPoolExecutor(1, initializer=_abandoned.set, initargs=(abandoned,)) as thread:
+        try:
+            yield thread.submit(work).result
+        finally:
+            abandoned.set()
 
 
 def _kill_group(leader: int) -> None:

@@ -93,6 +93,20 @@ def test_rotary_angles_hold_far_beyond_the_sampled_positions():
     assert result.error(x=X, position=np.arange(30001, 30005)[:, None]) < 2e-3
 
 
+def test_positions_that_are_counted_from_a_mask_stay_exact():
+    model = parse(
+        """g (float[4,32] x, bool[4,1] mask) => (float[4,32] y) {
+            ones = Cast<to=1>(mask)  count = CumSum(ones, axis)  angle = Mul(count, frequency)  c = Cos(angle)
+            a = MatMul(x, w)  y = Mul(a, c) }""",
+        w=W,
+        axis=np.array(0),
+        frequency=np.geomspace(1, 1e-3, 32, dtype=np.float32)[None],
+    )
+    result = lower(model, {"x": X, "mask": np.ones((4, 1), bool)})
+    assert result.kept["angle"] == result.kept["c"] == "it computes with sizes or positions"
+    assert result.dtype("a") == "float16"
+
+
 def test_an_embedding_table_is_narrow_even_before_an_fp32_island():
     model = parse(
         """g (int64[4] ids) => (float[4,32] y) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import logging
 import sys
@@ -78,6 +79,8 @@ def _options(
 def start() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale must not crash on a name with an accent
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    # A graph is thousands of objects, and by default each copy of one sets off several searches for cycles.
+    gc.set_threshold(20_000)
     _show_log_messages()
     app(prog_name="trt-pipeline")
 

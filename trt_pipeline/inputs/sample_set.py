@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from pathlib import Path
@@ -23,6 +23,8 @@ from trt_pipeline.records.signature import Signature
 from trt_pipeline.shapes import Array, Profile, Shape, format_shape
 
 _SEEDED_SAMPLES = 8
+#: Every stage starts with the same few batches, so the first are kept up to this size.
+_KEPT_BYTES = 32 << 20
 
 
 def open_samples(options: SampleOptions, model: Model, signature: Signature) -> SampleSet:
@@ -67,6 +69,8 @@ class SampleSet:
         #: How many samples there are, with those that `limit` leaves out.
         self.given = max(map(len, self.sources), default=_SEEDED_SAMPLES)
         self._chosen: Sequence[int] = range(self.given)
+        self._kept: dict[Hashable, Batch] = {}
+        self._room = _KEPT_BYTES
 
     def __len__(self) -> int:
         return len(self._chosen)
@@ -75,12 +79,17 @@ class SampleSet:
         return self.read(shapes, start).feeds
 
     def read(self, shapes: Mapping[str, Shape], start: int) -> Batch:
-        """Samples from number `start` on, one to a slot, at exactly these shapes."""
+        """Samples from number `start` on, one to a slot, at exactly these shapes. Callers share the result."""
+        if batch := self._kept.get(key := (start, *shapes.items())):
+            return batch
         parts = [_read(source, self.numbers(start, source.rows(shapes)), shapes) for source in self.sources]
         if self.seeded and self._model:
             seeded = {name: shapes[name] for name in self.seeded}
             parts.append(Batch([], synthetic_feeds(self._model, seeded, self.inputs.options.seed + start)))
-        return self._joined(parts, shapes)
+        batch = self._joined(parts, shapes)
+        if (size := sum(values.nbytes for values in batch.feeds.values())) <= self._room:
+            self._kept[key], self._room = batch, self._room - size
+        return batch
 
     def batches(self, profiles: Sequence[Profile]) -> Iterator[Batch]:
         """Every sample once, whole and in order, in batches of up to a profile's optimal size.
@@ -105,7 +114,7 @@ class SampleSet:
     def only(self, numbers: Sequence[int]) -> SampleSet:
         """Other samples from the same files, by their numbers among all that were given."""
         other = copy.copy(self)
-        other._chosen = numbers
+        other._chosen, other._kept, other._room = numbers, {}, _KEPT_BYTES
         return other
 
     def numbers(self, start: int, count: int) -> list[int]:

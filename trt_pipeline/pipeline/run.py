@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 import platform
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -83,8 +84,8 @@ def run(
                 raise _would_lose_results(further, stages[-1], "another recipe")
             log = StageLog(blank, folder, stages, observer or Observer())
             job = Job(recipe, folder, backend, log.manifest.tools, force)
-            with log.running():
-                build_and_try(job, log, _make_graph(job, log), require_gpu)
+            with log.running(), ExitStack() as background:
+                build_and_try(job, log, _make_graph(job, log, background), require_gpu)
             if further and not log.manifest.failed_stage:
                 made, kept = log.manifest, further.manifest
                 if not (made.files.items() <= kept.files.items() and made.inputs.items() <= kept.inputs.items()):
@@ -126,22 +127,30 @@ def _prepare_build(recipe: Recipe) -> Backend:
     return backend
 
 
-def _make_graph(job: Job, log: StageLog) -> Buildable:
+def _make_graph(job: Job, log: StageLog, background: ExitStack) -> Buildable:
     exported = log.perform("export", lambda: graph_stages.export(job))
     # Classic TensorRT needs a GPU, so a run for it may stop after `check` and leave the build to another host.
     will_build = ("check" if job.recipe.build.backend == "tensorrt" else "build") in log.stages
     edited = log.perform("surgery", lambda: graph_stages.surgery(job, exported, will_build=will_build))
     final = log.perform("precision", lambda: precision(job, edited))
+    graph = Buildable(final.files, edited.record.signature, edited.record.needs_plugin_library)
+    # A graph that came from the cache has its plan there too.
+    if final.made and "build" in log.stages and build_stage.can_start_early(job, graph):
+        graph = background.enter_context(
+            build_stage.started_early(job, graph, log.manifest, edited.reference, final.made)
+        )
     checked = log.perform("check", lambda: check(job, edited, final))
     if checked.result.promotion_may_help:
+        background.close()
         final = log.perform("precision", lambda: precision(job, edited, every_case=True))
+        graph = replace(graph, files=final.files, started=None)
         checked = log.perform("check", lambda: check(job, edited, final, last_try=True))
     if job.recipe.evaluate:
         from trt_pipeline.pipeline.evaluate_stage import evaluate
 
         bundle = Bundle(job.folder, log.manifest)
         log.perform("evaluate", lambda: evaluate(job, edited, bundle, checked.final))
-    return Buildable(final.files, edited.record.signature, edited.record.needs_plugin_library)
+    return graph
 
 
 def build_and_try(job: Job, log: StageLog, graph: Buildable, require_gpu: bool) -> None:
@@ -149,7 +158,6 @@ def build_and_try(job: Job, log: StageLog, graph: Buildable, require_gpu: bool) 
         bundle = Bundle(job.folder, log.manifest)
         log.perform(stage, lambda: gpu_stages.if_runnable(bundle, lambda: work(bundle), required=require_gpu))
 
-    gc.collect()  # a graph is full of cycles, and the builder needs its memory
     log.perform("build", lambda: build_stage.build(job, graph, log.manifest))
     on_gpu("verify", lambda bundle: gpu_stages.verify(bundle, job.folder))
     on_gpu("bench", lambda bundle: gpu_stages.bench(bundle, job.recipe.bench))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.inputs.cases import Batches
 from trt_pipeline.oracle.session import Session
+from trt_pipeline.precision.prefix import Prefix
 from trt_pipeline.precision.screening import Screening
 from trt_pipeline.precision.verdicts import judge_together
 from trt_pipeline.records.comparison import Comparison, Criteria
@@ -73,6 +74,7 @@ class Judge:
         self._focus: _Example | None = None
         #: Likewise the sequence, if that is what failed last.
         self._drifting: Rollout | None = None
+        self._prefix: Prefix | None = None
 
     def offer(self, batch: int, outputs: Tensors) -> None:
         """Take the FP32 graph's outputs from someone who has run it anyway."""
@@ -125,14 +127,21 @@ class Judge:
                 return Miss(self._focus.feeds, verdict.comparison)
         return None
 
-    def error(self, candidate: Model) -> float:
-        """The error on what failed last, as a multiple of what the criteria allow."""
-        session = Session(candidate, threads=self._goal.threads)
+    def error(self, source: Model, candidate: Model, narrow: Collection[str]) -> float:
+        """The error on what failed last, as a multiple of what the criteria allow.
+
+        `candidate` is the FP32 graph `source`, but for the `narrow` nodes.
+        """
+        focus, threads = self._focus, self._goal.threads
         if self._drifting:
-            comparisons, _ = self._drifting.judge(session.run, self._goal.criteria)
+            comparisons, _ = self._drifting.judge(Session(candidate, threads=threads).run, self._goal.criteria)
         else:
-            assert self._focus
-            comparisons = self._compare(session, self._focus)
+            assert focus
+            if self._prefix is None or self._prefix.feeds is not focus.feeds:
+                self._prefix = Prefix(source, focus.feeds, threads)
+            inner = self._prefix.before(narrow)
+            rest = Session(candidate, inputs=list(inner), threads=threads)
+            comparisons = self._compare(rest, replace(focus, feeds={**focus.feeds, **inner}))
         return min(excess(comparisons, self._goal.criteria), _RUINED)
 
     def _compare(self, session: Session, example: _Example) -> list[Comparison]:

@@ -114,7 +114,8 @@ class _Search:
                 yield tuple(groups)
 
     def _measure(self, nodes: tuple[str, ...]) -> _Group:
-        return _Group(nodes, self._size(nodes), self._judge.error(self._plan.converter.convert(set(nodes))))
+        alone = self._plan.converter.convert(narrow := set(nodes))
+        return _Group(nodes, self._size(nodes), self._judge.error(self._plan.model, alone, narrow))
 
     def _suffices(self, groups: _Groups) -> bool:
         if (key := frozenset(groups)) not in self._verdicts:

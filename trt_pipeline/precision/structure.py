@@ -161,7 +161,7 @@ def _norm_statistics(roles: Roles) -> Iterator[Pin]:
 def _index_arithmetic(roles: Roles) -> Iterator[Pin]:
     """FP16 counts exactly only to 2048 and BF16 to 256, and the samples need not go that far."""
     flow = roles.flow
-    counted = [node.outputs[0] for node in flow.find("Range")]
+    counted = [node.outputs[0] for node in flow.find("CumSum", "Range") if node.outputs[0].name not in roles.data]
     counted += [node.outputs[0] for node in flow.find("Cast", "CastLike") if _is_integer(node.inputs[0])]
 
     def counts_on(node: gs.Node) -> bool:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trt_pipeline.precision.options import PrecisionOptions
-from trt_pipeline.quantize.calibrate import Calibration
+from trt_pipeline.quantize.calibrate import SiteStatistics
 from trt_pipeline.quantize.grid import Grid
 from trt_pipeline.quantize.layers import QdqSite
 from trt_pipeline.quantize.noise import Noise, Tails
@@ -53,7 +53,7 @@ class _Choice:
     error: float
 
 
-def fit_activation(site: QdqSite, observed: Calibration, grid: Grid, options: PrecisionOptions) -> Activation:
+def fit_activation(site: QdqSite, observed: SiteStatistics, grid: Grid, options: PrecisionOptions) -> Activation:
     halves = observed.used_halves
     noise = Noise(halves, grid, [(layer, observed.of(layer)) for layer in site.layers])
     worthwhile = _WORTHWHILE_AFTER_RELU if site.follows_a_relu and grid.is_uniform else _WORTHWHILE

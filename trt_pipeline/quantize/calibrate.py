@@ -21,7 +21,7 @@ _FEWEST_PER_BATCH = 32
 
 
 @dataclass(frozen=True)
-class Calibration:
+class SiteStatistics:
     #: Of the even and of the odd batches, so that a range found on one half can be tried on the other.
     halves: tuple[Distribution, Distribution]
     moments: dict[Window, Moments]
@@ -37,12 +37,12 @@ class Calibration:
 
 def calibrate(
     model: Model, sites: Sequence[QdqSite], carried: Sequence[str], batches: Sequence[Tensors], threads: int | None
-) -> tuple[dict[str, Calibration], dict[str, list[Distribution]]]:
+) -> tuple[dict[str, SiteStatistics], dict[str, list[Distribution]]]:
     """By the name of the site, and of the carried tensor. One that was always empty is missing."""
     session = Session(model, [*(site.tensor for site in sites), *carried], threads=threads, literal=True)
     rng = np.random.default_rng(0)
     limit = max(_WINDOWS // len(batches), _FEWEST_PER_BATCH)
-    found: dict[str, Calibration] = {}
+    found: dict[str, SiteStatistics] = {}
     halves: dict[str, dict[int, Distribution]] = {}
     for number, feeds in enumerate(track(batches, "calibrating")):
         tensors = session.run(feeds)
@@ -73,9 +73,9 @@ def _add(half: Distribution, name: str, values: Array, rng: np.random.Generator)
         )
 
 
-def _start(site: QdqSite, channels: int) -> Calibration:
+def _start(site: QdqSite, channels: int) -> SiteStatistics:
     moments = {window: Moments(window, channels) for window in dict.fromkeys(map(_window, site.layers))}
-    return Calibration((Distribution(channels), Distribution(channels)), moments)
+    return SiteStatistics((Distribution(channels), Distribution(channels)), moments)
 
 
 def _window(layer: Layer) -> Window:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from trt_pipeline.graph.flow import Flow, reads
+from trt_pipeline.graph.extract import cut_before
+from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import Session
 from trt_pipeline.precision.judge import PrecisionGoal
-from trt_pipeline.precision.operators import is_fp32
 from trt_pipeline.progress import track
 from trt_pipeline.quantize.write import Calibration, links_of, write_sites
 from trt_pipeline.records.comparison import Comparison
@@ -97,13 +97,6 @@ def _examples(run: Callable[[Tensors], Tensors], goal: PrecisionGoal, count: int
 
 
 def _cut_before(flow: Flow, calibration: Calibration, sites: Sequence[str]) -> list[str]:
-    """The computed FP32 tensors that the sites do not affect, and that what they do affect needs."""
     names = {layer.name for one in calibration.fitted if one.site.name in sites for layer in one.site.layers}
     names.update(link.node for link in links_of(calibration, sites, alone=True))
-    outer = flow.model.graph.nodes
-    affected = flow.downstream(node.outputs[0] for node in outer if node.name in names)
-    varying = flow.downstream(flow.model.graph.inputs) & {tensor.name for node in outer for tensor in node.outputs}
-    needed = [
-        tensor for node in outer if any(result.name in affected for result in node.outputs) for tensor in reads(node)
-    ]
-    return list(dict.fromkeys(t.name for t in needed if is_fp32(t) and t.name in varying and t.name not in affected))
+    return cut_before(flow, names)

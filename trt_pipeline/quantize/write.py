@@ -113,7 +113,7 @@ def _add_to_bias(g: Builder, node: gs.Node, correction: Array) -> None:
         is_private = len(result.outputs) == 1 and not any(result is output for output in g.graph.outputs)
         if is_private and result.outputs[0].op == "Add":
             holder = result.outputs[0]
-            position = int(holder.inputs[0] is result)
+            position = 1 if holder.inputs[0] is result else 0
     elif len(node.inputs) < 3 or not node.inputs[2].name:
         node.inputs = [*node.inputs[:2], g.constant(0, result.dtype).tensor]
     if position < len(holder.inputs) and (bias := constant_value(holder.inputs[position])) is not None:

@@ -12,7 +12,7 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import at_trial_size, synthetic_feeds
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.head import Head
-from trt_pipeline.shapes import Tensors, TensorSpec
+from trt_pipeline.shapes import Array, Tensors, TensorSpec
 from trt_pipeline.signature.heads import boxes, scores
 from trt_pipeline.signature.heads.clues import Clues, with_declared_extras
 from trt_pipeline.signature.heads.layouts import layouts, outputs_by_stride
@@ -63,7 +63,9 @@ def read_head(outputs: Tensors, clues: Clues, size: tuple[int, int] | None) -> l
     levels = outputs_by_stride(shapes, size)
     found: list[list[Head]] = []
     for layout in layouts([spec for spec in shapes if spec.name not in levels and outputs[spec.name].dtype != object]):
-        if seen := _see(layout, outputs, clues, size):
+        if seen := _see(
+            head_table(layout, {name: outputs[name][:_MOST_IMAGES] for name in layout.tensors}), clues, size
+        ):
             heads = [with_declared_extras(head, clues) for head in scores.labels(layout, seen)]
             for field, test in _TESTS.items():
                 heads = [each for head in heads for each in ([head] if field in head.because else test(head, seen))]
@@ -78,9 +80,9 @@ def read_head(outputs: Tensors, clues: Clues, size: tuple[int, int] | None) -> l
     return [head for heads in found if merit(heads) == max(map(merit, found)) for head in heads]
 
 
-def settle(head: Head, outputs: Tensors, clues: Clues, size: tuple[int, int] | None) -> Head:
+def settle(head: Head, table: Array, clues: Clues, size: tuple[int, int] | None) -> Head:
     """`head`, changed wherever the values show another reading of a field that nothing has settled."""
-    seen, settled = _see(head, outputs, clues, size), head.because
+    seen, settled = _see(table[:_MOST_IMAGES], clues, size), head.because
     if seen is None or seen.count < _FEWEST_BOXES:
         return head
     for field, test in _TESTS.items():
@@ -98,13 +100,14 @@ def settle_on_noise(model: Model, head: Head, clues: Clues) -> Head:
     fixed = at_trial_size(model, batch=1)
     feeds = synthetic_feeds(fixed, {tensor.name: tensor.shape for tensor in fixed.graph.inputs})
     try:
-        return settle(head, Session(fixed, head.tensors).run(feeds), clues, clues.image.size_in(feeds))
+        return settle(
+            head, head_table(head, Session(fixed, head.tensors).run(feeds)), clues, clues.image.size_in(feeds)
+        )
     except OracleError:
         return head
 
 
-def _see(head: Head, outputs: Tensors, clues: Clues, size: tuple[int, int] | None) -> Seen | None:
-    table = head_table(head, {name: outputs[name][:_MOST_IMAGES] for name in head.tensors})
+def _see(table: Array, clues: Clues, size: tuple[int, int] | None) -> Seen | None:
     return Seen(table, clues, size) if table[..., :4].any() and np.isfinite(table).all() else None
 
 

@@ -12,12 +12,11 @@ from trt_pipeline.graph.model import Model
 from trt_pipeline.records.head import Head, ImageInput
 from trt_pipeline.records.signature import Signature
 from trt_pipeline.schema import AnyCase, Record
-from trt_pipeline.shapes import Tensors
+from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.signature.heads.clues import RECIPE, Clues, read_clues
 from trt_pipeline.signature.heads.objections import against_keypoints, against_labels, against_scores
 from trt_pipeline.signature.heads.reading import describe, settle
 from trt_pipeline.surgery.recipe_text import flow
-from trt_pipeline.tasks.detection.head import head_table
 
 BoxFormatOption = Annotated[
     Literal["corners", "centre", "center", "corner_size"],
@@ -53,13 +52,13 @@ def with_stated(head: Head, **fields: Any) -> Head:
 
 
 def require_supported(
-    name: str, details: HeadDetails, feeds: Tensors, values: Tensors, as_options: Callable[[Head], Options]
+    name: str, details: HeadDetails, feeds: Tensors, table: Array, as_options: Callable[[Head], Options]
 ) -> None:
-    """Raises if the samples' `values` show another reading than that of the pass `name`, and says which keys to set."""
-    head, table = details.head, head_table(details.head, values)
+    """Raises if the samples' `table` shows another reading than that of the pass `name`, and says which keys to set."""
+    head = details.head
     if objection := against_labels(head, table):
         raise InputError(f"{name}: {objection}", key=("surgery",))
-    shown = settle(head, values, details.clues, details.size(feeds))
+    shown = settle(head, table, details.clues, details.size(feeds))
     used, wanted = as_options(head), as_options(shown)
     if changed := ", ".join(f"{key}: {flow(value)}" for key, value in wanted.items() if used.get(key) != value):
         raise InputError(

@@ -31,9 +31,10 @@ def reference(options: NmsOptions, details: NmsDetails, before: Evaluate) -> Eva
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
         values = before(feeds, [*sources, *(name for name in names if name not in made)])
         given = {name: values[name].astype(np.float32, copy=False) for name in sources}
-        boxes, scores = decode(details.head, given)
+        table = head_table(details.head, given)
+        boxes, scores = head_boxes(details.head, table, None), head_scores(details.head, table)
         if details.replaced is None:
-            require_supported("nms", details, feeds, given, lambda head: nms_options(head) or {})
+            require_supported("nms", details, feeds, table, lambda head: nms_options(head) or {})
         candidates = [numpy_nms.find_candidates(*image, settings) for image in zip(boxes, scores, strict=True)]
         candidates = [_with_extras(image, slot, given, details) for slot, image in enumerate(candidates)]
         if details.replaced is None:

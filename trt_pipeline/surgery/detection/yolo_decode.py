@@ -109,7 +109,7 @@ def _decoder(model: Model, logits: list[str], results: list[str], sizes: Sequenc
     for name, shape in shapes.items():
         tensors[name].dtype, tensors[name].shape = np.dtype(np.float32), list(shape)
     blanks = {tensor.name: np.zeros(tensor.shape, tensor.dtype) for tensor in fixed.graph.inputs}
-    return _Decoder(Session(fixed, results, inputs=logits, threads=1), shapes, blanks)
+    return _Decoder(Session(fixed, results, inputs=logits, literal=True), shapes, blanks)
 
 
 def _proposals(shapes: dict[str, Shape], corners: Array, scores: Array) -> Iterator[tuple[Decode, list[str]]]:
@@ -158,7 +158,7 @@ def _agreement(
     rest = levels.rows_at(every)[..., 5 + decode.classes :]
     values = predictions.boxes_at(every, every), predictions.scores_at(every), rest
     proposed.graph.outputs = [value.tensor for value in values]
-    found = Session(proposed, threads=1).run(logits).values()
+    found = Session(proposed, literal=True).run(logits).values()
     return [
         ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-5, atol=2e-6 * np.abs(theirs).max())
         for ours, theirs in zip(found, expected, strict=False)

@@ -141,7 +141,7 @@ def reference(options: TopDetectionsOptions, details: TopDetectionsDetails, befo
         others = [name for name in names if name not in made]
         given = before(feeds, [*details.tensors, *others])
         table, size = head_table(head, given), details.size(feeds)
-        require_supported("top_detections", details, feeds, given, top_options)
+        require_supported("top_detections", details, feeds, table, top_options)
         found = []
         for slot, pair in enumerate(zip(head_boxes(head, table, size), head_scores(head, table), strict=True)):
             image = numpy_nms.find_candidates(*pair, options.settings)

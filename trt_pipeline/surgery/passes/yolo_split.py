@@ -53,8 +53,8 @@ def reference(options: YoloSplitOptions, details: HeadDetails, before: Evaluate)
     def evaluate(feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
         others = [name for name in names if name not in made]
         given = before(feeds, [*sources, *others])
-        require_supported("yolo_split", details, feeds, given, split_options)
         table, size = head_table(head, given), details.size(feeds)
+        require_supported("yolo_split", details, feeds, table, split_options)
         if options.extras == "auto" and (objection := against_dropping(head, table)):
             raise InputError(f"yolo_split: {objection}", key=("surgery",))
         values = {name: array for name, array in given.items() if name in others or name not in sources}

@@ -1,9 +1,10 @@
+import json
 from pathlib import Path
 
 import pytest
 
 from trt_pipeline.errors import InputError
-from trt_pipeline.export.naming import named_source
+from trt_pipeline.export.naming import first_options, named_source
 
 
 def test_what_is_on_disk_comes_before_a_name(tmp_path, monkeypatch):
@@ -39,3 +40,10 @@ def test_a_repository_says_which_library_it_is_for(hub, config, kind):
     assert named_source("owner/repo") == (kind, "owner/repo")
     with pytest.raises(InputError, match=r"no file owner/other, .* does not exist"):
         named_source("owner/other")
+
+
+def test_a_language_model_gets_a_cache_unless_it_gives_embeddings(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"architectures": ["Qwen3ForCausalLM"]}))
+    assert first_options("huggingface", tmp_path)[0] == {"cache": True}
+    (tmp_path / "modules.json").write_text(json.dumps([{"path": "1", "type": "sentence_transformers.models.Pooling"}]))
+    assert first_options("huggingface", tmp_path)[0] == {}

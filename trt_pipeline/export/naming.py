@@ -14,7 +14,7 @@ from trt_pipeline.export.torch_files import model_form
 from trt_pipeline.storage import read_text
 from trt_pipeline.urls import is_url
 
-_CONFIG = "config.json"
+_CONFIG, _MODULES = "config.json", "modules.json"
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 #: An architecture, which has a digit or an underscore, and perhaps the tag of its weights.
 _TIMM_NAME = re.compile(r"[a-z]+[0-9_][a-z0-9_]*(\.\w+)?")
@@ -75,9 +75,19 @@ def first_options(kind: str, location: str | Path) -> tuple[dict[str, object], s
     config = _config(location, refresh=False) if kind == "huggingface" else {}
     if config.get("is_encoder_decoder") and "num_mel_bins" in config:
         return {"encoder_only": True}, "This exports only the encoder. Give its output to the model's own decoder."
-    if any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in config.get("architectures") or ()):
+    is_causal = any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in config.get("architectures") or ())
+    if is_causal and not _gives_embeddings(location):
         return {"cache": True}, "This exports the model with its key-value cache, and the last position's logits."
     return {}, ""
+
+
+def _gives_embeddings(model: str | Path) -> bool:
+    """Whether it is a sentence-transformers model. One that was made from a language model keeps its architecture."""
+    if isinstance(model, str):
+        config = HubFile(model, _CONFIG)
+        hub.fetch_optional(hub.pinned(config, path := hub.fetch(config)), [_MODULES], lambda: True)
+        model = path.parent
+    return (model / _MODULES).is_file()
 
 
 def _library(repo: str) -> str:

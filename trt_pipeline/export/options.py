@@ -172,7 +172,8 @@ class HuggingFaceOptions(_PyTorchOptions):
     revision: Name | None = None
     """A branch, tag or commit on the hub."""
     architecture: Name | None = None
-    """The transformers class, such as `AutoModel` for a bare encoder. By default the checkpoint's own."""
+    """The transformers class, such as `AutoModel` for a bare encoder. By default the checkpoint's own, and
+    the bare encoder for a sentence-transformers model."""
     cache: bool = False
     """Export a language model with its cache of keys and values, and with the scores of the last position only."""
     encoder_only: bool = False

@@ -85,6 +85,26 @@ def test_weights_that_no_wanted_output_reads_may_be_missing(tmp_path, torch_pyth
     assert outputs("no-mask-embedding", kwargs={"mask_time_prob": 0.1}) == ["logits"]
 
 
+ENCODER_WITH_A_HEAD = """
+import json, pathlib, numpy, torch, transformers
+small = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16, vocab_size=32)
+model = transformers.RobertaForMaskedLM(transformers.RobertaConfig(**small, type_vocab_size=1)).eval()
+model.save_pretrained("encoder")
+steps = [{"path": "", "type": f"sentence_transformers.models.{name}"} for name in ("Transformer", "Pooling")]
+pathlib.Path("encoder/modules.json").write_text(json.dumps(steps))
+numpy.save("states.npy", model.roberta(torch.tensor([[3, 9, 4, 20]]))[0].detach().numpy())
+"""
+
+
+def test_a_sentence_encoder_gives_its_states_whatever_head_it_names(tmp_path, torch_python):
+    subprocess.run([torch_python, "-c", ENCODER_WITH_A_HEAD], cwd=tmp_path, check=True)
+    model, _ = export(tmp_path / "export", huggingface={"model": str(tmp_path / "encoder"), "exporter": "torchscript"})
+    ids = np.array([[3, 9, 4, 20]])
+    outputs = run(model, input_ids=ids, attention_mask=np.ones_like(ids))
+    assert list(outputs) == ["last_hidden_state"]
+    np.testing.assert_allclose(outputs["last_hidden_state"], np.load(tmp_path / "states.npy"), atol=1e-5)
+
+
 DECODER = """
 import numpy, torch, transformers
 torch.manual_seed(0)

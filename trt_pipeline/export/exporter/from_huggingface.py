@@ -93,7 +93,7 @@ def _load(source: Path, job: Job) -> tuple[Any, list[str]]:
         raise unknown("setting", extra[0], config.to_dict(), "kwargs")
     config.use_cache, config.return_dict = False, True
 
-    name = job["architecture"] or (config.architectures or ["AutoModel"])[0]
+    name = job["architecture"] or _usual_architecture(source, config)
     if not hasattr(transformers, name):
         raise unknown("transformers class", name, dir(transformers), "architecture")
     architecture = getattr(transformers, name)
@@ -104,6 +104,13 @@ def _load(source: Path, job: Job) -> tuple[Any, list[str]]:
             return make(config, **attention).float(), []
         model, report = architecture.from_pretrained(source, config=config, output_loading_info=True, **attention)
     return model.float(), sorted(report["missing_keys"])
+
+
+def _usual_architecture(source: Path, config: Any) -> str:
+    """sentence-transformers pools the bare model's states, whatever head the configuration still names."""
+    name, modules = str((config.architectures or ["AutoModel"])[0]), source / "modules.json"
+    pools = modules.is_file() and any(step["type"].endswith(".Pooling") for step in json.loads(modules.read_bytes()))
+    return "AutoModel" if pools and ("For" in name or "Head" in name) else name
 
 
 def _encoder(model: Any, untrained: list[str]) -> tuple[Any, list[str]]:

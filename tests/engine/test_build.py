@@ -196,3 +196,5 @@ def test_kernels_from_the_inspector_count_an_attention_once_across_profiles():
         {{"Name": "_gemm_mha_v2_myl1_4", "LayerType": "kgen", "Metadata": "{nodes}"}}]}}""")
     assert [kernel.nodes for kernel in found] == [["/a[0]/MatMul", "/a[0]/Softmax"]] * 2
     assert kernels.count_fused_attentions(found) == 1
+    with_scale = found[0].model_copy(update={"nodes": ["/a[0]/Mul", *found[0].nodes]})
+    assert kernels.count_fused_attentions([*found, with_scale]) == 1

@@ -47,3 +47,12 @@ def test_a_language_model_gets_a_cache_unless_it_gives_embeddings(tmp_path):
     assert first_options("huggingface", tmp_path)[0] == {"cache": True}
     (tmp_path / "modules.json").write_text(json.dumps([{"path": "1", "type": "sentence_transformers.models.Pooling"}]))
     assert first_options("huggingface", tmp_path)[0] == {}
+
+
+@pytest.mark.parametrize(
+    ("head", "keys"), [("ConditionalGeneration", {"encoder_only": True}), ("AudioClassification", {})]
+)
+def test_a_speech_classifier_keeps_its_head(tmp_path, head, keys):
+    config = {"architectures": [f"WhisperFor{head}"], "is_encoder_decoder": True, "num_mel_bins": 80}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert first_options("huggingface", tmp_path)[0] == keys

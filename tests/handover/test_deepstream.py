@@ -50,6 +50,16 @@ def test_a_classifier_gives_its_models_probabilities_under_names_that_stay_whole
         assert score == pytest.approx(1 / np.exp(logits - logits.max()).sum(), abs=1e-5)
 
 
+def test_a_multi_label_classifier_has_a_sigmoid_for_each_class(tmp_path):
+    (tmp_path / "config.json").write_text('{"problem_type": "multi_label_classification"}')
+    bundle, photo = classifier(tmp_path), min(SAMPLES.glob("*.png"))
+    assert write_deepstream_model(bundle, tmp_path / "out").graph_changes[-1] == "ends in a sigmoid"
+    nvinfer, original = Nvinfer(tmp_path / "out"), onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    frame = nvinfer.frame(photo)[0]
+    logits = original.run(None, {"x": np.float32((frame / 255 - MEAN) / STD).transpose(2, 0, 1)[None]})[0][0]
+    assert nvinfer.top_class(frame)[1] == pytest.approx(1 / (1 + np.exp(-logits.max())), abs=1e-5)
+
+
 def test_a_graph_that_differs_is_not_written(pets, tmp_path, monkeypatch):
     monkeypatch.setattr("trt_pipeline.handover.deepstream.graph._fit_input", lambda *arguments: [])
     with pytest.raises(CheckFailed, match='differs from the bundle\'s in "logits"'):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trt_pipeline.errors import InputError
+from trt_pipeline.errors import CheckFailed, InputError
 
 if TYPE_CHECKING:
     from trt_pipeline.graph.model import Model
@@ -140,15 +140,16 @@ def _load(path: Path) -> tuple[Model, list[Path]]:
 
 def _export(kind: str, location: str | Path, keys: dict[str, object], bundle: Path) -> Model:
     """Through the pipeline, so that `run` finds the result in the cache."""
+    from trt_pipeline.bundle.reader import open_bundle
     from trt_pipeline.graph.io import load_model
-    from trt_pipeline.pipeline.job import graph_path
+    from trt_pipeline.pipeline.job import StageFailed, graph_path
     from trt_pipeline.pipeline.run import run
     from trt_pipeline.recipe.model import Recipe
 
     named = location.absolute() if isinstance(location, Path) else location
-    run(
-        Recipe.model_validate({"source": {kind: {"model": str(named), **keys} if keys else named}}),
-        bundle,
-        until="export",
-    )
+    recipe = Recipe.model_validate({"source": {kind: {"model": str(named), **keys} if keys else named}})
+    try:
+        run(recipe, bundle, until="export")
+    except StageFailed as error:  # whose message points to a bundle that is about to be deleted
+        raise CheckFailed(str(open_bundle(error.bundle).manifest.stages["export"].reason)) from error
     return load_model(graph_path(bundle, "export"))

@@ -41,8 +41,9 @@ def kernels_from_inspector(text: str) -> list[Kernel]:
 
 
 def count_fused_attentions(kernels: Iterable[Kernel]) -> int:
-    """Each profile has its own kernels, so those that compute the same nodes count once."""
-    return len({frozenset(kernel.nodes or [kernel.name]) for kernel in kernels if _FUSED_ATTENTION.search(kernel.name)})
+    """Each profile has its own kernels, so one whose nodes another computes too is not counted again."""
+    fused = {frozenset(kernel.nodes or [kernel.name]) for kernel in kernels if _FUSED_ATTENTION.search(kernel.name)}
+    return len([nodes for nodes in fused if not any(nodes < other for other in fused)])
 
 
 def logged_bytes(messages: Iterable[str], what: str) -> int | None:

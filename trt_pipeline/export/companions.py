@@ -18,6 +18,7 @@ from trt_pipeline.inputs.image.options import ModelImageOptions
 from trt_pipeline.inputs.metadata import (
     AUDIO_KEY,
     IMAGES_KEY,
+    PROBLEM_KEY,
     TEXT_KEY,
     TOKENIZER_KEY,
     VOCABULARY_KEY,
@@ -93,8 +94,10 @@ def annotate(model: Model, companions: Companions) -> None:
             readers[TOKENIZER_KEY] = lambda: companions.files["tokenizer.json"].read_text(encoding="utf-8-sig")
         if "tokenizer.json" in companions.files or any(spec.name == "input_ids" for spec in inputs):
             readers[TEXT_KEY] = lambda: _text(companions).model_dump_json()
-    if readers and not class_names(model.metadata) and (logits := find(outputs, "logits", lambda _: True)):
-        readers["id2label"] = lambda: _labels(companions.read("config.json"), logits)
+    if readers and (logits := find(outputs, "logits", lambda _: True)):
+        readers[PROBLEM_KEY] = lambda: companions.read("config.json").get("problem_type")
+        if not class_names(model.metadata):
+            readers["id2label"] = lambda: _labels(companions.read("config.json"), logits)
     for key, reader in readers.items():
         try:
             if key not in model.metadata and (value := reader()):

@@ -9,6 +9,7 @@ import numpy as np
 
 from trt_pipeline.errors import CheckFailed
 from trt_pipeline.export.exporter.job import Job
+from trt_pipeline.graph.flow import Flow
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.comparison import Comparison, Criteria, Tolerance
@@ -44,10 +45,29 @@ def compare_with_framework(model: Model, result: Job, folder: Path, tolerance: T
 
 def _compare(model: Model, expected: Tensors, actual: Tensors, tolerance: Tolerance) -> list[Comparison]:
     comparisons = compare_outputs(expected, actual, Criteria(default=tolerance))
-    if all(comparison.passed for comparison in comparisons) or not (criteria := criteria_as_sets(model, tolerance)):
+    if all(comparison.passed for comparison in comparisons):
         return comparisons
     # Rounding may swap two rows of nearly one score, which leaves the set as it was.
-    return compare_outputs(expected, actual, criteria)
+    criteria = criteria_as_sets(model, tolerance) or Criteria(default=tolerance)
+    return compare_outputs(expected, _with_queries_in_order(model, expected, actual), criteria)
+
+
+def _with_queries_in_order(model: Model, expected: Tensors, actual: Tensors) -> Tensors:
+    """RT-DETR's layers go on with the queries that a TopK picks, in an order that means nothing."""
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    flow = Flow(model)
+    picked = flow.downstream(node.outputs[1] for node in flow.find("TopK"))
+    decoded = flow.downstream(node.outputs[0] for node in flow.find("Gemm", "MatMul") if node.inputs[0].name in picked)
+    names = [name for name, rows in expected.items() if name in decoded and rows.ndim == 3]
+    if len({side[name].shape[:2] for name in names for side in (expected, actual)}) != 1:
+        return actual
+    wanted, got = (np.concatenate([side[name] for name in names], axis=2) for side in (expected, actual))
+    if wanted.shape != got.shape or not (np.isfinite(wanted).all() and np.isfinite(got).all()):
+        return actual
+    order = np.array([linear_sum_assignment(cdist(*pair))[1] for pair in zip(wanted, got, strict=True)])
+    return {**actual, **{name: np.take_along_axis(actual[name], order[..., None], axis=1) for name in names}}
 
 
 def _cases(result: Job, folder: Path) -> Iterator[tuple[str, Tensors, Tensors]]:

@@ -73,10 +73,10 @@ def _refuse_other_files(path: Path) -> None:
 def first_options(kind: str, location: str | Path) -> tuple[dict[str, object], str]:
     """The keys that a first recipe sets under its source, and why."""
     config = _config(location, refresh=False) if kind == "huggingface" else {}
-    if config.get("is_encoder_decoder") and "num_mel_bins" in config:
+    architecture = (config.get("architectures") or [""])[0]
+    if config.get("is_encoder_decoder") and "num_mel_bins" in config and not architecture.endswith("Classification"):
         return {"encoder_only": True}, "This exports only the encoder. Give its output to the model's own decoder."
-    is_causal = any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in config.get("architectures") or ())
-    if is_causal and not _gives_embeddings(location):
+    if architecture.endswith(("ForCausalLM", "LMHeadModel")) and not _gives_embeddings(location):
         return {"cache": True}, "This exports the model with its key-value cache, and the last position's logits."
     return {}, ""
 

@@ -16,6 +16,8 @@ from trt_pipeline.schema import Record
 IMAGES_KEY, TEXT_KEY, TOKENIZER_KEY = "trt_pipeline.images", "trt_pipeline.text", "trt_pipeline.tokenizer"
 
 AUDIO_KEY, VOCABULARY_KEY = "trt_pipeline.audio", "trt_pipeline.vocabulary"
+#: transformers' word for what a classifier was trained for, such as `multi_label_classification`.
+PROBLEM_KEY = "problem_type"
 #: Where PP-OCR's recognisers keep their characters, one to a line.
 _CHARACTERS_KEY = "character"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from pydantic import JsonValue
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from trt_pipeline.records.comparison import Tolerance
 from trt_pipeline.schema import Record
@@ -24,6 +24,8 @@ _TOP = 5
 
 class ClassSettings(Record):
     probabilities: bool
+    multi_label: bool = False
+    """Whether each class has a sigmoid of its own, in place of a softmax over all."""
     lead: float
     """How far the top class typically lies above the mean of all."""
     classes: int
@@ -77,7 +79,7 @@ class Classes(Tensor):
         rows = as_rows(outputs[self.name])
         if not self._settings.probabilities:
             with np.errstate(invalid="ignore"):
-                rows = softmax(rows, axis=1)
+                rows = expit(rows) if self._settings.multi_label else softmax(rows, axis=1)
         order = np.argsort(-rows, axis=1, kind="stable")[:, :_TOP]
         return [TopClasses(best, row[best]) for row, best in zip(rows, order, strict=True)]
 

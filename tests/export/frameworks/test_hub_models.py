@@ -105,6 +105,32 @@ def test_a_sentence_encoder_gives_its_states_whatever_head_it_names(tmp_path, to
     np.testing.assert_allclose(outputs["last_hidden_state"], np.load(tmp_path / "states.npy"), atol=1e-5)
 
 
+END_TOKEN_CLASSIFIERS = """
+import numpy, torch, transformers as T
+torch.manual_seed(0)
+ids = dict(vocab_size=32, d_model=16, num_labels=3, pad_token_id=0, eos_token_id=2, decoder_start_token_id=0)
+small = {f"{side}coder_{key}": 2 for side in ("en", "de") for key in ("layers", "attention_heads", "ffn_dim")}
+models = {
+    "bart": T.BartForSequenceClassification(T.BartConfig(**ids, **small, init_std=0.5)),
+    "t5": T.T5ForSequenceClassification(T.T5Config(**ids, d_kv=8, d_ff=16, num_layers=1, num_heads=2)),
+}
+tokens = torch.tensor([[9, 4, 2, 2, 20, 7, 2], [11, 2, 2, 13, 2, 0, 0]])
+for name, model in models.items():
+    model.eval().save_pretrained(name)
+    numpy.savez(name, ids=tokens, logits=model(tokens, attention_mask=tokens != 0).logits.detach())
+"""
+
+
+def test_a_classifier_that_reads_at_its_end_token_has_fixed_sizes(tmp_path, torch_python):
+    subprocess.run([torch_python, "-c", END_TOKEN_CLASSIFIERS], cwd=tmp_path, check=True)
+    for name in ("bart", "t5"):
+        model, _ = export(tmp_path / f"{name}-export", huggingface=str(tmp_path / name))
+        ids, logits = np.load(tmp_path / f"{name}.npz").values()
+        found = run(model, input_ids=ids, attention_mask=(ids != 0).astype(np.int64))["logits"]
+        np.testing.assert_allclose(found, logits, atol=1e-4)
+        assert "NonZero" not in {node.op for node in model.graph.nodes}
+
+
 DECODER = """
 import numpy, torch, transformers
 torch.manual_seed(0)

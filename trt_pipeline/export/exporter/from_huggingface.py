@@ -14,6 +14,7 @@ import torch
 import transformers
 
 from . import decoder
+from .end_token import AtEndToken, reads_at_end_token
 from .job import ExportError, Job, attempt, unknown
 from .processors import optional, save_probe
 from .signature import BATCH, Arrays, Input, axis_sizes, example, running, with_options
@@ -21,6 +22,8 @@ from .torch_onnx import export_module, flatten, parameters, tensors
 
 #: One second and a half of speech at 16 kHz, and a decoder that is not as long as its encoder.
 _SIZES = {"samples": (16000, 24000), "decoder_length": (5, 9)}
+#: How the outputs begin that only a detector's training losses read.
+_FOR_TRAINING = ("enc_", "init_reference", "intermediate_")
 
 
 def export(job: Job, folder: Path) -> Job:
@@ -31,6 +34,8 @@ def export(job: Job, folder: Path) -> Job:
     if job["encoder_only"]:
         model, untrained = _encoder(model, untrained)
     declared = {entry.name: entry for entry in _usual_inputs(model, source)}
+    if reads_at_end_token(model):
+        model, untrained = AtEndToken(model), [f"model.{name}" for name in untrained]
     accepted = parameters(model)
     for name in job["inputs"]:
         if name not in accepted:
@@ -72,7 +77,9 @@ def _save_processors(source: Path, folder: Path, inputs: set[str]) -> None:
         with optional("the image processor"):
             processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
             processor.save_pretrained(folder)
-            save_probe(lambda image: processor(image)["pixel_values"][0], folder)
+            # Swin2SR's only pads, which the model does by itself too.
+            unpadded = {"do_pad": False} if type(processor).__name__.startswith("Swin2SR") else {}
+            save_probe(lambda image: processor(image, **unpadded)["pixel_values"][0], folder)
     # Given no vocabulary, it would make an empty tokenizer.
     if "input_ids" in inputs and any(any(source.glob(name)) for name in ("tokenizer.json", "vocab.*", "*.model")):
         with optional("the tokenizer"):
@@ -127,7 +134,7 @@ def _usual_inputs(model: Any, source: Path) -> list[Input]:
     config, accepted, main = model.config, parameters(model), model.main_input_name
     text = getattr(config, "text_config", None) or getattr(config, "decoder", None) or config
     vocabulary = (0, getattr(text, "vocab_size", 2) - 1)
-    tokens = (BATCH, "length")
+    tokens = (BATCH, "choices", "length") if type(model).__name__.endswith("MultipleChoice") else (BATCH, "length")
     inputs = []
     if main == "input_ids":
         inputs.append(Input("input_ids", tokens, "int64", vocabulary))
@@ -136,9 +143,12 @@ def _usual_inputs(model: Any, source: Path) -> list[Input]:
             inputs.append(Input("token_type_ids", tokens, "int64"))
     if main == "pixel_values" or hasattr(config, "vision_config"):
         vision = getattr(config, "vision_config", None) or getattr(config, "encoder", None) or config
-        shape = (BATCH, getattr(vision, "num_channels", 3), *_image_size(vision, source))
+        frames = [vision.num_frames] if hasattr(vision, "num_frames") else []
+        shape = (BATCH, *frames, getattr(vision, "num_channels", 3), *_image_size(vision, source))
         inputs.append(Input("pixel_values", shape, values=(-2, 2)))
-    if main == "input_values":
+    if main == "input_values" and hasattr(config, "num_mel_bins"):  # the Audio Spectrogram Transformer
+        inputs.append(Input(main, (BATCH, config.max_length, config.num_mel_bins)))
+    elif main == "input_values":
         inputs.append(Input(main, (BATCH, "samples"), values=(-1, 1)))
     if main == "input_features" and hasattr(config, "num_mel_bins"):
         inputs.append(Input(main, (BATCH, config.num_mel_bins, 2 * config.max_source_positions)))
@@ -194,5 +204,5 @@ def _usual_outputs(results: Any, affected: set[str]) -> list[str]:
     """A head's own outputs, without the hidden states that it was computed from, or a pooler that was never trained."""
     names = [name for name in flatten(results) if name in results and name not in affected & {"pooler_output"}]
     if any("logits" in name for name in names):
-        return [name for name in names if "hidden_state" not in name]
+        return [name for name in names if "hidden_state" not in name and not name.startswith(_FOR_TRAINING)]
     return names

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import onnx_graphsurgeon as gs
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from trt_pipeline.bundle.golden import read_case
 from trt_pipeline.bundle.reader import Bundle
@@ -63,8 +63,8 @@ def _fit_output(g: Builder, tensor: gs.Variable, role: Role, changes: list[str])
         value, shape = g.reshape(value, [0, -1]), [shape[0], 1 if len(shape) == 1 else role.classes]
         changes.append(f"gives {name} with two axes")
     if name == role.logits:
-        value = g.op("Softmax", value, axis=1)
-        changes.append("ends in a softmax")
+        value = g.op("Softmax", value, axis=1) if role.activation == "Softmax" else g.op("Sigmoid", value)
+        changes.append(f"ends in a {role.activation.lower()}")
     return tensor if value is original else g.output(value, name, shape)
 
 
@@ -81,7 +81,7 @@ def require_same_answers(
     for feeds, golden in cases:
         expected = golden | dict(reference.run(adapt(feeds, final)))
         if role.logits:
-            expected[role.logits] = _softmax(expected[role.logits])
+            expected[role.logits] = _probabilities(expected[role.logits], role)
         given = subject.run({name: frontend.normalise((feeds[name] * std + mean) / plan.scale)})
         actual = {key: given[key].reshape(expected[key].shape).astype(expected[key].dtype) for key in role.outputs}
         for task in tasks_for(bundle.manifest.criteria, role.outputs):
@@ -92,6 +92,6 @@ def require_same_answers(
                 )
 
 
-def _softmax(logits: Array) -> Array:
+def _probabilities(logits: Array, role: Role) -> Array:
     rows = logits.reshape(len(logits), -1).astype(np.float32)
-    return np.reshape(softmax(rows, axis=1), logits.shape)
+    return np.reshape(softmax(rows, axis=1) if role.activation == "Softmax" else expit(rows), logits.shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from trt_pipeline.errors import InputError, quoted
 from trt_pipeline.inputs.image.plan import Preprocessing
@@ -28,8 +29,9 @@ class Role:
     #: The parser's source file, and the constants that it needs. nvinfer's own reads a classifier.
     parser: str | None = None
     constants: dict[str, Constant] = field(default_factory=dict)
-    #: The output that must go through a softmax.
+    #: The output that must become probabilities, and the operator that does that.
     logits: str | None = None
+    activation: Literal["Softmax", "Sigmoid"] = "Softmax"
     warnings: Sequence[str] = ()
 
 
@@ -120,7 +122,9 @@ def _detector(layout: DetectionOutputs, canvas: Size, names: Sequence[str]) -> R
 
 def _classifier(name: str, meaning: OutputMeaning, classes: int) -> Role:
     keys: dict[str, object] = {"network-type": 1, "classifier-threshold": 0}
-    return Role("classes", [name], classes, keys, logits=None if meaning.settings["probabilities"] else name)
+    logits = None if meaning.settings["probabilities"] else name
+    activation: Literal["Softmax", "Sigmoid"] = "Sigmoid" if meaning.settings.get("multi_label") else "Softmax"
+    return Role("classes", [name], classes, keys, logits=logits, activation=activation)
 
 
 def _segmenter(name: str, meaning: OutputMeaning, classes: int) -> Role:

@@ -9,6 +9,7 @@ import re
 
 import numpy as np
 
+from trt_pipeline.inputs.metadata import PROBLEM_KEY
 from trt_pipeline.shapes import Array
 from trt_pipeline.signature.outputs.evidence import Evidence, Reading, Recogniser, Support
 from trt_pipeline.tasks.classes import Classes, ClassSettings
@@ -29,7 +30,15 @@ def read(evidence: Evidence) -> Reading | None:
     rows, ending = evidence.rows, evidence.ending
     sums_to_one = bool(len(rows)) and are_probabilities(rows)
     probabilities = sums_to_one or ending.is_exactly("Sigmoid") or (ending.is_exactly("Softmax") and not len(rows))
-    settings = ClassSettings(probabilities=probabilities, lead=typical_lead(rows) if len(rows) else 0, classes=width)
+    problem = evidence.observed.model.metadata.get(PROBLEM_KEY) if evidence.observed.model else None
+    settings = ClassSettings(
+        probabilities=probabilities,
+        multi_label=problem == "multi_label_classification",
+        lead=typical_lead(rows) if len(rows) else 0,
+        classes=width,
+    )
+    if problem == "regression":  # its labels name quantities
+        return Reading(Support.POSSIBLE, settings=settings.model_dump())
     return Reading(*_support(evidence, sums_to_one), settings.model_dump())
 
 

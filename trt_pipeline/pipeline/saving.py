@@ -19,6 +19,7 @@ from trt_pipeline.precision.options import PrecisionOptions
 from trt_pipeline.recipe.model import Recipe
 from trt_pipeline.records.engine import EngineRecord, Saving, Totals, Work
 from trt_pipeline.schema import Record
+from trt_pipeline.shapes import Profile
 
 _PASS = "optimize"
 
@@ -40,7 +41,7 @@ def with_saving(job: Job, manifest: Manifest, engine: EngineRecord, libraries: S
         "plan": engine.sha256,
     }
     try:
-        savings = job.cached("build", key, _Savings, lambda _: _measure(job, engine, libraries)).record
+        savings = job.cached("build", key, _Savings, lambda _: _measure(job, manifest, engine, libraries)).record
     except Exception as error:  # noqa: BLE001 (the plan is good, and no figure about it is worth losing it)
         cause = str(error).partition("\n")[0] or type(error).__name__
         note = f"What {_PASS} saved is not known, because the recipe fails without it: {cause}"
@@ -49,8 +50,13 @@ def with_saving(job: Job, manifest: Manifest, engine: EngineRecord, libraries: S
     return engine.model_copy(update={"work": [work.model_copy(update={"saving": saving}) for work, saving in pairs]})
 
 
-def _measure(job: Job, engine: EngineRecord, libraries: Sequence[Path]) -> _Savings:
+def _measure(job: Job, manifest: Manifest, engine: EngineRecord, libraries: Sequence[Path]) -> _Savings:
     recipe, optimized = job.recipe, engine.work
+    assert manifest.precision
+    assert manifest.signature
+    # The largest shapes are most of the precision stage's work. They are tried again only if they may have mattered.
+    if not (manifest.precision.promoted or manifest.precision.rescaled or manifest.signature.state):
+        recipe = recipe.model_copy(update={"batch": None, "profiles": list(map(_up_to_optimal, engine.profiles))})
     if recipe.precision.is_quantised:
         # Calibrating again would double the run, and might quantise other layers, so both sides stay floats.
         recipe = recipe.model_copy(update={"precision": PrecisionOptions(type=recipe.precision.float_type)})
@@ -63,6 +69,10 @@ def _measure(job: Job, engine: EngineRecord, libraries: Sequence[Path]) -> _Savi
             for before, after in zip(plain, optimized, strict=True)
         ]
     )
+
+
+def _up_to_optimal(profile: Profile) -> Profile:
+    return {name: bounds.model_copy(update={"max": bounds.opt}) for name, bounds in profile.items()}
 
 
 def _count(job: Job, recipe: Recipe, engine: EngineRecord, libraries: Sequence[Path]) -> list[Work]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ from trt_pipeline.oracle.rounding import (
     twin,
     type_code,
 )
-from trt_pipeline.shapes import Array, Tensors
+from trt_pipeline.shapes import Array, Shape, Tensors
 
 if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":  # older releases know only this call
     ort.disable_telemetry_events()
@@ -47,6 +48,7 @@ _ORT_ERRORS = (
 #: In ONNX Runtime 1.23 these lose the epsilon of a norm whose operands are swapped.
 _UNTRUSTED_FUSIONS = ["LayerNormFusion", "LayerNormFusionL1", "LayerNormFusionL2", "SimplifiedLayerNormFusion"]
 _FUSED_ACROSS_CASTS = ("Erf", "LayerNormalization", "Pow", "ReduceMean", "Softmax", "Sqrt", "Tanh")
+_QUICK_SECONDS = 0.05
 
 
 class OracleError(InputError):
@@ -82,6 +84,7 @@ class Session:
         self._types = make_runnable(part)
         self._names = [tensor.name for tensor in part.graph.outputs]
 
+        self._quick: set[tuple[Shape, ...]] = set()
         self._weights: dict[str, Any] = {}  # ONNX Runtime reads these in place, so they must outlive it
         serialised = to_proto(part, self._lend_weight).SerializeToString()
         options = _options(threads or default_threads(), literal)
@@ -100,15 +103,19 @@ class Session:
         if missing := [name for name in self.inputs if name not in feeds]:
             raise OracleError(f'no value was given for input "{missing[0]}".')
         given = {name: self._convert_feed(name, np.asarray(feeds[name])) for name in self.inputs}
-        # The arena saves page faults within a run. It is given back after each, as several sessions are alive at once.
-        options = ort.RunOptions()
+        options, shapes, started = ort.RunOptions(), tuple(map(np.shape, given.values())), time.perf_counter()
         options.log_severity_level = 4
-        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        # Several sessions are alive at once, so each gives its memory back after a run. A quick run has used little,
+        # and giving that back every time only fragments the heap.
+        if shapes not in self._quick:
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         try:
             results = self._session.run(self._names, given, options)
         except _ORT_ERRORS as error:
             _blame_memory(error)
             raise CannotRun(f"ONNX Runtime cannot run the graph: {_reason(error)}") from error
+        if time.perf_counter() - started < _QUICK_SECONDS:
+            self._quick.add(shapes)
         return {
             name: values.astype(self._types[name], copy=False) if name in self._types else values
             for name, values in zip(self.outputs, results, strict=True)

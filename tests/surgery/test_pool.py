@@ -26,6 +26,7 @@ def encoder(opset=17, **config):
     [
         ({}, {"mode": "mean"}, [[3, 4], [0, 0]]),
         ({}, {"mode": "CLS"}, [[6, 0], [100, 100]]),
+        ({"pooling": "lasttoken"}, {}, [[0, 8], [100, 100]]),
         ({"pooling": "mean", "normalize": True}, {}, [[0.6, 0.8], [0, 0]]),
         ({"pooling": "cls", "normalize": True}, {"normalize": False}, [[6, 0], [100, 100]]),
     ],
@@ -36,8 +37,14 @@ def test_pools_as_the_recipe_or_else_the_model_says(opset, config, options, expe
     np.testing.assert_allclose(outputs["embedding"], expected, rtol=1e-6)
 
 
-def test_builds(tmp_path):
-    edited = edit(encoder(pooling="mean", normalize=True), "pool")
+def test_the_last_token_is_found_with_the_padding_on_the_left():
+    feeds = {"input_ids": np.array([[2, 1, 0], [2, 2, 1]]), "attention_mask": np.array([[0, 1, 1], [0, 0, 1]])}
+    assert edit(encoder(), {"pool": {"mode": "last"}}).run(**feeds)["embedding"].tolist() == [[6, 0], [0, 8]]
+
+
+@pytest.mark.parametrize("pooling", ["mean", "lasttoken"])
+def test_builds(tmp_path, pooling):
+    edited = edit(encoder(pooling=pooling, normalize=True), "pool")
     assert str(build(edited.model, tmp_path).outputs[0]) == "embedding float32 [-1,2]"
 
 
@@ -45,7 +52,7 @@ def test_builds(tmp_path):
     ("config", "options", "message"),
     [
         ({}, {}, "Set mode"),
-        ({"pooling": "lasttoken"}, {}, 'come from "lasttoken"'),
+        ({"pooling": "weightedmean"}, {}, 'come from "weightedmean"'),
         ({"pooling": "mean", "other_modules": ["Dense"]}, {}, '"mean" and "Dense"'),
         ({}, {"mode": "mean", "mask": "attention"}, 'Did you mean "attention_mask"'),
         ({}, {"mode": "mean", "tensor": "table"}, r"needs floats of shape \[B,L,D\]"),

@@ -21,14 +21,17 @@ from trt_pipeline.shapes import Array, Tensors
 from trt_pipeline.signature.outputs.operands import token_vectors
 from trt_pipeline.surgery.contract import Context, Evaluate, Pass, PassOptions
 
-Mode = Annotated[Literal["mean", "first"], BeforeValidator(lambda mode: "first" if mode == "cls" else mode), AnyCase]
+Pooling = Literal["mean", "first", "last"]
+#: By sentence-transformers' names for them.
+_POOLINGS: dict[str, Pooling] = {"mean": "mean", "cls": "first", "lasttoken": "last"}
+Mode = Annotated[Pooling, BeforeValidator(lambda mode: _POOLINGS.get(str(mode), mode)), AnyCase]
 #: As in PyTorch's `normalize`.
 _SMALLEST_NORM = 1e-12
 
 
 class PoolOptions(PassOptions):
     mode: Mode | None = None
-    """`mean` over the attention mask, or the `first` token. By default as a sentence-transformers model says."""
+    """`mean` over the attention mask, or the `first` or `last` token. By default as sentence-transformers would."""
     normalize: bool | None = None
     """Scale each embedding to length 1. By default as a sentence-transformers model says, or `false`."""
     tensor: str | None = None
@@ -40,7 +43,7 @@ class PoolOptions(PassOptions):
 
 
 class PoolDetails(Record):
-    mode: Literal["mean", "first"]
+    mode: Pooling
     normalize: bool
     tensor: str
     mask: str | None
@@ -55,6 +58,8 @@ def apply(model: Model, options: PoolOptions, context: Context) -> Outcome:
     x = g.wrap(tokens).astype(np.float32)
     if mode == "first":
         pooled = g.op("Gather", x, g.ints(0), axis=1)
+    elif mode == "last":
+        pooled = _last(x, g.wrap(model.tensor(details.mask))) if details.mask else g.op("Gather", x, g.ints(-1), axis=1)
     elif details.mask is None:
         pooled = g.reduce("Mean", x, 1)
     else:
@@ -70,6 +75,14 @@ def apply(model: Model, options: PoolOptions, context: Context) -> Outcome:
         variant=mode,
         details=details.model_dump(),
     )
+
+
+def _last(x: Value, mask: Value) -> Value:
+    """The padding may be on either side."""
+    g = x.builder
+    positions = g.arange(g.size(x, 1)).astype(np.float32) * mask.astype(np.float32)
+    last = g.unsqueeze(g.reduce("Max", positions, 1).astype(np.int64), 1, 2)
+    return g.squeeze(g.take_along(x, g.expand(last, g.dims([1, 1, g.size(x, 2)])), 1), 1)
 
 
 def _masked_mean(x: Value, mask: Value) -> Value:
@@ -92,7 +105,7 @@ def _mask(model: Model, options: PoolOptions, signature: Signature) -> str | Non
     return options.mask
 
 
-def _settings(model: Model, options: PoolOptions) -> tuple[Literal["mean", "first"], bool, list[str]]:
+def _settings(model: Model, options: PoolOptions) -> tuple[Pooling, bool, list[str]]:
     config = text_config(model.metadata)
     normalize = config.normalize if options.normalize is None else options.normalize
     if options.mode:
@@ -102,13 +115,13 @@ def _settings(model: Model, options: PoolOptions) -> tuple[Literal["mean", "firs
             "the model has no sentence-transformers configuration to say how it is pooled. "
             "Set mode, as in {mode: mean, normalize: true}."
         )
-    if config.pooling not in ("mean", "cls") or config.other_modules:
+    if config.pooling not in _POOLINGS or config.other_modules:
         steps = quoted([config.pooling, *config.other_modules])
         raise InputError(
-            f"the model's embeddings come from {steps}, and this pass has only mean and first. "
+            f"the model's embeddings come from {steps}, and this pass has only mean, first and last. "
             "Export the whole model with a source.torch factory, or set mode for other embeddings than the library's."
         )
-    mode: Literal["mean", "first"] = "mean" if config.pooling == "mean" else "first"
+    mode = _POOLINGS[config.pooling]
     steps = f"{mode}, normalised" if normalize else mode
     return mode, normalize, [f"{steps}, as the sentence-transformers configuration says"]
 
@@ -119,10 +132,14 @@ def reference(options: PoolOptions, details: PoolDetails, before: Evaluate) -> E
             return before(feeds, names)
         values = before(feeds, list(dict.fromkeys(details.tensor if n == options.output else n for n in names)))
         tokens = values[details.tensor].astype(np.float64)
+        weights = feeds[details.mask].astype(np.float64) if details.mask else np.ones(tokens.shape[:2])
         if details.mode == "first":
             pooled = tokens[:, 0]
+        elif details.mode == "last":
+            pooled = np.array(
+                [row[max(np.flatnonzero(real), default=0)] for row, real in zip(tokens, weights, strict=True)]
+            )
         else:
-            weights = feeds[details.mask].astype(np.float64) if details.mask else np.ones(tokens.shape[:2])
             pooled = np.einsum("bld,bl->bd", tokens, weights) / weights.sum(1, keepdims=True).clip(1)
         if details.normalize:
             pooled = pooled / np.linalg.norm(pooled, axis=1, keepdims=True).clip(_SMALLEST_NORM)

@@ -40,3 +40,14 @@ def test_queries_may_come_in_another_order(tmp_path):
 def test_any_other_difference_fails(tmp_path, head, change):
     with pytest.raises(CheckFailed, match="differs from the framework"):
         compare(tmp_path, head, change)
+
+
+def test_tokens_that_a_topk_routes_to_experts_keep_their_order(tmp_path):
+    graph = """g (float[2,9,4] x) => (float[2,9,4] y) {
+        best, experts = TopK(x, k)  gates = GatherElements<axis=2>(x, experts)  y = MatMul(gates, w) }"""
+    normal = np.random.default_rng(0).normal
+    model, x = parse(graph, w=np.float32(normal(size=(2, 4))), k=np.array([2])), np.float32(normal(size=(2, 9, 4)))
+    np.savez(tmp_path / "case0.npz", x, run(model, x=x)["y"][:, ::-1])
+    result = {"cases": ["batch 2"], "inputs": ["x"], "outputs": ["y"]}
+    with pytest.raises(CheckFailed, match="differs from the framework"):
+        compare_with_framework(model, result, tmp_path, Tolerance(relative=1e-4))

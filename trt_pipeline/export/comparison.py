@@ -10,6 +10,7 @@ import numpy as np
 from trt_pipeline.errors import CheckFailed
 from trt_pipeline.export.exporter.job import Job
 from trt_pipeline.graph.flow import Flow
+from trt_pipeline.graph.lookups import constant_value
 from trt_pipeline.graph.model import Model
 from trt_pipeline.oracle.session import OracleError, Session
 from trt_pipeline.records.comparison import Comparison, Criteria, Tolerance
@@ -58,7 +59,9 @@ def _with_queries_in_order(model: Model, expected: Tensors, actual: Tensors) -> 
     from scipy.spatial.distance import cdist
 
     flow = Flow(model)
-    picked = flow.downstream(node.outputs[1] for node in flow.find("TopK"))
+    # A mixture of experts has a TopK too, but its rows are tokens, whose order counts.
+    counts = [rows.shape[1] for rows in expected.values() if rows.ndim == 3]
+    picked = flow.downstream(node.outputs[1] for node in flow.find("TopK") if constant_value(node.inputs[1]) in counts)
     decoded = flow.downstream(node.outputs[0] for node in flow.find("Gemm", "MatMul") if node.inputs[0].name in picked)
     names = [name for name, rows in expected.items() if name in decoded and rows.ndim == 3]
     if len({side[name].shape[:2] for name in names for side in (expected, actual)}) != 1:

@@ -146,7 +146,7 @@ def _usual_inputs(model: Any, source: Path) -> list[Input]:
         frames = [vision.num_frames] if hasattr(vision, "num_frames") else []
         shape = (BATCH, *frames, getattr(vision, "num_channels", 3), *_image_size(vision, source))
         inputs.append(Input("pixel_values", shape, values=(-2, 2)))
-    if main == "input_values" and hasattr(config, "num_mel_bins"):  # the Audio Spectrogram Transformer
+    if config.model_type == "audio-spectrogram-transformer":
         inputs.append(Input(main, (BATCH, config.max_length, config.num_mel_bins)))
     elif main == "input_values":
         inputs.append(Input(main, (BATCH, "samples"), values=(-1, 1)))

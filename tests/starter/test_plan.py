@@ -215,3 +215,17 @@ def test_the_only_input_is_not_fixed_though_it_picks_a_branch(tmp_path):
     ]
     model = parse(f"g (bool c) => (float[1] y) {{ y = If<{', '.join(branches)}>(c) }}", w=noise(1))
     assert list(with_samples(tmp_path, model, c=np.array([True])).signature.inputs) == ["c"]
+
+
+def test_names_the_levels_of_a_head_that_is_not_decoded():
+    outputs, nodes, weights = [], [], {}
+    for stride in (8, 16):
+        for role, width in (("score", 1), ("box", 4)):
+            name = f"{role}_{stride}"
+            outputs.append(f"float[{2 * (64 // stride) ** 2},{width}] {name}")
+            nodes.append(f"c{name} = Conv<strides=[{stride},{stride}]>(x, w{name}) {name} = Reshape(c{name}, s{name})")
+            weights |= {f"w{name}": noise(2 * width, 3, 1, 1), f"s{name}": ints(-1, width)}
+    model = parse(f"g (float[1,3,64,64] x) => ({', '.join(outputs)}) {{ {' '.join(nodes)} }}", **weights)
+    (nms,) = (step for step in plan_for(model).suggestions if step.name == "nms")
+    assert not nms.active
+    assert '"score_8" and "box_8" at stride 8; "score_16" and "box_16" at stride 16' in nms.why

@@ -11,7 +11,7 @@ from trt_pipeline.graph.lookups import specs
 from trt_pipeline.graph.model import Model
 from trt_pipeline.graph.synthetic import at_trial_size, synthetic_feeds
 from trt_pipeline.oracle.session import OracleError, Session
-from trt_pipeline.records.head import Head
+from trt_pipeline.records.head import Head, ImageInput
 from trt_pipeline.shapes import Array, Tensors, TensorSpec
 from trt_pipeline.signature.heads import boxes, scores
 from trt_pipeline.signature.heads.clues import Clues, with_declared_extras
@@ -50,7 +50,14 @@ def find_heads(model: Model, clues: Clues, feeds: Tensors, *, real: bool) -> tup
     outputs, size = Session(model).run(feeds), clues.image.size_in(feeds) if clues.image else None
     heads = read_head(outputs, clues, size)
     is_sure = len(heads) == 1 and sum(outputs[name][0].size for name in heads[0].tensors) >= _FEWEST_VALUES
-    return heads if clues.image or is_sure else [], outputs_by_stride(_specs(outputs), size)
+    return heads if clues.image or is_sure else [], _levels(outputs, feeds, clues.image) if clues.image else {}
+
+
+def _levels(outputs: Tensors, feeds: Tensors, image: ImageInput) -> dict[str, int]:
+    """SCRFD stacks the cells of all images on one axis, so only one image's share of it shows the stride."""
+    images = len(feeds[image.name]) if np.ndim(feeds.get(image.name, 0)) == 4 else 1
+    shares = {name: each[: len(each) // images] if each.ndim == 2 else each for name, each in outputs.items()}
+    return outputs_by_stride(_specs(shares), image.size_in(feeds))
 
 
 def _specs(outputs: Tensors) -> list[TensorSpec]:

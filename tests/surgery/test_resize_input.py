@@ -61,6 +61,12 @@ def test_crops_and_stretches():
     np.testing.assert_allclose(y[..., 0], bilinear(x, 7, 9) @ [0.299, 0.587, 0.114], atol=1e-3)
 
 
+def test_takes_a_model_that_does_not_declare_its_channels():
+    x, graph = frames(20, 30), PLAIN.replace("N,3,12,12", "N,?,?,?")
+    y = resized(graph, {"resize": "stretch", "scale": 1}, frame=(20, 30), size=(7, 9)).run(x=x)["y"]
+    np.testing.assert_allclose(y.transpose(0, 2, 3, 1), bilinear(x, 7, 9), atol=1e-3)
+
+
 @pytest.mark.parametrize("options", [{"mean": "imagenet"}, {"mean": "imagenet", "dtype": "uint8", "layout": "nhwc"}])
 def test_follows_normalize_input(options, tmp_path):
     edited = resized(before=[Step.of("normalize_input", **options)], frame=(24, 24))

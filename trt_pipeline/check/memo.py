@@ -5,9 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable
 
-import numpy as np
-
-from trt_pipeline.shapes import BatchAxes, Tensors, sample_count
+from trt_pipeline.shapes import BatchAxes, Tensors, sample_count, take_samples
 from trt_pipeline.tasks.rows import Row, rows_of
 
 #: Outputs are kept up to this size, and computed again beyond it.
@@ -53,14 +51,12 @@ def _digests(feeds: Tensors, batch_axes: BatchAxes) -> tuple[bytes, ...]:
     count = sample_count(feeds, batch_axes)
     if count == 1:
         return (feeds_digest(feeds),)
-    parts = {name: np.split(values, count, batch_axes[name]) for name, values in feeds.items() if name in batch_axes}
-    return tuple(feeds_digest({**feeds, **{name: parts[name][slot] for name in parts}}) for slot in range(count))
+    return tuple(feeds_digest(take_samples(feeds, batch_axes, [slot])) for slot in range(count))
 
 
 def feeds_digest(feeds: Tensors) -> bytes:
     digest = hashlib.sha256()
     for name, values in sorted(feeds.items()):
         digest.update(repr((name, values.shape, values.dtype)).encode())
-        dense = np.ascontiguousarray(values.astype(str) if values.dtype == object else values)
-        digest.update(dense.reshape(-1).view(np.uint8).data)
+        digest.update((values.astype(str) if values.dtype == object else values).tobytes())
     return digest.digest()

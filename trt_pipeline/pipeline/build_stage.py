@@ -41,7 +41,7 @@ from trt_pipeline.text import counted, format_bytes
 
 #: Beside the smallest, the golden batches with up to this many input elements are run to learn the graph's shapes.
 _CHEAP_ELEMENTS = 1 << 20
-#: The builder takes several times the size of a graph. Up to this size, any host has room for `check` beside it.
+#: The builder takes several times the size of a graph. Up to this size, it works beside `check`.
 _SMALL_GRAPH_BYTES = 256 << 20
 T = TypeVar("T")
 

@@ -54,7 +54,7 @@ def _measure(job: Job, manifest: Manifest, engine: EngineRecord, libraries: Sequ
     recipe, optimized = job.recipe, engine.work
     assert manifest.precision
     assert manifest.signature
-    # The largest shapes are most of the precision stage's work. They are tried again only if they may have mattered.
+    # The largest shapes are most of the precision stage's work. They are tried again after a promotion or a rescale.
     if not (manifest.precision.promoted or manifest.precision.rescaled or manifest.signature.state):
         recipe = recipe.model_copy(update={"batch": None, "profiles": list(map(_up_to_optimal, engine.profiles))})
     if recipe.precision.is_quantised:

@@ -18,7 +18,7 @@ from trt_pipeline.graph.lookups import constant_value, is_square, producer
 from trt_pipeline.graph.walk import skip_back
 from trt_pipeline.oracle.rounding import MOVING_OPS, REARRANGING_OPS
 from trt_pipeline.precision.formats import Format
-from trt_pipeline.precision.operators import EXPONENTIAL_OPS, LAYER_OPS, data_inputs, is_fp32
+from trt_pipeline.precision.operators import EXPONENTIAL_OPS, LAYER_OPS, data_inputs, is_fp32, magnified_operand
 from trt_pipeline.precision.structure import Pin, Roles
 from trt_pipeline.shapes import Array
 
@@ -48,8 +48,8 @@ def floor_pins(roles: Roles, narrow: Format) -> Iterator[Pin]:
 
 def _around_floor(flow: Flow, tracer: _Tracer, floor: gs.Node, least: float) -> Iterator[Pin]:
     guarded = flow.downstream(floor.outputs, _keeps_the_floor)
-    for reader in (node for node in flow.find(*_MAGNIFYING_OPS) if _operand(node).name in guarded):
-        between = flow.upstream([_operand(reader)], lambda node: node.outputs[0].name in guarded)
+    for reader in (node for node in flow.find(*_MAGNIFYING_OPS) if magnified_operand(node).name in guarded):
+        between = flow.upstream([magnified_operand(reader)], lambda node: node.outputs[0].name in guarded)
         nodes = [reader, *between, *tracer.feeding(floor.outputs[0], least, logarithm=reader.op in _LOGARITHMS)]
         if reader.op == "Div":  # a quotient of ordinary size has a numerator as small as its denominator
             nodes += tracer.feeding(reader.inputs[0], least ** abs(math.prod(map(_power, between))), logarithm=False)
@@ -132,11 +132,6 @@ class _Tracer:
         else:
             return False
         return all(tensor.name in small or _peak(tensor) < self._narrow.smallest for tensor in terms)
-
-
-def _operand(node: gs.Node) -> gs.Tensor:
-    """The one whose small values the node magnifies."""
-    return node.inputs[1 if node.op == "Div" else 0]
 
 
 def _keeps_the_floor(node: gs.Node) -> bool:

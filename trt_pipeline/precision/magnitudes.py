@@ -14,7 +14,7 @@ from trt_pipeline.graph.model import all_graphs
 from trt_pipeline.graph.proto import constants
 from trt_pipeline.oracle.rounding import MOVING_OPS
 from trt_pipeline.precision.formats import Format
-from trt_pipeline.precision.operators import LAYER_OPS, data_inputs, is_fp32, operands
+from trt_pipeline.precision.operators import LAYER_OPS, data_inputs, is_fp32, magnified_operand, operands
 from trt_pipeline.precision.ranges import Range, Ranges, range_of
 from trt_pipeline.precision.structure import Pin, Roles
 
@@ -136,9 +136,7 @@ class Magnitudes:
         """A learned shift may be tiny by chance. It is added to values of both signs, and guards no division."""
         flow, others = self.roles.flow, [self.range(other) for other in node.inputs if other is not constant]
         reached = flow.downstream(node.outputs, lambda n: n.op in MOVING_OPS | {"Abs", "Cast"})
-        guarded = [
-            n.inputs[1 if n.op == "Div" else 0].name for n in flow.find("Div", "Log", "Pow", "Reciprocal", "Sqrt")
-        ]
+        guarded = [magnified_operand(n).name for n in flow.find("Div", "Log", "Pow", "Reciprocal", "Sqrt")]
         return node.op == "Add" and all(one.low < 0 < one.high for one in others) and reached.isdisjoint(guarded)
 
     def _follow_exponentials(self) -> None:

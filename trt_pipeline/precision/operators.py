@@ -102,3 +102,8 @@ def obstacle(node: gs.Node, opset: int, narrow: Format) -> str | None:
 def _accepting(op: str, opset: int, dtype: str) -> tuple[list[bool], list[bool]]:
     schema, wanted = onnx.defs.get_schema(op, opset), f"tensor({dtype})"
     return [wanted in slot.types for slot in schema.inputs], [wanted in slot.types for slot in schema.outputs]
+
+
+def magnified_operand(node: gs.Node) -> gs.Tensor:
+    """Of a division, a logarithm, a power or a root: the one whose small values the node magnifies."""
+    return node.inputs[1 if node.op == "Div" else 0]

@@ -9,7 +9,7 @@ from trt_pipeline.shapes import Tensors
 
 #: `corner_size` is the top left corner, then width and height.
 BoxFormat = Literal["corners", "centre", "corner_size"]
-#: What may come with each box.
+#: What rides along with the boxes. Flat outputs have these names, and padded ones `detection_` before them.
 Extra = Literal["masks", "keypoints", "angles"]
 
 

@@ -16,8 +16,6 @@ def reads_at_end_token(model: Any) -> bool:
 class AtEndToken(torch.nn.Module):  # type: ignore[misc]
     """transformers picks that token with a mask, whose result has no fixed size. This picks it by its position."""
 
-    main_input_name = "input_ids"
-
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model, self.config = model.eval(), model.config

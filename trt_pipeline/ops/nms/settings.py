@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 PADDED_OUTPUTS = ("num_detections", "detection_boxes", "detection_scores", "detection_classes")
 FLAT_OUTPUTS = ("batch_indices", "boxes", "scores", "classes")
-#: What rides along with the boxes. Flat outputs have these names, and padded ones `detection_` before them.
 
 
 @dataclass(frozen=True)

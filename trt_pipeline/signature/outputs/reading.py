@@ -12,7 +12,7 @@ from trt_pipeline.records.comparison import DetectionOutputs
 from trt_pipeline.records.signature import STATE, OutputMeaning, Signature
 from trt_pipeline.shapes import Tensors, format_shape
 from trt_pipeline.signature.axes.observed import with_observed_axes
-from trt_pipeline.signature.heads.boxes import NORMALISED
+from trt_pipeline.signature.heads.objections import cannot_be_pixels
 from trt_pipeline.signature.outputs.evidence import Evidence, Observed, Reading, Recogniser, Support
 from trt_pipeline.tasks.registry import defined
 
@@ -45,8 +45,8 @@ def _with_units(layout: DetectionOutputs, examples: Sequence[Tensors]) -> Detect
     """Coordinates that all lie near the origin are fractions of the input, as TensorFlow's models give them."""
 
     def are_fractions(name: str, coordinates: int) -> bool:
-        largest = max((np.abs(outputs[name][..., :coordinates]).max(initial=0) for outputs in examples), default=0)
-        return bool(0 < largest <= NORMALISED)
+        peaks = [np.abs(outputs[name][..., :coordinates]).max(initial=0) for outputs in examples]
+        return cannot_be_pixels(np.array(max(peaks, default=0)))
 
     roles = ["boxes"] if are_fractions(layout.boxes, 4) else []
     if "keypoints" in layout.extras and are_fractions(layout.extras["keypoints"], 2):

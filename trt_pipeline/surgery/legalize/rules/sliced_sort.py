@@ -5,13 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from trt_pipeline.graph.builder import Value
-from trt_pipeline.graph.operators import INT64_MAX
+from trt_pipeline.graph.operators import INT32_MAX, INT64_MAX
 from trt_pipeline.surgery.editing import Declined, rewire
 from trt_pipeline.surgery.legalize.axes import cut
 from trt_pipeline.surgery.legalize.rule import Rule, Site
-
-#: An end of a slice beyond this means "to the end".
-_OPEN = 2**31 - 1
 
 
 def rewrite(site: Site) -> None:
@@ -45,7 +42,10 @@ def _is_cut(site: Site) -> bool:
 
 
 def _places(reader: Site, axis: int, rank: int) -> tuple[int, int]:
-    """The first and the last place that it reads along `axis`. Negative ones count from the end."""
+    """The first and the last place that it reads along `axis`. Negative ones count from the end.
+
+    A slice that ends at `INT32_MAX` or beyond goes to the end.
+    """
     if reader.node.domain:
         raise Declined
     if reader.node.op == "Gather" and reader.attr("axis", 0) % rank == axis % rank:
@@ -58,9 +58,9 @@ def _places(reader: Site, axis: int, rank: int) -> tuple[int, int]:
             if (
                 along % rank == axis % rank
                 and step > 0
-                and (0 <= start < end < _OPEN or (start < 0 and (end < 0 or end >= _OPEN)))
+                and (0 <= start < end < INT32_MAX or (start < 0 and (end < 0 or end >= INT32_MAX)))
             ):
-                return start, end - 1 if end < _OPEN else -1
+                return start, end - 1 if end < INT32_MAX else -1
     raise Declined
 
 
